@@ -30,10 +30,10 @@ def clean_header(cell: object) -> str:
 def lay_out(name: str, records: Iterable[Record], word: str, options: TableOptions) -> Table:
     """The table in `records`, which messages call by `word`."""
     filled = (record for record in records if "".join(record[1]).strip())
-    head = [(line, [cell.strip() for cell in cells]) for line, cells in islice(filled, HEAD)]
+    head = list(islice(filled, HEAD))
     if not head:
         raise InputError(f"{name}: is empty.")
-    rows, notes = [cells for _, cells in head], []
+    rows, notes = [[cell.strip() for cell in cells] for _, cells in head], []
     if options.no_header:
         top = next((k for k, row in enumerate(rows) if not _is_title(row)), 0)
         headers, body = [""] * len(rows[top]), head[top:]
@@ -49,7 +49,7 @@ def lay_out(name: str, records: Iterable[Record], word: str, options: TableOptio
         raise InputError(f"{name}: has column names but no rows.")
     if top:
         notes.append(f"The table starts at {word} {head[top][0]}; the text above it was skipped.")
-    if not options.no_header and _has_row_names(headers, [cells for _, cells in body]):
+    if not options.no_header and _has_row_names(headers, rows[top + 1 :]):
         headers.insert(0, "")
 
     # Separators after the last column may come and go from line to line.
@@ -66,11 +66,24 @@ def lay_out(name: str, records: Iterable[Record], word: str, options: TableOptio
                 cells[:] = (cells + [""] * len(headers))[: len(headers)]
             lines.append(line)
         check_size(name, len(lines), len(headers))
-        blocks.append(np.strings.strip(np.array([cells for _, cells in chunk], TEXT)))
-    columns = [np.concatenate([block[:, k] for block in blocks]) for k in range(len(headers))]
+        blocks.append(np.array([cells for _, cells in chunk], TEXT))
+    columns, untidied = [], {}
+    for k in range(len(headers)):
+        written = np.concatenate([block[:, k] for block in blocks])
+        columns.append(np.strings.strip(written))
+        if (columns[k] != written).any():
+            untidied[k] = written
     while not headers[-1] and (columns[-1] == "").all():
         del headers[-1], columns[-1]
-    return Table(name, tuple(headers), tuple(columns), np.array(lines), word, notes=tuple(notes))
+    return Table(
+        name,
+        tuple(headers),
+        tuple(columns),
+        np.array(lines),
+        word,
+        notes=tuple(notes),
+        untidied=untidied,
+    )
 
 
 def _chunks(records: Iterator[Record], size: int) -> Iterator[list[Record]]:

@@ -104,8 +104,10 @@ def _unguarded(table: Table) -> Table:
     def bare(text: str) -> str:
         return text[1:] if text.startswith("'") and FORMULA_START.match(text, 1) else text
 
-    for column in table.columns:
+    for k, column in enumerate(table.columns):
         guarded = np.strings.startswith(column, "'")
+        if guarded.any():
+            table.untidied.setdefault(k, column.copy())
         column[guarded] = [bare(text) for text in column[guarded]]
     return replace(table, headers=tuple(map(bare, table.headers)))
 
@@ -117,7 +119,10 @@ def _even_rows(lines: list[str], separator: str) -> float:
 
 
 def _records(name: str, lines: Iterator[str], separator: str) -> Iterator[Record]:
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    # Spaces before an opening quote are padding. Any others are part of the cell.
+    padded = re.compile(f'(^|{re.escape(separator)}) *("(?:[^"]|"")*"?)')
+    lines = (padded.sub(r"\1\2", line) if ' "' in line else line for line in lines)
+    reader = csv.reader(lines, delimiter=separator)
     start = 1
     try:
         for cells in reader:
@@ -159,17 +164,18 @@ def _from_frame(name: str, frame: Any, options: TableOptions) -> Table:
         raise InputError(f"{name}: is empty.")
     if options.id is not None and options.id in frame.index.names and options.id not in frame:
         frame = frame.reset_index(options.id)
-    columns = []
-    for _, series in frame.items():
+    columns, untidied = [], {}
+    for k, (_, series) in enumerate(frame.items()):
         if isinstance(series.dtype, np.dtype) and series.dtype.kind in "fiub":
             columns.append(series.to_numpy(copy=True))
         elif series.dtype.kind == "f":
             columns.append(series.to_numpy(np.float64, na_value=np.nan, copy=True))
         else:
-            cells = np.where(series.isna(), "", series.to_numpy(object))
+            untidied[k] = series.to_numpy(object, copy=True)
+            cells = np.where(series.isna(), "", untidied[k])
             columns.append(np.strings.strip(np.array([str(cell) for cell in cells], TEXT)))
     headers = tuple(map(clean_header, frame.columns))
-    return Table(name, headers, tuple(columns), np.arange(len(frame)))
+    return Table(name, headers, tuple(columns), np.arange(len(frame)), untidied=untidied)
 
 
 def as_frame(table: Table) -> "pd.DataFrame":

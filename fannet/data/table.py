@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -47,6 +47,7 @@ class Table:
     lines [rows]: where each row is in the source, which calls that a `line_word`.
     notation: the decimal mark that the user stated, or else the usual one for this source.
     notes: what the reader decided and the user should know.
+    untidied: by column, the cells before they were tidied into `columns`; see `written`.
     """
 
     name: str
@@ -58,6 +59,7 @@ class Table:
     notes: tuple[str, ...] = ()
     path: Path | None = None
     file_digest: str | None = None
+    untidied: dict[int, NDArray[Any]] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.lines)
@@ -106,6 +108,10 @@ class Table:
         """The error for one cell."""
         place = f"{self.line_word} {self.lines[row]}, column {self.names[column]!r}"
         return InputError(f"{self.name}, {place}: {cause}")
+
+    def written(self, column: int) -> NDArray[Any]:
+        """A column exactly as its source has it: a file's `TEXT`, or a DataFrame's own values."""
+        return self.untidied.get(column, self.columns[column])
 
     def texts(self, column: int) -> Texts:
         """A column as text. A stored number that is missing is "", and a whole one has no point."""
