@@ -36,6 +36,8 @@ class FairRobustSVC(ClassifierMixin, BaseEstimator):
         `epsilon` from 0. "paper" is Section 4's, which is infeasible below 1.
     measure: "DRDP" compares all rows of each group, and "DREO" its truly positive rows.
     positive: the positive class. None is `classes_[1]`.
+    balanced: whether each class weighs the same in the loss, which keeps the model from giving up
+        on a rare one. By default each row does, as in the paper.
 
     After `fit` there are `coef_`, `intercept_` and `classes_`, and also:
 
@@ -61,6 +63,7 @@ class FairRobustSVC(ClassifierMixin, BaseEstimator):
         constraint: str = "linear",
         measure: str = "DRDP",
         positive: Any = None,
+        balanced: bool = False,
     ) -> None:
         self.H = H
         self.B = B
@@ -68,6 +71,7 @@ class FairRobustSVC(ClassifierMixin, BaseEstimator):
         self.constraint = constraint
         self.measure = measure
         self.positive = positive
+        self.balanced = balanced
 
     def fit(self, X: ArrayLike, y: ArrayLike, sensitive_features: ArrayLike | None = None) -> Self:
         """`sensitive_features` holds each row's group; several columns are crossed.
@@ -95,7 +99,8 @@ class FairRobustSVC(ClassifierMixin, BaseEstimator):
                 "group to fit as sensitive_features, or as STEP__sensitive_features in a Pipeline."
             )
 
-        found = Problem(cells, positive, sides).solve(self.H, self.B, epsilon, self.constraint)
+        problem = Problem(cells, positive, sides, self.balanced)
+        found = problem.solve(self.H, self.B, epsilon, self.constraint)
         self.coef_ = self._sign * found.weight[np.newaxis]
         self.intercept_ = np.array([self._sign * found.bias])
         self.C_, scores = found.penalty, found.scores(cells)
@@ -154,6 +159,7 @@ class FairRobustSVC(ClassifierMixin, BaseEstimator):
             "epsilon": ("a number or None", self.epsilon is None or is_real(self.epsilon)),
             "constraint": ("'linear' or 'paper'", self.constraint in list(LEAST_EPSILON)),
             "measure": ("'DRDP' or 'DREO'", self.measure in MEASURES),
+            "balanced": ("True or False", self.balanced in (True, False)),
         }
         for name, (wanted, valid) in checks.items():
             if not valid:

@@ -22,12 +22,22 @@ ASSUMPTIONS = (
 
 
 @dataclass(frozen=True)
+class ClassFigures:
+    """The shares of a class's `rows` that are right without noise, and throughout the ball."""
+
+    rows: int
+    recall: float
+    robust_recall: float
+
+
+@dataclass(frozen=True)
 class L2Figures:
     """Shares of some rows, under any noise of L2 length up to `radius`.
 
     error: misclassified without noise. robust_error: misclassified somewhere in the ball.
     drdp: highest minus lowest, among groups, share of rows that are positive throughout the ball.
     dreo: the same among the truly positive rows. A gap is None unless two groups have such rows.
+    negative, positive: each class's own figures; None if it has no rows.
     """
 
     radius: float
@@ -35,6 +45,24 @@ class L2Figures:
     robust_error: float
     drdp: float | None
     dreo: float | None
+    negative: ClassFigures | None
+    positive: ClassFigures | None
+
+    @property
+    def classes(self) -> list[ClassFigures]:
+        """The figures of the classes that have rows."""
+        return [own for own in (self.negative, self.positive) if own is not None]
+
+    @property
+    def balanced_robust_error(self) -> float:
+        """The average of the classes' robust errors. A constant classifier's is a half."""
+        return 1 - float(np.mean([own.robust_recall for own in self.classes]))
+
+    @property
+    def beats_guessing(self) -> bool:
+        """Whether the balanced robust error is under a half, by a one-sided test at 5%."""
+        variance = sum(0.25 / own.rows for own in self.classes) / 4
+        return self.balanced_robust_error < 0.5 - 1.645 * math.sqrt(variance)
 
     def gap(self, measure: str) -> float | None:
         return self.dreo if measure == "DREO" else self.drdp
@@ -54,8 +82,15 @@ def l2_figures(
         shares = [held[rows].mean() for rows in compared_rows(groups, positive, measure)]
         return float(np.ptp(shares)) if len(shares) > 1 else None
 
+    def of_class(rows: Flags) -> ClassFigures | None:
+        if not rows.any():
+            return None
+        recalls = float(np.mean((margins > 0)[rows])), float(np.mean((margins > reach)[rows]))
+        return ClassFigures(int(rows.sum()), *recalls)
+
     errors = float(np.mean(margins <= 0)), float(np.mean(margins <= reach))
-    return L2Figures(radius, *errors, gap("DRDP"), gap("DREO"))
+    gaps = gap("DRDP"), gap("DREO")
+    return L2Figures(radius, *errors, *gaps, of_class(~positive), of_class(positive))
 
 
 @dataclass(frozen=True)

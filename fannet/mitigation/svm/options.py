@@ -34,6 +34,12 @@ class SvmOptions(TableOptions):
     positive: str | None = option(
         None, str, "LABEL", "The positive class. Default: the second in sorted order."
     )
+    class_weight: str = option(
+        "balanced",
+        one_of("balanced", "none"),
+        "KIND",
+        "balanced (the default) weighs each class the same, and none each row, as the paper does.",
+    )
     measure: str = option(
         "DRDP", _measure, "GAP", "drdp (the default) compares all rows, dreo the positive ones."
     )
@@ -62,3 +68,7 @@ class SvmOptions(TableOptions):
         "The constraint's ε, or none for no constraint. Default: cross-validated.",
     )
     seed: int = option(0, whole_number(0, 2**32 - 1), "N", "The seed of the folds.")
+
+    @property
+    def balanced(self) -> bool:
+        return self.class_weight == "balanced"

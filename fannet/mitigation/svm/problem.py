@@ -4,6 +4,8 @@ minimise    mean max(0, 1 − y·h + H·B)
 subject to  ‖W‖₂ ≤ H, and for every two groups a and b either
             mean_a max(0, 1 + z) − mean_b min(1, z) ≤ ε     (the paper's constraint), or
             mean_a h − mean_b h ≤ ε                         (that of Donini et al., 2018)
+
+With balanced classes, the loss is the average of the two classes' own means.
 """
 
 import math
@@ -28,6 +30,9 @@ for (a, b) and (b, a) add up to at least 2.
 MEASURES = ("DRDP", "DREO")
 MAX_CELLS = 10_000_000
 _AT_THE_NORM = 1e-5
+_LEAST_SPREAD = 1e-5
+_TIE_BREAK = 1e-4
+"""Small beside the loss, and large beside the solver's tolerance."""
 
 
 class Infeasible(InputError):
@@ -86,14 +91,23 @@ class Solution(NamedTuple):
     def scores(self, cells: Floats) -> Floats:
         return cells @ self.weight + self.bias
 
+    def is_constant(self, cells: Floats) -> bool:
+        """Whether all rows get one class, or scores that differ only by the solver's error."""
+        scores = self.scores(cells)
+        return bool(scores.min() >= 0 or scores.max() <= 0 or np.ptp(scores) < _LEAST_SPREAD)
+
 
 @dataclass(frozen=True, eq=False)
 class Problem:
-    """Training rows, to solve for at any settings. `sides` are the rows of each group."""
+    """Training rows, to solve for at any settings. `sides` are the rows of each group.
+
+    balanced: whether each class weighs the same in the loss, rather than each row.
+    """
 
     cells: Floats
     positive: Flags
     sides: Sequence[Ints] = ()
+    balanced: bool = False
 
     @cached_property
     def _rotated(self) -> tuple[Floats, Floats]:
@@ -120,7 +134,15 @@ class Problem:
         limits = [ball, scores == rows @ weight + bias]
         if epsilon < math.inf and len(self.sides) > 1:
             limits += self._fairness(scores, shift, epsilon, constraint)
-        loss = cp.sum(cp.pos(1 + shift - cp.multiply(signs, scores)))
+        hinges = cp.pos(1 + shift - cp.multiply(signs, scores))
+        if self.balanced:
+            classes = self.positive.astype(np.int64)
+            row_weights = len(rows) / (2 * np.bincount(classes)[classes])
+            # While every row is inside the margin, a range of W0 is optimal, and the solver's own
+            # choice can give all rows one class. Prefer the W0 midway between the classes' means.
+            loss = row_weights @ hinges + _TIE_BREAK * cp.abs(row_weights @ scores)
+        else:
+            loss = cp.sum(hinges)
         _optimise(cp.Problem(cp.Minimize(loss), limits))
 
         found = basis @ weight.value

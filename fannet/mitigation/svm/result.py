@@ -1,6 +1,7 @@
 """A trained robust fair SVM, with its figures in words and as JSON."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -45,6 +46,30 @@ class Corner(NamedTuple):
         }
 
 
+def advice(
+    corners: Sequence[Corner], useful: Sequence[Corner], options: SvmOptions, plain_too: str
+) -> str:
+    """What to change when the last of `corners` is of no use, and only the `useful` ones are.
+
+    `plain_too` is the sentence that says so of the plain SVM as well.
+    """
+    last, changes = corners[-1].setting, []
+    if not options.balanced:
+        changes.append("leave out --class-weight none")
+    if options.norm is not None and corners[0] not in useful:
+        changes.append("leave out --norm")
+    if last.radius > 0 and any(corner.setting.radius == 0 for corner in useful):
+        changes.append("lower --radius")
+    if last.epsilon < math.inf and any(corner.setting.epsilon == math.inf for corner in useful):
+        changes.append(f"raise --epsilon above {last.epsilon:g}")
+    sentences = [plain_too] if len(corners) > 1 and corners[0] not in useful else []
+    if changes:
+        sentences.append(f"You could {', or '.join(changes)}.")
+    else:
+        sentences.append("It needs more rows, or inputs that say more about the class.")
+    return " ".join(sentences)
+
+
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class SvmResult:
     """`model` has the setting of the last of `corners`, and `training` are its figures.
@@ -67,32 +92,51 @@ class SvmResult:
         """The error of always giving the larger class."""
         return float(np.bincount(self.rows.labels).min() / len(self.rows.labels))
 
+    @property
+    def negative(self) -> str:
+        return next(name for name in self.rows.classes if name != self.positive)
+
+    @property
+    def warnings(self) -> list[str]:
+        held_out = self.corners[-1].held_out
+        if held_out.beats_guessing:
+            return []
+        useful = [corner for corner in self.corners if corner.held_out.beats_guessing]
+        return [
+            "On held-out rows the model is not clearly better than a constant one: its two robust "
+            f"recalls average {1 - held_out.balanced_robust_error:.1%}, against 50%. "
+            + advice(self.corners, useful, self.options, "Nor is the plain SVM.")
+        ]
+
     def to_dict(self) -> dict[str, Any]:
         """What `fannet fair-svm --json` prints."""
         return {
             "format": FORMAT,
             **self.corners[-1].to_dict(),
+            "class_weight": self.options.class_weight,
             "measure": self.options.measure,
             "constraint": self.options.constraint,
             "constraint_value": self.constraint_value,
             "least_feasible_epsilon": LEAST_EPSILON[self.options.constraint],
             "positive": self.positive,
+            "negative": self.negative,
             "inputs": list(self.rows.names),
             "groups": dict(zip(self.grouping.names, self.grouping.sizes.tolist(), strict=True)),
             "training": self.training.to_dict(),
             "constant_error": self.constant_error,
             "corners": [corner.to_dict() for corner in self.corners],
             "bounds": self.bounds.to_dict(),
+            "warnings": self.warnings,
         }
 
     def summary(self) -> list[Block]:
-        setting, held_out = self.corners[-1]
+        setting = self.corners[-1].setting
         size = (
             f"{counted(len(self.rows.labels), 'row')} and {counted(len(self.rows.names), 'input')}"
         )
         lines = [_line(corner_name(own), own, figures) for own, figures in self.corners]
         headers = ("Model", "H", "B", "ε", "Error", "Robust error", "DRDP", "DREO")
-        blocks: list[Block] = [
+        return [
             Text(f"A {corner_name(setting)} linear SVM, on {size}", "title"),
             Text(f"L2 figures at B = {self.options.radius:g} standard deviations", "heading"),
             Text(f"On held-out rows ({FOLDS} folds). The last model is the one trained.", "item"),
@@ -101,26 +145,32 @@ class SvmResult:
                 [*lines, _line("  on its training rows", None, self.training)],
                 "<" + ">" * 7,
             ),
-        ]
-        if held_out.robust_error >= self.constant_error:
-            blocks.append(
-                Text(
-                    "Warning: under this noise the model is no better than always giving the "
-                    f"larger class, whose error is {self.constant_error:.1%}. Lower --radius, or "
-                    "raise --epsilon.",
-                    "warning",
-                )
-            )
-        return [
-            *blocks,
+            *self._recalls(),
+            *(Text(f"Warning: {warning}", "warning") for warning in self.warnings),
             Text("What was solved", "heading"),
             Grid((), self._facts(), "<<"),
             *self._theorem(),
         ]
 
+    def _recalls(self) -> list[Block]:
+        def line(name: str, figures: L2Figures) -> list[str]:
+            cells = [
+                f"{own.recall:.1%} ({own.robust_recall:.1%})" if own else "undefined"
+                for own in (figures.positive, figures.negative)
+            ]
+            return [name, *cells]
+
+        lines = [line(corner_name(setting), figures) for setting, figures in self.corners]
+        lines.append(line("  on its training rows", self.training))
+        return [
+            Text("Recall of each class (and robust recall, under the noise)", "heading"),
+            Grid(("Model", self.positive, self.negative), lines, "<>>"),
+        ]
+
     def _facts(self) -> list[tuple[str, str]]:
         options, grouping = self.options, self.grouping
-        facts = [("Positive", self.positive)]
+        weights = "each class weighs the same" if options.balanced else "each row weighs the same"
+        facts = [("Positive", self.positive), ("Loss", weights)]
         if self.constraint_value is not None:
             sizes = (f"{n} ({k:,})" for n, k in zip(grouping.names, grouping.sizes, strict=True))
             read = any(term.column in self.rows.columns for term in grouping.terms)

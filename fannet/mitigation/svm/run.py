@@ -21,7 +21,7 @@ from fannet.mitigation.folds import deal_folds
 from fannet.mitigation.svm.figures import theorem_bounds
 from fannet.mitigation.svm.options import SvmOptions
 from fannet.mitigation.svm.problem import Solution, check_feasible, compared_rows
-from fannet.mitigation.svm.result import Corner, SvmResult
+from fannet.mitigation.svm.result import Corner, SvmResult, advice, corner_name
 from fannet.mitigation.svm.selection import (
     FOLDS,
     CrossValidation,
@@ -57,7 +57,9 @@ def train_svm(data: TableSource, options: SvmOptions, out: Path | None = None) -
             "is nothing to compare."
         )
 
-    corners, trainer = _corners(sample, options), Trainer(sample, options.measure)
+    corners = _corners(sample, options)
+    trainer = Trainer(sample, options.measure, balanced=options.balanced)
+    _refuse_constant(trainer, corners, rows.table.name, options)
     setting = corners[-1].setting
     solution, training = trainer.solve(setting), trainer.figures(setting, sample, options.radius)
     model = _as_onnx(solution, trainer.scaling, rows, positive)
@@ -128,7 +130,8 @@ def _corners(sample: Sample, options: SvmOptions) -> tuple[Corner, ...]:
     share = math.ceil(len(sample.cells) / ROWS_VALIDATED)
     if share > 1:
         sample = sample.take(deal_folds(sample.strata, sample.patients, share, options.seed) == 0)
-    folds, settings = CrossValidation(sample, options.measure, options.seed), []
+    folds = CrossValidation(sample, options.measure, options.seed, balanced=options.balanced)
+    settings = []
     for radius in dict.fromkeys([0.0, options.radius]):
         norm = options.norm or folds.best_norm(radius)
         settings.append(Setting(norm, radius))
@@ -137,6 +140,23 @@ def _corners(sample: Sample, options: SvmOptions) -> tuple[Corner, ...]:
         elif options.epsilon < math.inf:
             settings.append(Setting(norm, radius, options.epsilon, options.constraint))
     return tuple(Corner(setting, folds.figures(setting, options.radius)) for setting in settings)
+
+
+def _refuse_constant(
+    trainer: Trainer, corners: tuple[Corner, ...], table: str, options: SvmOptions
+) -> None:
+    """A model that ignores its inputs has no gap and never flips, so it would pass every check."""
+
+    def is_constant(corner: Corner) -> bool:
+        return trainer.solve(corner.setting).is_constant(trainer.problem.cells)
+
+    if is_constant(corners[-1]):
+        useful = [corner for corner in corners if not is_constant(corner)]
+        raise InputError(
+            f"{table}: the {corner_name(corners[-1].setting)} SVM is constant: it does not tell "
+            "any rows apart, so no model was written. "
+            + advice(corners, useful, options, "The plain SVM is constant too.")
+        )
 
 
 def _as_onnx(

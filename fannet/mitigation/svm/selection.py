@@ -77,10 +77,10 @@ class Scaling:
 class Trainer:
     """Solves on one `sample`, at each setting once."""
 
-    def __init__(self, sample: Sample, measure: str) -> None:
+    def __init__(self, sample: Sample, measure: str, *, balanced: bool = False) -> None:
         self.scaling = Scaling.of(sample.cells)
         sides = compared_rows(sample.groups, sample.positive, measure)
-        self.problem = Problem(self.scaling(sample.cells), sample.positive, sides)
+        self.problem = Problem(self.scaling(sample.cells), sample.positive, sides, balanced)
         self._solved: dict[Setting, Solution] = {}
 
     def solve(self, setting: Setting) -> Solution:
@@ -104,13 +104,17 @@ class Trainer:
 
 
 class CrossValidation:
-    """Each row of `sample` is judged by a model that was trained without it."""
+    """Each row of `sample` is judged by a model that was trained without it.
 
-    def __init__(self, sample: Sample, measure: str, seed: int) -> None:
-        self.sample, self.measure = sample, measure
+    balanced: whether each class weighs the same, both in training and in the robust error.
+    """
+
+    def __init__(self, sample: Sample, measure: str, seed: int, *, balanced: bool = False) -> None:
+        self.sample, self.measure, self.balanced = sample, measure, balanced
         folds = deal_folds(sample.strata, sample.patients, FOLDS, seed)
         self._parts = [
-            (folds == k, Trainer(sample.take(folds != k), measure)) for k in range(FOLDS)
+            (folds == k, Trainer(sample.take(folds != k), measure, balanced=balanced))
+            for k in range(FOLDS)
         ]
 
     def figures(self, setting: Setting, radius: float) -> L2Figures:
@@ -121,9 +125,12 @@ class CrossValidation:
             lengths[held] = found.length
         return l2_figures(scores, lengths, radius, self.sample.positive, self.sample.groups)
 
+    def _error(self, figures: L2Figures) -> float:
+        return figures.balanced_robust_error if self.balanced else figures.robust_error
+
     def best_norm(self, radius: float) -> float:
         """The H with the least robust error when there is no constraint; the smaller on a tie."""
-        return min(NORMS, key=lambda H: self.figures(Setting(H, radius), radius).robust_error)
+        return min(NORMS, key=lambda H: self._error(self.figures(Setting(H, radius), radius)))
 
     def best_epsilon(self, norm: float, radius: float, constraint: str) -> Setting:
         """The ε with the best trade of robust error for the gap; the tighter on a tie.
@@ -134,12 +141,14 @@ class CrossValidation:
 
         def cost(setting: Setting) -> float:
             found = self.figures(setting, radius)
-            if found.robust_error > most_error:
+            if self._error(found) > most_error:
                 return math.inf
-            return found.robust_error + GAP_WORTH * (found.gap(self.measure) or 0.0)
+            return self._error(found) + GAP_WORTH * (found.gap(self.measure) or 0.0)
 
-        free, share = self.figures(Setting(norm, radius), radius), self.sample.positive.mean()
-        most_error = max(free.robust_error, (free.robust_error + min(share, 1 - share)) / 2)
+        free_error = self._error(self.figures(Setting(norm, radius), radius))
+        share = self.sample.positive.mean()
+        constant_error = 0.5 if self.balanced else min(share, 1 - share)
+        most_error = max(free_error, (free_error + constant_error) / 2)
         grid = [Setting(norm, radius, epsilon, constraint) for epsilon in EPSILONS[constraint]]
         while cost(best := min(grid, key=cost)) == math.inf:
             grid = [grid[-1]._replace(epsilon=2 * grid[-1].epsilon - LEAST_EPSILON[constraint])]

@@ -104,3 +104,13 @@ def test_a_fitted_pipeline_can_be_certified():
     cells, labels = table.drop(columns="label"), table["label"]
     pipeline = Pipeline([("scale", StandardScaler()), ("svm", FairRobustSVC())]).fit(cells, labels)
     assert fannet.certify(pipeline, table, jobs=1).accuracy == pipeline.score(cells, labels)
+
+
+def test_balanced_classes_give_scikit_learns_balanced_svm():
+    cells, sick, _ = patients(rows=300)
+    kept = (sick == 0) | (np.arange(300) % 4 == 0)
+    cells, sick = cells[kept], sick[kept]
+    model = FairRobustSVC(H=0.8, balanced=True).fit(cells, sick)
+    peer = SVC(kernel="linear", C=model.C_, class_weight="balanced", tol=1e-8).fit(cells, sick)
+    assert model.decision_function(cells) == pytest.approx(peer.decision_function(cells), abs=0.01)
+    assert not FairRobustSVC().balanced
