@@ -114,7 +114,7 @@ def robustness_bias(
         pool = fgsm_pool(grid, np.array(sorted(unproven), np.int64))
     else:
         rows = np.flatnonzero(flips.first_flips <= top)
-        pool = draw_pool(grid, rows, flips.first_flips, flips.witnesses.vectors)
+        pool = draw_pool(grid, rows, flips.first_flips, flips.real_witnesses[1])
     sources, size = study.labels[pool.rows], len(classes)
     moves = np.bincount(sources * size + pool.rivals, minlength=size**2)
     by_level, sums = _class_shares(flips, over_levels=False), _lean_sums(flips, pool)

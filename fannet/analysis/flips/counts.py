@@ -18,6 +18,7 @@ from fannet.analysis.study import Study
 from fannet.arrays import Flags, Floats, Ints
 from fannet.counting.exact import Tally
 from fannet.counting.grid import Grid
+from fannet.counting.sampled import rivals_of
 
 
 class Method(StrEnum):
@@ -92,9 +93,28 @@ class Flips:
         return [_METHODS[code] for code in self._proven.methods.max(axis=0, initial=_EXACT)]
 
     @cached_property
+    def real_witnesses(self) -> tuple[Ints, NDArray[np.int16]]:
+        """The rungs and vectors of the witnesses that flip their rows over the reals.
+
+        Counts are over the reals, and onnxruntime may flip a row by its rounding alone. One step
+        further is then tried. A row with no such witness has a rung one past the top.
+        """
+        top, vectors = self.study.levels.rungs, self.witnesses.vectors.copy()
+        rungs = np.full(len(vectors), top + 1)
+        rows = np.flatnonzero(self.witnesses.rungs <= top)
+        for _ in range(2):
+            if not len(rows):
+                break
+            flipped = rivals_of(self.grid, rows, vectors[rows, np.newaxis])[:, 0] >= 0
+            rungs[rows[flipped]] = np.abs(vectors[rows[flipped]]).max(axis=1)
+            rows = rows[~flipped]
+            vectors[rows] = np.clip(vectors[rows] + np.sign(vectors[rows]), -top, top)
+        return rungs, vectors
+
+    @cached_property
     def first_flips(self) -> Ints:
         """[rows]: the lowest rung with a known flip, or one past the top."""
-        first = self.witnesses.rungs.copy()
+        first = self.real_witnesses[0].copy()
         for row, tally in self.tallies.items():
             if tally.low[-1]:
                 first[row] = min(first[row], max(tally.low.count(0), self.safe[row]) + 1)

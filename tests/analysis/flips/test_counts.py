@@ -94,3 +94,15 @@ def test_progress_runs_from_none_to_all():
 def test_an_unknown_method_is_refused():
     with pytest.raises(fannet.InputError, match="'quick'"):
         flips_of(fannet.certify(scales.model(), scales.frame()), method="quick")
+
+
+@pytest.mark.parametrize("method", ["exact", "sampled"])
+def test_a_flip_by_rounding_alone_is_not_counted(method):
+    # Over the reals, x = 102 keeps its label by 2⁻²⁰. In float32 that is a tie, which is lost.
+    model = dense_model([[[1], [2.0**-20 / 102]]], [[0, 102]], feature_names=["x"])
+    result = fannet.certify(model, pd.DataFrame({"x": [100.0], "label": [1]}), max_noise=4)
+    flips = flips_of(result, method=method)
+    assert flips.witnesses.rungs[0] == 2
+    assert [count.low > 0 for count in flips.of(0)] == [False, False, True, True]
+    if method == "exact":
+        assert [count.high for count in flips.of(0)] == brute.counts(flips.grid, 0) == [0, 0, 1, 2]
