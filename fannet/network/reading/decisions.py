@@ -4,6 +4,7 @@ from typing import Literal
 
 import numpy as np
 
+from fannet.network.reading.advice import NO_CURVES
 from fannet.network.reading.bends import sigmoid
 from fannet.network.reading.products import linear_map
 from fannet.network.reading.scores import is_distribution
@@ -46,13 +47,17 @@ def _log(node: Node) -> Value:
         if np.array_equal(tensor.array.ravel(), whole):
             logits = Tensor(draft.cells.reshape(tensor.array.shape), tensor.dtype)
             return _squashed(node, logits, "log_softmax")
-    raise node.refuse("except on a softmax. Take logarithms of columns in the table instead.")
+    raise node.refuse(f"except on a softmax. {NO_CURVES}")
 
 
 def _normalise(node: Node) -> Value:
     tensor = node.real(0)
     if node.attributes.get("norm") != "L1" or not is_distribution(node.tape, tensor):
         raise node.refuse("except on probabilities. Scale each column, as StandardScaler does.")
+    if tensor.array.shape[-1:] != (tensor.array.size,) or tensor.array.size == 1:
+        raise node.refuse(
+            "on a single probability, which it turns into 1. Give it all the classes of a row."
+        )
     return _squashed(node, Tensor(tensor.array, FLOAT32), "same")
 
 
@@ -134,7 +139,12 @@ def _support_vectors(node: Node) -> list[Value]:
     kernels = linear_map(node, _float32_row(node).array, support, None)
     weight, bias = node.stored("coefficients", 1, -1), node.stored("rho", -1)
     margin = linear_map(node, kernels, weight, bias, sign=-1.0).item()
-    return [Choice(Decision((margin,), 0.0), labels), node.refuse("as a source of scores.")]
+    if "prob_a" in settings:
+        use = "as a source of probabilities, which SVC takes from Platt scaling."
+    else:
+        use = "as a source of scores."
+    shown = node.refuse(f"{use} Use LogisticRegression for a threshold.")
+    return [Choice(Decision((margin,), 0.0), labels), shown]
 
 
 def _zip_map(node: Node) -> Value:
