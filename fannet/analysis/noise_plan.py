@@ -1,5 +1,6 @@
 """From the noise options to the inputs that move, how far they move, and their ladder."""
 
+from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
@@ -70,7 +71,42 @@ def build_ladder(inputs: Inputs, plan: NoisePlan, levels: Levels, grid: bool) ->
         whole[j] = inputs.classifier.columns[j].kind == "integer"
         floor[j] = np.ceil(size.minimum) if whole[j] else size.minimum
         ceiling[j] = np.floor(size.maximum) if whole[j] else size.maximum
-    return Ladder(centre, unit, floor, ceiling, whole, grid, levels.rungs)
+    ladder = Ladder(centre, unit, floor, ceiling, whole, grid, levels.rungs)
+    _refuse_overflow(inputs, ladder, levels)
+    return ladder
+
+
+def _refuse_overflow(inputs: Inputs, ladder: Ladder, levels: Levels) -> None:
+    """An integer input wraps round past the range of its type, where no proof would hold."""
+    types = {
+        j: np.iinfo(feed.dtype)
+        for feed in inputs.classifier.runtime.feeds
+        for j in feed.columns
+        if inputs.classifier.columns[j].kind == "integer" and inputs.classifier.columns[j].used
+    }
+    if not types:
+        return
+    columns, rows = list(types), np.arange(len(ladder.centre))
+    limits = np.array([-float(kind.min) for kind in types.values()])
+
+    def outside(rung: int) -> list[list[int]]:
+        lower, upper = (ladder.points(rows, np.array(end))[:, columns] for end in (-rung, rung))
+        return np.argwhere((lower < -limits) | (upper >= limits)).tolist()
+
+    if not outside(ladder.rungs):
+        return
+    rung = bisect_left(range(ladder.rungs), True, key=lambda rung: bool(outside(rung)))
+    row, place = outside(rung)[0]
+    j = columns[place]
+    value, span = f"{ladder.centre[row, j]:.0f}", f"the range of the model's {types[j].dtype} input"
+    if rung == 0:
+        raise inputs.fault(row, j, f"{value} is outside {span}.")
+    raise inputs.fault(
+        row,
+        j,
+        f"noise of {levels.text(rung)} takes {value} outside {span}. Stay below that level with "
+        "--max-noise, hold the column with --fixed, or give its min and max in a --noise-file.",
+    )
 
 
 def _fixed_inputs(inputs: Inputs, options: Options) -> dict[int, str]:
