@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from fannet.arrays import Floats, Ints
+from fannet.network.reading.rewrites import misplaces_channels
 from fannet.network.reading.tape import FLOAT32, spread
 from fannet.network.reading.values import Known, Node, Reader, Tensor, Value
 from fannet.network.steps import Link
@@ -54,7 +55,9 @@ def _multiply(node: Node) -> Value:
     moving = 0 if isinstance(node.operand(0), Tensor) else 1
     tensor = node.real(moving)
     cells, factor = node.broadcast(tensor.array, node.numbers(1 - moving))
-    return Tensor(node.tape.mix("Mul", [(factor, cells)], tensor.dtype, 1), tensor.dtype)
+    reciprocal = node.known(1 - moving).reciprocal
+    result = node.tape.mix("Mul", [(factor, cells)], tensor.dtype, 1, reciprocal=reciprocal)
+    return Tensor(result, tensor.dtype)
 
 
 def _divide(node: Node) -> Value:
@@ -91,6 +94,11 @@ def _batch_norm(node: Node) -> Value:
         )
     tensor = node.real(0)
     shape = tensor.array.shape
+    if len(shape) > 1 and misplaces_channels(node.tape, tensor.array):
+        raise node.refuse(
+            "on a MatMul's result along another axis than its last, which onnxruntime's optimiser "
+            "may confuse with it. Export it as a Mul and an Add."
+        )
     per_channel = (-1, *[1] * (len(shape) - 2)) if node.attributes.get("spatial", 1) else shape[1:]
     scale, shift, mean, variance = (node.numbers(i).reshape(per_channel) for i in range(1, 5))
     factor = scale / np.sqrt(variance + node.attributes.get("epsilon", float(np.float32(1e-5))))

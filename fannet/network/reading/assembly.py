@@ -51,7 +51,8 @@ def assemble(reading: Reading, scores: Scores) -> Assembled:
             writer.place(own, writer.bend(draft))
     writer.finish(scores)
     precision: Any = reading.dtype.name
-    return Assembled(Network(len(inputs), tuple(writer.steps), precision), used, lookups)
+    revised = any(error.rewritten for error in errors.values())
+    return Assembled(Network(len(inputs), tuple(writer.steps), precision, revised), used, lookups)
 
 
 def _prune(

@@ -183,6 +183,7 @@ def _read_constant(
         ir_version=max(model.ir_version, 4),
     )
     try:
-        return Known(open_session(alone.SerializeToString(), optimise=False).run(None, {})[0])
+        array = open_session(alone.SerializeToString(), optimise=False).run(None, {})[0]
     except Exception as error:  # onnxruntime's errors have no narrower common base.
         raise ValueError(error) from error
+    return Known(array, reciprocal=node.operator == "Div" and bool((node.numbers(0) == 1).all()))

@@ -55,6 +55,7 @@ def dot(
         dtype=dtype,
         roundings=roundings + bool(offset.any()),
         dot=True,
+        columns=shape[-1] if shape else 1,
         weight_link=link(weights, index, alpha),
         bias_link=bias_link,
     )

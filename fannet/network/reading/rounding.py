@@ -3,6 +3,7 @@
 A term that passes through `n` roundings is off by at most `gamma(n)` of its size, in any order of
 summation. The counts cover onnxruntime's fusions: it may fold the entrywise operators after a
 matrix product into its weights and bias, and a scalar factor before one into its `alpha`.
+`rewrites` has the fusions that change a constant by more than that.
 """
 
 import math
@@ -12,6 +13,7 @@ import numpy as np
 
 from fannet.arrays import Floats
 from fannet.errors import InputError
+from fannet.network.reading.rewrites import dropped_bias, factor_errors, is_scalar_factor
 from fannet.network.reading.tape import FLOAT32, FLOAT64, Linear
 
 # Absolute errors, in units of roundoff. docs/models.md has the measurements behind them.
@@ -79,8 +81,11 @@ def check_size(operator: str, size: float, dtype: np.dtype) -> None:
 
 
 class Allowance(NamedTuple):
+    """`rewritten` says whether it includes an error from `rewrites`."""
+
     relative: float
     absolute: Floats
+    rewritten: bool = False
 
 
 def allowances(feeders: dict[Linear, list[Linear]]) -> dict[Linear, Allowance]:
@@ -90,10 +95,10 @@ def allowances(feeders: dict[Linear, list[Linear]]) -> dict[Linear, Allowance]:
     sizes: dict[Linear, float] = {}
     for draft, sources in feeders.items():
         if draft.dot:
-            merged = [source for source in sources if _is_scalar_factor(source)]
+            merged = [source for source in sources if is_scalar_factor(source)]
             carried[draft] = max(draft.roundings, 1) + 2 * bool(merged)
         else:
-            merged = [source for source in sources if carried[source] or _is_scalar_factor(source)]
+            merged = [source for source in sources if carried[source] or is_scalar_factor(source)]
             before = max((carried[source] for source in sources), default=0)
             carried[draft] = before and before + _added(draft)
         sizes[draft] = _folded_size(draft, max([1.0, *(sizes[source] for source in merged)]))
@@ -104,19 +109,27 @@ def allowances(feeders: dict[Linear, list[Linear]]) -> dict[Linear, Allowance]:
         for source in sources:
             if carried[source] and not draft.dot:
                 later[source] = max(later[source], later[draft] + _added(draft))
-    return {draft: _allowance(draft, carried[draft], later[draft]) for draft in feeders}
+    factors = factor_errors(feeders)
+    return {
+        draft: _widened(
+            _allowance(draft, carried[draft], later[draft]),
+            factors.get(draft, 0.0),
+            dropped_bias(draft),
+        )
+        for draft in feeders
+    }
+
+
+def _widened(allowance: Allowance, relative: float, absolute: float) -> Allowance:
+    if not (relative or absolute):
+        return allowance
+    compounded = allowance.relative + relative * (1 + allowance.relative)
+    return Allowance(compounded, allowance.absolute + absolute, rewritten=True)
 
 
 def _added(draft: Linear) -> int:
     """The roundings that an entrywise draft adds to each term of a product that absorbs it."""
     return min(draft.roundings, 2) if draft.cells.shape[1] == 1 else draft.roundings
-
-
-def _is_scalar_factor(draft: Linear) -> bool:
-    if draft.operator not in ("Mul", "Div"):
-        return False
-    factors = draft.weight if draft.divisor is None else draft.divisor
-    return bool(factors.min() == factors.max())
 
 
 def _folded_size(draft: Linear, before: float) -> float:

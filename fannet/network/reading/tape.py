@@ -38,6 +38,8 @@ class Linear(Draft):
 
     roundings: the most that any term passes through, unfused; 0 if the result is exact.
     dot: whether it is a matrix product, into which the runtime may fold its neighbours.
+    columns: the length of the last axis of a matrix product's result.
+    reciprocal: whether its weight is one that the graph computes as `1 / c`.
     imputes: whether it stands for an imputer, which a missing value does not get past.
     bias_size: the sum of the magnitudes that the runtime makes the bias from, if there are several.
     """
@@ -48,6 +50,8 @@ class Linear(Draft):
     roundings: int
     divisor: Floats | None = None
     dot: bool = False
+    columns: int = 1
+    reciprocal: bool = False
     imputes: bool = False
     bias_size: Floats | None = None
     weight_link: Link | None = None

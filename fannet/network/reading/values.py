@@ -18,11 +18,13 @@ class Known(NamedTuple):
     """A constant. `stored` is its name if the file holds it, so that it could be rewritten.
 
     places: where each entry lies in what is stored, if an operator has moved them.
+    reciprocal: whether the graph computes it as `1 / c`.
     """
 
     array: NDArray[Any]
     stored: str | None = None
     places: Ints | None = None
+    reciprocal: bool = False
 
     @property
     def dtype(self) -> np.dtype:

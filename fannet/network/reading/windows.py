@@ -9,6 +9,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from fannet.arrays import Ints
 from fannet.network.reading.arithmetic import reduced, total
 from fannet.network.reading.bends import maximum
+from fannet.network.reading.rewrites import holds_padding
 from fannet.network.reading.tape import ZERO
 from fannet.network.reading.values import Node, Reader, Tensor, Value
 
@@ -57,6 +58,11 @@ def _average_pool(node: Node) -> Value:
         raise node.refuse(
             "with both ceil_mode and count_include_pad, on which runtimes differ. Turn one off."
         )
+    if node.attributes.get("ceil_mode") and holds_padding(node.tape, taps):
+        raise node.refuse(
+            "with ceil_mode on padding with zeros, which onnxruntime's optimiser may count "
+            "differently. Turn ceil_mode off."
+        )
     counts = (taps >= (PADDING if with_padding else ZERO)).sum(axis=-1)
     return total(node, np.maximum(taps, ZERO), counts)
 
@@ -64,7 +70,7 @@ def _average_pool(node: Node) -> Value:
 def _max_pool(node: Node) -> Value:
     taps = windows(node, node.real(0).array, node.attributes["kernel_shape"])
     inside = taps.max(axis=-1, keepdims=True)
-    if (taps == ZERO).any() or (inside < 0).any():
+    if holds_padding(node.tape, taps) or (inside < 0).any():
         raise node.refuse(
             "on padding with zeros, which onnxruntime's optimiser may drop. "
             "Use the pooling layer's own padding."
