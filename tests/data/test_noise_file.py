@@ -1,0 +1,31 @@
+import pytest
+
+from fannet.data.noise_file import NoiseSize, read_noise_file
+from fannet.errors import InputError
+
+
+@pytest.mark.parametrize("column", ["bias", "direction", "when", "shared", "event", "maxi", ""])
+def test_a_column_that_would_be_dropped_is_refused_by_name(saved, column):
+    with pytest.raises(InputError, match=f"cannot use '{column or 'column3'}'"):
+        read_noise_file(saved(f"feature,noise,{column}\na,5%,2\nb,1,3\n"))
+
+
+def test_two_columns_of_one_meaning_are_refused(saved):
+    with pytest.raises(InputError, match="'noise' and 'error' each mean 'noise'"):
+        read_noise_file(saved("feature,noise,error\na,5%,2\n"))
+
+
+def test_free_text_and_row_numbers_are_harmless(saved):
+    found = read_noise_file(saved(",feature,noise,Unit,source,Notes\n0,a,2,mg/dL,lab,fasting\n"))
+    assert found.sizes == {"a": NoiseSize(2)}
+
+
+@pytest.mark.parametrize("size", ["+20%", "-20%", "\u221220%", " + 2", "-0", "±+2", "'+20%", "＋2"])
+def test_a_signed_size_is_refused(saved, size):
+    with pytest.raises(InputError, match=r"line 2, column 'noise': .* has a sign"):
+        read_noise_file(saved(f"feature,noise\na,{size}\n"))
+
+
+@pytest.mark.parametrize("size", ["20%", "±20%", "± 20 %", "+/-20%", "+-20%", "+/\u2212 2e+1%"])
+def test_a_size_may_say_that_it_goes_both_ways(saved, size):
+    assert read_noise_file(saved(f"feature,noise\na,{size}\n")).sizes == {"a": NoiseSize(20, True)}
