@@ -4,6 +4,7 @@ from typing import Any
 
 from onnx import TensorProto
 from skl2onnx.common.data_types import FloatTensorType
+from sklearn.feature_selection import SelectKBest
 from sklearn.impute import MissingIndicator
 from sklearn.preprocessing import OrdinalEncoder
 
@@ -35,16 +36,17 @@ def _convert_indicators(scope: Any, operator: Any, container: Any) -> None:
     nodes.add("Cast", [flags], operator.output_full_names[0], to=TensorProto.FLOAT)
 
 
+def _convert_selection(scope: Any, operator: Any, container: Any) -> None:
+    nodes = _Nodes(scope, operator, container)
+    kept = nodes.columns(operator.raw_operator.get_support(indices=True).tolist())
+    nodes.add("Identity", [kept], operator.output_full_names[0])
+
+
 def _convert_ordinals(scope: Any, operator: Any, container: Any) -> None:
-    """The categories are text by now, and empty text is the missing one."""
+    """`preprocessing` has made the categories text, and put their numbers in `codes_`."""
     encoder, nodes, results = operator.raw_operator, _Nodes(scope, operator, container), []
-    if encoder.min_frequency or encoder.max_categories:
-        raise NotImplementedError("OrdinalEncoder groups its infrequent categories")
     lenient = encoder.handle_unknown == "use_encoded_value"
     for column, categories in enumerate(encoder.categories_):
-        codes = [
-            code if text else encoder.encoded_missing_value for code, text in enumerate(categories)
-        ]
         settings = {"default_float": float(encoder.unknown_value)} if lenient else {}
         results.append(
             nodes.add(
@@ -52,7 +54,7 @@ def _convert_ordinals(scope: Any, operator: Any, container: Any) -> None:
                 [nodes.columns([column])],
                 None,
                 keys_strings=list(categories),
-                values_floats=list(map(float, codes)),
+                values_floats=list(map(float, encoder.codes_[column])),
                 **settings,
             )
         )
@@ -64,7 +66,11 @@ def _shape(operator: Any) -> None:
     operator.outputs[0].type = FloatTensorType([None, width])
 
 
-_CONVERTERS = {MissingIndicator: _convert_indicators, OrdinalEncoder: _convert_ordinals}
+_CONVERTERS = {
+    MissingIndicator: _convert_indicators,
+    OrdinalEncoder: _convert_ordinals,
+    SelectKBest: _convert_selection,
+}
 CUSTOM = {
     "custom_conversion_functions": _CONVERTERS,
     "custom_shape_calculators": dict.fromkeys(_CONVERTERS, _shape),

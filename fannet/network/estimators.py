@@ -8,15 +8,16 @@ from typing import Any
 import numpy as np
 import onnx
 import pandas as pd
+from scipy.sparse import issparse
 from skl2onnx import convert_sklearn
 from skl2onnx.common.data_types import FloatTensorType, StringTensorType
-from sklearn.base import is_classifier
+from sklearn.base import is_regressor
 from sklearn.compose import ColumnTransformer
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
+from sklearn.ensemble import VotingClassifier
 from sklearn.feature_selection import RFE
-from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression
-from sklearn.model_selection import FixedThresholdClassifier, TunedThresholdClassifierCV
+from sklearn.model_selection import FixedThresholdClassifier
 from sklearn.multiclass import OneVsRestClassifier
 from sklearn.neural_network import MLPClassifier
 from sklearn.pipeline import Pipeline
@@ -25,6 +26,7 @@ from fannet.errors import InputError
 from fannet.network import converters, original, preprocessing
 from fannet.network.classifier import Classifier
 from fannet.network.head import Threshold
+from fannet.network.supported import checked_role, flatten
 
 _OPSETS = {"": 18, "ai.onnx.ml": 2}
 
@@ -45,29 +47,28 @@ class Exported:
 def export(estimator: Any, sample: Any, given: Threshold | None) -> Exported:
     """Export in float32. A threshold that is `given` replaces the estimator's own."""
     transformers, final, wrapper = _unwrap(estimator)
-    if not is_classifier(final):
-        raise InputError(f"{type(final).__name__} is no classifier, and fannet needs one.")
     if not hasattr(final, "classes_"):
         raise InputError("it is not fitted. Call fit first.")
     if np.ndim(final.classes_[0]) or _is_multilabel(final):
         raise InputError("it gives several labels to a row, and fannet needs one.")
 
-    stand_in, method = _stand_in(final)
-    threshold = given
+    threshold, method = given, _usual_method(final)
     if wrapper is not None and given is None:
-        threshold, wanted = _own_threshold(wrapper, final)
-        if wanted != method and (wanted == "predict_proba" or stand_in is final):
-            raise InputError(
-                f"its threshold is on the {wanted} of {type(final).__name__}, which cannot be "
-                f"exported exactly. Set response_method={method!r}, and fit it again."
-            )
-        method = wanted
+        threshold, method = _own_threshold(wrapper, final)
+    stand_in = _stand_in(final, method)
+    if stand_in is None and threshold is not None and len(final.classes_) == 2:
+        raise InputError(
+            f"a threshold applies to the probabilities of {_inexact(final)}, which cannot be "
+            "exported exactly. Use LogisticRegression, or put a threshold on the raw score with "
+            "FixedThresholdClassifier(response_method='decision_function')."
+        )
+    if stand_in is None:
+        method = "decision_function"
+        stand_in = _stand_in(final, method)
 
     prepared = preprocessing.prepare(transformers)
     steps = [(f"step{n}", step) for n, step in enumerate([*prepared.transformers, stand_in])]
-    options = (
-        {"raw_scores": True} if method == "decision_function" and stand_in is not final else {}
-    )
+    options = {"raw_scores": True} if method == "decision_function" else {}
     inputs = _inputs(estimator, (transformers or [final])[0], prepared, sample)
     try:
         with warnings.catch_warnings(action="ignore"):
@@ -81,10 +82,7 @@ def export(estimator: Any, sample: Any, given: Threshold | None) -> Exported:
             )
     except Exception as error:  # The converters raise errors of every kind.
         reason = str(error).strip().partition("\n")[0][:300].rstrip(".")
-        raise InputError(
-            f"skl2onnx cannot export it: {reason}. Apply that step to the table beforehand, or use "
-            "scalers, imputers, encoders and PCA before a linear classifier or MLPClassifier."
-        ) from error
+        raise InputError(f"skl2onnx cannot export it: {reason}.") from error
     cut = (method, given.value) if given else None
     predictions = original.OwnPredictions(estimator, final.classes_.tolist(), {}, cut)
     return Exported(model, threshold, predictions, prepared.originals)
@@ -92,66 +90,122 @@ def export(estimator: Any, sample: Any, given: Threshold | None) -> Exported:
 
 def _unwrap(estimator: Any) -> tuple[list[Any], Any, Any]:
     """The transformers in order, the classifier after them, and any wrapper with a threshold."""
-    transformers: list[Any] = []
-    wrapper, pending = None, [estimator]
-    while True:
-        part = pending.pop(0)
-        if isinstance(part, FrozenEstimator):
-            pending.insert(0, part.estimator)
-        elif isinstance(part, Pipeline):
-            pending[:0] = [step for _, step in part.steps]
-        elif isinstance(part, FixedThresholdClassifier | TunedThresholdClassifierCV):
-            wrapper = part if wrapper is None else wrapper
-            pending.insert(0, getattr(part, "estimator_", part.estimator))
-        elif hasattr(part, "best_estimator_"):
-            pending.insert(0, part.best_estimator_)
-        elif not pending and isinstance(part, RFE) and hasattr(part, "estimator_"):
-            transformers.append(part)
-            pending.append(part.estimator_)
-        elif not pending:
-            return transformers, part, wrapper
-        elif not (part is None or isinstance(part, str) or hasattr(part, "fit_resample")):
-            transformers.append(part)  # Samplers act in training only.
+    if is_regressor(estimator):
+        raise InputError("it is no classifier, and fannet needs one.")
+    steps, wrapper = flatten(estimator), None
+    while steps:
+        last = steps.pop()
+        if checked_role(last) == "threshold":
+            wrapper = last if wrapper is None else wrapper
+            steps += flatten(getattr(last, "estimator_", last.estimator))
+        elif isinstance(last, RFE):
+            if not hasattr(last, "estimator_"):
+                raise InputError("it is not fitted. Call fit first.")
+            steps += [last, *flatten(last.estimator_)]
+        else:
+            checked_role(last, "linear", "classifier")
+            return steps, last, wrapper
+    raise InputError("it ends in no classifier, and fannet needs one.")
 
 
 def _is_multilabel(final: Any) -> bool:
     if isinstance(final, MLPClassifier):
         return final.out_activation_ == "logistic" and final.n_outputs_ > 1
+    if hasattr(final, "_label_binarizer"):  # The ridge classifiers.
+        return final._label_binarizer.y_type_.startswith("multilabel")
     return bool(getattr(final, "multilabel_", False))
 
 
-def _stand_in(final: Any) -> tuple[Any, str]:
-    """A classifier with the same scores that exports well, and the method that gives those scores.
+def _usual_method(final: Any) -> str:
+    return "predict_proba" if hasattr(final, "predict_proba") else "decision_function"
+
+
+def _stand_in(final: Any, method: str) -> Any:
+    """A classifier that exports well, and whose `method` gives the same scores, or else None.
 
     Linear classifiers all become a logistic regression, whose export takes the label from the raw
     scores. Some other exports take it from saturating probabilities, or fail.
     """
     count = len(final.classes_)
+    if not hasattr(final, method):
+        raise InputError(f"{type(final).__name__} has no {method} to put a threshold on.")
     if isinstance(final, MLPClassifier):
-        final = copy.copy(final)
-        final.classes_ = np.arange(count)
-        return final, "predict_proba"
-    parts = final.estimators_ if isinstance(final, OneVsRestClassifier) else [final]
-    voting = hasattr(final, "support_vectors_") and count > 2
-    if voting or not all(hasattr(p, "coef_") and hasattr(p, "decision_function") for p in parts):
-        return final, "predict_proba" if hasattr(final, "predict_proba") else "decision_function"
+        network = copy.copy(final)
+        network.classes_ = np.arange(count)
+        return network
+    if isinstance(final, VotingClassifier):
+        return _voting_stand_in(final)
 
+    parts = _linear_parts(final)
+    if count > 2 and hasattr(final, "support_vectors_"):
+        raise InputError(
+            f"{type(final).__name__} is supported with two classes only, since it decides among "
+            "more by votes. Use LinearSVC, or wrap it in OneVsRestClassifier."
+        )
+    factor = _logit_factor(parts, count) if method == "predict_proba" else 1
+    if factor is None:
+        return None
+    weights = np.vstack([p.coef_.toarray() if issparse(p.coef_) else p.coef_ for p in parts])
+    biases = np.zeros(len(weights)) + np.hstack([part.intercept_ for part in parts])
     linear = LogisticRegression()
-    weights = [p.coef_.toarray() if hasattr(p.coef_, "toarray") else p.coef_ for p in parts]
-    linear.coef_ = np.vstack(weights)
-    linear.intercept_ = np.zeros(len(linear.coef_)) + np.hstack([p.intercept_ for p in parts])
-    linear.classes_, linear.n_features_in_ = np.arange(count), linear.coef_.shape[1]
-    multinomial = isinstance(parts[0], LogisticRegression | LinearDiscriminantAnalysis)
-    logistic = multinomial or getattr(parts[0], "loss", None) == "log_loss"
-    exact = logistic if count == 2 else multinomial and parts == [final]
-    return linear, "predict_proba" if exact else "decision_function"
+    linear.coef_, linear.intercept_ = factor * weights, factor * biases
+    linear.classes_, linear.n_features_in_ = np.arange(count), weights.shape[1]
+    return linear
+
+
+def _linear_parts(final: Any) -> list[Any]:
+    parts = final.estimators_ if isinstance(final, OneVsRestClassifier) else [final]
+    for part in parts:
+        checked_role(part, "linear")
+    return parts
+
+
+def _logit_factor(parts: list[Any], count: int) -> int | None:
+    """The multiple of the raw scores whose sigmoid or softmax is `predict_proba`, if any is."""
+    first = parts[0]
+    multi_class = getattr(first, "multi_class", None)  # Up to scikit-learn 1.7.
+    logistic = isinstance(first, LogisticRegression)
+    if count == 2 and logistic and multi_class == "multinomial":
+        return 2  # The softmax of (-d, d) is the sigmoid of 2d.
+    softmax = logistic or isinstance(first, LinearDiscriminantAnalysis)
+    if count == 2:
+        return 1 if softmax or getattr(first, "loss", None) == "log_loss" else None
+    one_vs_rest = len(parts) > 1 or multi_class == "ovr"
+    return 1 if softmax and not one_vs_rest and first.solver != "liblinear" else None
+
+
+def _inexact(final: Any) -> str:
+    """Names a linear classifier whose probabilities are no sigmoid of its raw score."""
+    first = _linear_parts(final)[0]
+    how = "Platt scaling" if hasattr(first, "support_vectors_") else f"loss={first.loss!r}"
+    return f"{type(first).__name__} ({how})"
+
+
+def _voting_stand_in(final: VotingClassifier) -> VotingClassifier:
+    if len(final.classes_) > 2:
+        raise InputError("VotingClassifier is supported with two classes only. Use one member.")
+    voting = copy.copy(final)
+    voting.classes_, voting.flatten_transform, voting.estimators_ = np.arange(2), False, []
+    for member in final.estimators_:
+        checked_role(member, "linear", "classifier")
+        stand_in = _stand_in(member, "predict_proba")
+        if stand_in is None:
+            raise InputError(
+                f"its vote takes the probabilities of {_inexact(member)}, which cannot be exported "
+                "exactly. Use LogisticRegression in its place."
+            )
+        voting.estimators_.append(stand_in)
+    if final.weights is not None:
+        present = [member != "drop" for _, member in final.estimators]
+        voting.weights = np.array(final.weights, dtype=float)[present]
+    return voting
 
 
 def _own_threshold(wrapper: Any, final: Any) -> tuple[Threshold, str]:
     """A wrapper's threshold as one on the second class, and the method whose result it cuts."""
     method = wrapper.response_method
     if method == "auto":
-        method = "predict_proba" if hasattr(final, "predict_proba") else "decision_function"
+        method = _usual_method(final)
     source = f"set by the {type(wrapper).__name__}"
     if isinstance(wrapper, FixedThresholdClassifier):
         value, positive = wrapper.threshold, wrapper.pos_label

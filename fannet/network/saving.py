@@ -29,10 +29,20 @@ def to_onnx(
         raise InputError(f"{classifier.name}: is ONNX already; to_onnx takes a fitted pipeline.")
     model = onnx.load_model_from_string(classifier.onnx_bytes)
     describe_estimator(model, classifier)
+    if _hides_probabilities(estimator, classifier):
+        del model.graph.output[1:]  # Or a threshold meant for a probability would cut a raw score.
     store_names(model, "class_names", classifier.classes)
     if out is not None:
         write_file(Path(out).expanduser(), model.SerializeToString())
     return model
+
+
+def _hides_probabilities(estimator: Any, classifier: Classifier) -> bool:
+    """Whether a two-class estimator has probabilities, but its export shows raw scores."""
+    if len(classifier.classes) > 2 or classifier.threshold is not None:
+        return False
+    raw = all(readout.form == "raw" for readout in classifier.readouts)
+    return raw and hasattr(estimator, "decision_function") and hasattr(estimator, "predict_proba")
 
 
 def describe_estimator(model: onnx.ModelProto, old: Classifier, own_threshold: bool = True) -> None:

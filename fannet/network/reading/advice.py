@@ -2,6 +2,7 @@
 
 from fannet.errors import InputError
 
+NO_CURVES = "Train on the measured columns themselves, with a scaler and MLPClassifier for curves."
 _ADVICE = {
     ("TreeEnsemble",): "Trees have no layers to bound. Try MLPClassifier or LogisticRegression.",
     ("Regressor",): "It predicts a number, and fannet needs a classifier.",
@@ -15,7 +16,7 @@ _ADVICE = {
     ),
     ("LSTM", "GRU", "RNN", "Attention"): "Use dense or convolutional layers.",
     ("Fused", "Nchwc", "Reorder"): "Use the model as exported, before onnxruntime optimised it.",
-    ("Pow", "Sqrt", "Binarizer"): "Compute such features in the table, and train on those.",
+    ("Pow", "Sqrt", "Binarizer"): NO_CURVES,
 }
 _GENERAL = (
     "fannet reads scalers, imputers, encoders, dense and convolutional layers, pooling, "

@@ -188,6 +188,9 @@ def _with_threshold(reading: Reading, head: Head, threshold: Threshold) -> Head:
         )
     showing = [readout for readout in head.readouts if 1 in readout.positions]
     if not showing:
+        for value in reading.outputs.values():
+            if isinstance(value, InputError):
+                raise InputError(f"a threshold needs the model's scores, but {value}")
         raise InputError(
             "no output shows the second class's score, so a threshold cannot be applied. "
             "Export the model with its probabilities."
