@@ -4,9 +4,19 @@ from typing import Any
 
 from onnx import TensorProto
 from skl2onnx.common.data_types import FloatTensorType
-from sklearn.feature_selection import SelectKBest
+from sklearn.base import BaseEstimator
 from sklearn.impute import MissingIndicator
 from sklearn.preprocessing import OrdinalEncoder
+
+
+class Selection(BaseEstimator):
+    """A step that keeps these columns, in this order."""
+
+    def __init__(self, columns: list[int]) -> None:
+        self.columns = columns
+
+    def get_feature_names_out(self) -> list[str]:
+        return [f"x{column}" for column in self.columns]
 
 
 class _Nodes:
@@ -38,7 +48,7 @@ def _convert_indicators(scope: Any, operator: Any, container: Any) -> None:
 
 def _convert_selection(scope: Any, operator: Any, container: Any) -> None:
     nodes = _Nodes(scope, operator, container)
-    kept = nodes.columns(operator.raw_operator.get_support(indices=True).tolist())
+    kept = nodes.columns(operator.raw_operator.columns)
     nodes.add("Identity", [kept], operator.output_full_names[0])
 
 
@@ -69,7 +79,7 @@ def _shape(operator: Any) -> None:
 _CONVERTERS = {
     MissingIndicator: _convert_indicators,
     OrdinalEncoder: _convert_ordinals,
-    SelectKBest: _convert_selection,
+    Selection: _convert_selection,
 }
 CUSTOM = {
     "custom_conversion_functions": _CONVERTERS,

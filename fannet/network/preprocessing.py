@@ -12,7 +12,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from sklearn.compose import ColumnTransformer
-from sklearn.feature_selection import SelectKBest
 from sklearn.impute import SimpleImputer
 from sklearn.pipeline import FeatureUnion, Pipeline
 from sklearn.preprocessing import (
@@ -24,6 +23,7 @@ from sklearn.preprocessing import (
 )
 
 from fannet.errors import InputError
+from fannet.network.converters import Selection
 from fannet.network.reading.lookups import as_text
 from fannet.network.supported import checked_role, flatten, is_nan
 
@@ -189,10 +189,7 @@ def _exportable(step: Any) -> Any:
     """A step on numbers, as one with the same results that skl2onnx exports faithfully."""
     name = type(step).__name__
     if checked_role(step, "transformer", "selector") == "selector":
-        kept = step.get_support()
-        return _changed(
-            SelectKBest(k=int(kept.sum())), scores_=kept * 1.0, n_features_in_=len(kept)
-        )
+        return Selection(step.get_support(indices=True).tolist())
     if isinstance(step, OneHotEncoder | OrdinalEncoder):
         raise InputError(
             f"the step {name} is not supported in this place. Put it first, or after one "
@@ -200,10 +197,10 @@ def _exportable(step: Any) -> Any:
         )
     if isinstance(step, ColumnTransformer):
         parts = [
-            (key, _joined([*map(_exportable, steps)]), columns)
+            (key, _joined([Selection(columns), *map(_exportable, steps)]))
             for key, steps, columns in _column_branches(step)
         ]
-        return _changed(step, transformers_=parts)
+        return FeatureUnion(parts, transformer_weights=step.transformer_weights)
     if isinstance(step, FeatureUnion):
         branches = [
             (key, _joined([*map(_exportable, _branch(part))]))

@@ -3,6 +3,7 @@ import pickle
 import numpy as np
 import pandas as pd
 import pytest
+import skl2onnx
 from imblearn.over_sampling import RandomOverSampler
 from imblearn.pipeline import make_pipeline as make_sampling_pipeline
 from sklearn.calibration import CalibratedClassifierCV
@@ -11,7 +12,7 @@ from sklearn.decomposition import PCA, TruncatedSVD
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.ensemble import RandomForestClassifier, VotingClassifier
 from sklearn.feature_selection import RFE, SelectKBest, VarianceThreshold
-from sklearn.impute import SimpleImputer
+from sklearn.impute import MissingIndicator, SimpleImputer
 from sklearn.linear_model import (
     LinearRegression,
     LogisticRegression,
@@ -40,6 +41,7 @@ from sklearn.preprocessing import (
 )
 from sklearn.svm import SVC, LinearSVC
 
+import fannet
 from fannet.errors import InputError
 from fannet.network.loading import load_classifier
 from tests.network.graphs import points_of
@@ -103,7 +105,7 @@ def assert_predicts_alike(estimator, table, **options):
 def test_classifiers(final, labels):
     pipeline = make_pipeline(StandardScaler(), final).fit(NUMBERS, labels)
     if isinstance(final, VotingClassifier) and labels is THREE:
-        with pytest.raises(InputError, match="Softmax"):
+        with pytest.raises(InputError, match="two classes only"):
             load_classifier(pipeline)
     else:
         classifier = assert_predicts_alike(pipeline, NUMBERS)
@@ -118,6 +120,7 @@ def test_classifiers(final, labels):
         MinMaxScaler(clip=True),
         PCA(3, whiten=True),
         RobustScaler(),
+        SelectKBest(k=1),
         SelectKBest(k=2),
         TruncatedSVD(3),
         VarianceThreshold(),
@@ -233,13 +236,94 @@ def test_a_given_threshold_replaces_the_estimators():
     assert np.array_equal(classifier.predict(NUMBERS.to_numpy()), expected)
 
 
-def test_a_predict_that_the_export_misses_is_caught():
-    class Cautious(LogisticRegression):
-        def predict(self, rows):
-            return self.classes_[(self.decision_function(rows) > 1).astype(int)]
+def test_a_subclass_is_refused_even_under_its_parents_name():
+    impostor = type("LogisticRegression", (LogisticRegression,), {"__module__": "mine"})
+    with pytest.raises(InputError, match="step LogisticRegression is not supported"):
+        load_classifier(impostor().fit(NUMBERS, TWO))
 
-    with pytest.raises(InputError, match="own predict"):
-        load_classifier(Cautious().fit(NUMBERS, TWO)).check_agreement(NUMBERS.to_numpy())
+
+def test_a_new_parameter_is_refused(monkeypatch):
+    pipeline = make_pipeline(StandardScaler(), LogisticRegression()).fit(NUMBERS, TWO)
+    monkeypatch.setattr(StandardScaler, "get_params", lambda self, deep: {"winsorize": True})
+    for read in (load_classifier, fannet.to_onnx):
+        with pytest.raises(InputError, match="StandardScaler has the parameter winsorize"):
+            read(pipeline)
+
+
+def test_a_scalers_clip_is_kept():
+    rows = pd.DataFrame(np.random.default_rng(0).uniform(1, 10, (200, 2)), columns=["a", "b"])
+    scaler = MaxAbsScaler()
+    if "clip" not in scaler.get_params():
+        pytest.skip("MaxAbsScaler clips from scikit-learn 1.8")
+    pipeline = make_pipeline(scaler.set_params(clip=True), LogisticRegression(C=1e3))
+    pipeline.fit(rows, (rows["a"] > 1.2 * rows["b"]).astype(int))
+    table = pd.DataFrame({"a": [13.0], "b": [7.5], "label": [1]})
+    for model in (pipeline, fannet.to_onnx(pipeline)):
+        assert fannet.certify(model, table, jobs=1).tolerance == 10
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+@pytest.mark.parametrize("method", ["predict_proba", "decision_function"])
+def test_a_threshold_on_a_two_class_softmax(method):
+    if "multi_class" not in LogisticRegression().get_params():
+        pytest.skip("LogisticRegression has multi_class up to scikit-learn 1.7")
+    rows = pd.DataFrame({"a": np.r_[np.linspace(5, 11, 30), np.linspace(9, 15, 30)]})
+    inner = LogisticRegression(multi_class="multinomial")
+    fixed = FixedThresholdClassifier(inner, threshold=0.2, response_method=method)
+    fixed.fit(rows, np.repeat([0, 1], 30))
+    kept = fixed.predict(pd.DataFrame({"a": 13 * (1 - np.arange(1, 41) / 100)})).sum()
+    assert fannet.certify(fixed, pd.DataFrame({"a": [13.0], "label": [1]})).tolerance == kept
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+def test_a_threshold_for_platt_scaling_never_cuts_the_raw_score():
+    machine = SVC(kernel="linear", probability=True).fit(NUMBERS, TWO)
+    for model in (machine, skl2onnx.to_onnx(machine, NUMBERS.to_numpy("f")[:1])):
+        with pytest.raises(InputError, match="Platt scaling"):
+            load_classifier(model, threshold=0.3)
+    saved = fannet.to_onnx(machine)
+    with pytest.raises(InputError, match="threshold cannot be applied"):
+        load_classifier(saved, threshold=0.3)
+    table = NUMBERS.assign(label=machine.predict(NUMBERS))
+    assert fannet.certify(saved, table, max_noise=1).accuracy == 1
+
+
+@pytest.mark.parametrize(
+    ("steps", "cells", "message"),
+    [
+        ([MissingIndicator(missing_values=0)], [0, 1], r"MissingIndicator\(missing_values=0\)"),
+        ([SimpleImputer(missing_values=0)], [0, 1], r"SimpleImputer\(missing_values=0\)"),
+        ([SimpleImputer()], [np.nan], "empty in training"),
+        ([OneHotEncoder(min_frequency=2)], ["x", "y"], "min_frequency=2"),
+        ([OrdinalEncoder(max_categories=2)], ["x", "y"], "max_categories=2"),
+        ([OneHotEncoder()], ["x", ""], "from a missing cell"),
+        ([OneHotEncoder()], ["x", None, np.nan], "cannot tell apart"),
+        ([StandardScaler(), OneHotEncoder()], [1, 2], "OneHotEncoder is not supported in this"),
+        ([SimpleImputer(add_indicator=True), OneHotEncoder()], [1, np.nan], "add_indicator"),
+        ([make_union(StandardScaler(copy=False), "passthrough")], [1, 2], "copy=False"),
+        ([make_union("passthrough", "passthrough"), PCA(whiten=True)], [1, 2], "no variance"),
+        ([FunctionTransformer(np.log)], [1, 2], "func=log.*measured columns"),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:Skipping features")
+def test_steps_are_refused_by_name(steps, cells, message):
+    dtype = object if isinstance(cells[0], str) else float
+    table = NUMBERS.assign(odd=pd.Series((cells * 200)[:200], dtype=dtype))
+    picked = ["odd", "a"] if pd.isna(cells[0]) else ["odd"]
+    columns = make_column_transformer((make_pipeline(*steps), picked), ("passthrough", ["d"]))
+    with pytest.raises(InputError, match=message):
+        load_classifier(make_pipeline(columns, LogisticRegression()).fit(table, TWO))
+
+
+def test_the_estimator_is_left_as_it_was():
+    columns = make_column_transformer(
+        (SimpleImputer(add_indicator=True), ["a"]),
+        (make_pipeline(SimpleImputer(strategy="most_frequent"), OrdinalEncoder()), ["grade"]),
+    )
+    pipeline = make_pipeline(columns, network()).fit(MIXED, TWO)
+    before = pickle.dumps(pipeline)
+    load_classifier(pipeline)
+    assert pickle.dumps(pipeline) == before
 
 
 @pytest.mark.parametrize(
@@ -249,11 +333,11 @@ def test_a_predict_that_the_export_misses_is_caught():
         (make_pipeline(StandardScaler(), network()), None, "not fitted"),
         (TunedThresholdClassifierCV(LogisticRegression()), None, "not fitted"),
         (network(), np.column_stack([RISK > 0, RISK > 1]), "several labels"),
-        (RandomForestClassifier(2), TWO, "TreeEnsembleClassifier"),
-        (SVC(), TWO, "SVMClassifier"),
-        (CalibratedClassifierCV(LogisticRegression(), cv=2), TWO, "Exp"),
+        (RandomForestClassifier(2), TWO, "step RandomForestClassifier"),
+        (SVC(), TWO, "kernel='rbf'"),
+        (CalibratedClassifierCV(LogisticRegression(), cv=2), TWO, "step CalibratedClassifierCV"),
         (make_pipeline(PolynomialFeatures(), LinearSVC()), TWO, "not supported"),
-        (make_pipeline(FunctionTransformer(np.abs), LinearSVC()), TWO, "cannot export"),
+        (make_pipeline(FunctionTransformer(np.abs), LinearSVC()), TWO, "func=absolute"),
         (FixedThresholdClassifier(SGDClassifier(loss="modified_huber")), TWO, "response_method"),
     ],
 )
