@@ -147,7 +147,7 @@ def _on_cells(steps: list[Any], columns: list[int], prepared: Prepared) -> list[
 
 def _check_categories(encoder: Any, values: list[Any], fill: Any) -> None:
     """Each category needs a text of its own. A missing cell reaches the encoder as `fill`."""
-    seen = {}
+    seen: dict[str, Any] = {}
     for value in values:
         text = _text(value)
         if text in seen:

@@ -320,7 +320,7 @@ def test_the_estimator_is_left_as_it_was():
         (SimpleImputer(add_indicator=True), ["a"]),
         (make_pipeline(SimpleImputer(strategy="most_frequent"), OrdinalEncoder()), ["grade"]),
     )
-    pipeline = make_pipeline(columns, network()).fit(MIXED, TWO)
+    pipeline = make_pipeline(columns, network()).fit(MIXED[["a", "grade"]], TWO)
     before = pickle.dumps(pipeline)
     load_classifier(pipeline)
     assert pickle.dumps(pipeline) == before
