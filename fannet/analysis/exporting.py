@@ -181,7 +181,7 @@ def _vnnlib(study: Study, row: int, query: Query, notes: list[str], network: Pat
         )
     if network:
         notes.append("That network holds the model's layers, merged and then rounded to float32.")
-        write_file(network, scores_model(classifier).SerializeToString(), study.files)
+        write_file(network, scores_model(classifier).SerializeToString(), study.files, public=True)
     else:
         notes.append("If the verifier lacks one of the model's operators, export with --network.")
     return property_text(query.box, outputs, unsafe, notes)

@@ -13,15 +13,21 @@ FORMULA_START = re.compile(r"\s*[=+\-@]")
 
 
 def write_table(
-    path: Path, headers: Sequence[str], rows: Iterable[Sequence[Any]], inputs: Iterable[Path] = ()
+    path: Path,
+    headers: Sequence[str],
+    rows: Iterable[Sequence[Any]],
+    inputs: Iterable[Path] = (),
+    *,
+    public: bool = False,
 ) -> None:
     """Write CSV, or the TSV, xlsx or Parquet that the suffix asks for; None and NaN are blank.
 
     The file appears whole or not at all, and never in place of one of `inputs`. For a DataFrame,
-    pass `frame.columns` and `frame.itertuples(index=False)`.
+    pass `frame.columns` and `frame.itertuples(index=False)`. Unless it is `public`, only its
+    owner can read it.
     """
     suffix = path.suffix.lower()
-    with replacing(path, inputs) as scratch:
+    with replacing(path, inputs, public=public) as scratch:
         if suffix in (".parquet", ".pq"):
             import pandas as pd
 

@@ -9,13 +9,12 @@ from fannet.analysis.auditing.records import row_columns, write_json
 from fannet.analysis.gate import Gate
 from fannet.analysis.records import Record, row_records
 from fannet.analysis.study import Study
+from fannet.analysis.tolerance import AUDIT_FILES as FILES
 from fannet.data.writing import write_table
 from fannet.files import check_output, check_writable, replacing, write_file
 
 if TYPE_CHECKING:
     from fannet.analysis.auditing.result import AuditResult
-
-FILES = ("report.html", "rows.html", "rows.csv", "counterexamples.csv", "audit.json")
 
 
 def check_folder(folder: Path, study: Study) -> None:
@@ -30,7 +29,7 @@ def write_report(
 ) -> Path:
     """Write an audit's `FILES` into `folder`, and return the path of `report.html`.
 
-    That page holds no patient's values. The other files do.
+    That page holds no patient's values. The other files do, and only their owner can read them.
     """
     from fannet.report.audit_page import audit_page
     from fannet.report.rows_page import rows_page
@@ -46,7 +45,7 @@ def write_report(
     write_table(rows_csv, *_rows_table(records, added), study.files)
     write_table(examples_csv, *_counterexamples_table(study, records, originals), study.files)
     write_file(rows_html, rows_page(result, records, added, originals), study.files)
-    write_file(report, audit_page(result, gate), study.files)
+    write_file(report, audit_page(result, gate), study.files, public=True)
     return report
 
 

@@ -65,14 +65,15 @@ def install_nusmv() -> Path:
     library = _own_library()
     if not (library.is_file() and _runs(library)):
         content = _fetch()
-        write_file(library, content)
+        write_file(library, content, public=True)
         if not _runs(library):
             library.unlink()
             raise InputError(f"pynusmv's NuSMV does not run on this system. {_OWN_COPY}.")
     script = library.with_name("NuSMV")
-    with replacing(script) as scratch:
+    with replacing(script, public=True) as scratch:
         scratch.write_bytes(os.fsencode(f'#!/bin/sh\nexec {shlex.join(_launch(library))} "$@"\n'))
-        scratch.chmod(0o755)
+        mode = scratch.stat().st_mode
+        scratch.chmod(mode | (mode & 0o444) >> 2)  # whoever may read it may run it
     return script
 
 
