@@ -6,9 +6,11 @@ A command is the function `run` of its module, which is imported only when it is
 
 import atexit
 import gc
-import io
 import logging
+import os
 import sys
+import threading
+import traceback
 from collections.abc import Callable, Sequence
 from functools import wraps
 from importlib import import_module
@@ -17,7 +19,9 @@ from typing import Annotated, Any
 import typer
 
 import fannet
+from fannet.cli.streams import guarded_errors, guarded_output
 from fannet.errors import FannetError
+from fannet.failures import cause, trace
 from fannet.report.printable import printable
 
 COMMANDS = {
@@ -37,7 +41,12 @@ COMMANDS = {
 }
 """Each command, in the module of that name (with `_` for `-`), and its line in `--help`."""
 
-GATE_FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
+GATE_FAILED, BAD_INPUT, INTERNAL_ERROR, INTERRUPTED = 1, 2, 3, 130
+
+_INTERNAL_ERROR_NOTE = (
+    "Error: this is a fault in fannet or its installation. Please report the lines above.\n"
+    "FANNET_DEBUG=1 shows the whole message, which may hold patients' values."
+)
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -47,21 +56,55 @@ def main(arguments: Sequence[str] | None = None) -> None:
         # again at exit, would be a sixth of a short run.
         gc.set_threshold(100_000)
         atexit.register(gc.freeze)
+        threading.excepthook = sys.unraisablehook = _report_background
     arguments = list(sys.argv[1:] if arguments is None else arguments) or ["--help"]
-    for stream in (sys.stdout, sys.stderr):
-        if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(errors="backslashreplace")
     logger, handler = logging.getLogger("fannet"), _StandardError()
     level = logger.level
     logger.setLevel(logging.INFO)
     logger.addHandler(handler)
     try:
-        _application(arguments[0])(arguments, prog_name="fannet")
-    except KeyboardInterrupt:
-        sys.exit(INTERRUPTED)
+        with guarded_errors():
+            status = _run(arguments)
     finally:
         logger.removeHandler(handler)
         logger.setLevel(level)
+    sys.exit(status)
+
+
+def _run(arguments: list[str]) -> int | str | None:
+    """The exit status of a command line, however it ends."""
+    status: int | str | None = 0
+    try:
+        with guarded_output():
+            try:
+                _application(arguments[0])(arguments, prog_name="fannet")
+            except SystemExit as ended:
+                status = ended.code
+    except (Exception, KeyboardInterrupt) as error:
+        return _report(error)
+    return status
+
+
+def _report(error: BaseException) -> int:
+    """Tell the user what stopped the command, and return the exit status for it."""
+    if isinstance(error, KeyboardInterrupt):
+        status, message = INTERRUPTED, "Interrupted."
+    elif isinstance(error, FannetError):
+        status, message = BAD_INPUT, f"Error: {error}"
+    elif isinstance(error, OSError | MemoryError):
+        status, message = BAD_INPUT, f"Error: {cause(error)}"
+    elif os.environ.get("FANNET_DEBUG"):
+        status, message = INTERNAL_ERROR, "".join(traceback.format_exception(error))
+    else:
+        status, message = INTERNAL_ERROR, f"{trace(error)}\n{_INTERNAL_ERROR_NOTE}"
+    print("\n".join(map(printable, message.split("\n"))), file=sys.stderr)
+    return status
+
+
+def _report_background(failure: Any) -> None:
+    """Python's own hooks for threads and finalizers would print the exception's message."""
+    if isinstance(failure.exc_value, Exception):
+        _report(failure.exc_value)
 
 
 def _application(called: str) -> typer.Typer:
@@ -100,19 +143,16 @@ def _root(
 
 
 def _guarded(run: Callable[..., None]) -> Callable[..., None]:
-    """`run`, with one line and an exit status in place of a traceback."""
+    """`run`, with its errors reported before typer can give some of them status 1."""
 
     @wraps(run)
     def guarded(**given: Any) -> None:
         try:
             run(**given)
-        except FannetError as error:
-            lines = (printable(line) for line in str(error).split("\n"))
-            print("Error:", "\n".join(lines), file=sys.stderr)
-            raise typer.Exit(BAD_INPUT) from None
-        except KeyboardInterrupt:
-            print("Interrupted.", file=sys.stderr)
-            raise typer.Exit(INTERRUPTED) from None
+        except (typer.Exit, typer.BadParameter):
+            raise
+        except (Exception, KeyboardInterrupt) as error:
+            raise typer.Exit(_report(error)) from None
 
     return guarded
 
