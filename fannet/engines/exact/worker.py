@@ -1,4 +1,4 @@
-"""The inside of a solver's process. It loads no library, and ends when its parent does."""
+"""The inside of a solver's process. It ends when its parent does."""
 
 import json
 import os
@@ -8,15 +8,20 @@ import signal
 import subprocess
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
+from importlib import import_module
 from typing import Any
 
+from fannet.failures import cause
 
-def serve(answer: Callable[[Any], Any]) -> None:
+
+def serve(answer: Callable[[Any], Any], imports: Iterable[str] = ()) -> None:
     """Reply to each line of JSON on standard input with one on standard output.
 
     Only the parent holds the other end of standard input, so that closes however the parent ends.
+    `imports` names the modules that `answer` loads. They are loaded first: on Windows, loading a
+    library can hang while another thread waits on standard input.
     """
     requests: queue.SimpleQueue[str] = queue.SimpleQueue()
 
@@ -32,13 +37,17 @@ def serve(answer: Callable[[Any], Any]) -> None:
     scratch = os.environ["FANNET_SCRATCH"]
     os.chdir(scratch)
     listener = threading.Thread(target=listen, daemon=True)
-    listener.start()
     try:
+        try:
+            for module in imports:
+                import_module(module)
+        finally:
+            listener.start()
         while True:
             print(json.dumps(answer(json.loads(requests.get()))), flush=True)
     except Exception as error:
         with suppress(OSError):
-            print(json.dumps({"failure": f"{type(error).__name__}: {error}"}), flush=True)
+            print(json.dumps({"failure": cause(error)}), flush=True)
         listener.join()
 
 

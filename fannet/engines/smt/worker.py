@@ -8,7 +8,7 @@ from fannet.engines.exact.worker import serve
 
 def main() -> None:
     sys.set_int_max_str_digits(0)
-    serve(_answer)
+    serve(_answer, imports=["z3"])
 
 
 def _answer(script: str) -> dict[str, Any]:

@@ -16,7 +16,7 @@ quit
 
 
 def main() -> None:
-    serve(_answer)
+    serve(_answer, imports=["encodings.ascii"])
 
 
 def _answer(request: dict[str, Any]) -> dict[str, Any]:
