@@ -2,7 +2,9 @@
 
 import logging
 import pickle
+import threading
 from collections.abc import Generator
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -16,10 +18,12 @@ from fannet.arrays import Ints
 from fannet.data.names import counted
 from fannet.engines.registry import open_engine
 from fannet.errors import FannetError, InputError
+from fannet.failures import cause
 from fannet.network.classifier import Classifier
 from fannet.noise import Ladder
 
 _CONNECT_SECONDS = 10
+_WATCH_SECONDS = 2.0
 _TASKS = 512  # Dask spends milliseconds on a task, and most rows take less
 
 
@@ -51,14 +55,29 @@ class Cluster:
             )
         except (OSError, ValueError) as error:
             raise InputError(f"--scheduler: cannot connect to {scheduler}: {error}") from error
-        if not self._client.nthreads():
+        staffed = bool(self._client.nthreads())
+        if not staffed:
             logging.getLogger("fannet").warning("The cluster has no workers yet. Waiting for some.")
         options, classifier = study.options, replace(study.classifier, original=None)
         setup = pickle.dumps(_Setup(classifier, options.engine, options.timeout, options.seed))
         # Scattered data would be lost with its worker; the result of a task is made again.
         self._setup = self._client.submit(_unpack, fannet.__version__, setup, pure=False)
+        self._closed = threading.Event()
+        threading.Thread(target=self._watch_workers, args=(staffed,), daemon=True).start()
+
+    def _watch_workers(self, staffed: bool) -> None:
+        """Say when the last worker has gone. Dask itself waits for another in silence."""
+        with suppress(Exception):  # a lost scheduler is for `search` to report
+            while not self._closed.wait(_WATCH_SECONDS):
+                was_staffed, staffed = staffed, bool(self._client.nthreads())
+                if was_staffed and not staffed:
+                    logging.getLogger("fannet").warning(
+                        "The cluster has no workers left. Waiting for some: start one, or stop "
+                        "with Ctrl-C. With --out, the finished rows are kept."
+                    )
 
     def close(self) -> None:
+        self._closed.set()
         self._setup.release()
         if self._own:
             self._client.close()
@@ -84,10 +103,8 @@ class Cluster:
                 future.release()
         except FannetError:
             raise
-        except Exception as error:  # a lost connection, a missing package, or a worker's own error
-            raise FannetError(
-                f"--scheduler: the cluster failed: {type(error).__name__}: {error}"
-            ) from error
+        except Exception as error:  # a lost connection, or a missing package
+            raise _failed(error) from error
         finally:
             for future in sizes:
                 future.release()
@@ -96,6 +113,10 @@ class Cluster:
                 f"--scheduler: {counted(lost, 'row')} could not be searched, because their workers "
                 "kept dying. Look in the workers' logs; they may need more memory."
             )
+
+
+def _failed(error: Exception) -> FannetError:
+    return FannetError(f"--scheduler: the cluster failed: {cause(error)}")
 
 
 def _pack(ladder: Ladder, targets: Ints, rows: Ints) -> bytes:
@@ -119,7 +140,19 @@ def _search(task: bytes, setup: _Setup, record: bool) -> list[Outcome]:
     first, ladder, targets, rows = pickle.loads(task)
     classifier, engine = setup.classifier, open_engine(setup.engine, setup.classifier.network)
     seed = setup.seed + first  # so that each row has the seed that it has in the whole table
-    found = search_rows(
-        classifier, ladder, targets, rows, engine, seconds=setup.timeout, seed=seed, record=record
-    )
-    return [outcome._replace(row=first + outcome.row) for outcome in found]
+    try:
+        found = search_rows(
+            classifier,
+            ladder,
+            targets,
+            rows,
+            engine,
+            seconds=setup.timeout,
+            seed=seed,
+            record=record,
+        )
+        return [outcome._replace(row=first + outcome.row) for outcome in found]
+    except FannetError:
+        raise
+    except Exception as error:  # Dask would put its message in the worker's log
+        raise _failed(error) from None

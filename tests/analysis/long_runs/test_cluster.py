@@ -1,6 +1,9 @@
 import os
 import signal
 import socket
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -87,3 +90,41 @@ def test_a_failure_on_a_worker_is_one_message(address, monkeypatch):
     monkeypatch.setattr(cluster, "search_rows", out_of_memory)
     with pytest.raises(fannet.FannetError, match="the cluster failed: MemoryError"):
         fannet.certify(scales.model(), scales.frame(), scheduler=address)
+
+
+def test_a_failure_on_a_worker_quotes_no_values(address, monkeypatch):
+    monkeypatch.setattr(cluster, "search_rows", lambda *_, **__: float("glucose 187.25"))
+    with pytest.raises(fannet.FannetError, match=r"the cluster failed: ValueError$"):
+        fannet.certify(scales.model(), scales.frame(), scheduler=address)
+
+
+def test_a_cluster_that_loses_its_last_worker_says_so_and_goes_on_with_a_new_one(
+    tmp_path, monkeypatch, caplog
+):
+    monkeypatch.setattr(cluster, "_WATCH_SECONDS", 0.02)
+    started, worker_lost, search_rows = threading.Event(), threading.Event(), cluster.search_rows
+
+    def held_search(*given, **named):
+        started.set()
+        worker_lost.wait(60)
+        return search_rows(*given, **named)
+
+    def said_so():
+        for _ in range(3000):
+            if "no workers left" in caplog.text:
+                return True
+            time.sleep(0.01)
+        return False
+
+    monkeypatch.setattr(cluster, "search_rows", held_search)
+    with ThreadPoolExecutor() as pool, local_cluster(tmp_path, n_workers=1, processes=False) as own:
+        inputs = scales.model(), scales.frame()
+        run = pool.submit(fannet.certify, *inputs, scheduler=own.scheduler_address)
+        assert started.wait(60)
+        own.sync(own.workers[0].close, executor_wait=False)
+        told = said_so()
+        worker_lost.set()
+        own.scale(2)
+        assert scales.tolerances(run.result(120)) == scales.TOLERANCES
+    assert told
+    assert caplog.text.count("no workers left") == 1
