@@ -1,42 +1,62 @@
-"""The decorator for compiled loops, and their cache on disk."""
+"""The decorators for compiled loops, and their cache on disk.
+
+All of fannet's use of numba's private API is in this file. `tests/test_compiled.py` tries each
+piece, and `pyproject.toml` allows no release of numba later than the last one tried.
+"""
 
 import hashlib
-import inspect
 import logging
+import pickle
 import sys
-import tempfile
 from collections.abc import Callable
+from enum import Enum, EnumMeta
 from functools import cache
 from pathlib import Path
+from types import ModuleType
 from typing import Any, TypeVar, cast
 
 import numba
-from numba.core import event
+import numpy as np
+from numba.core import event, serialize
+from numba.core.caching import NullCache
+from numba.core.compiler import CompileResult
+from numba.extending import is_jitted
 
-from fannet.files import cache_folder
+from fannet.errors import InputError
+from fannet.files import cache_folder, write_file
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
+_loaded_sources: dict[str, str] = {}
+"""Each module's digest at its import. By the first call, an upgrade may have replaced the file."""
 
-def _options(function: Callable[..., Any]) -> dict[str, Any]:
-    """Arithmetic is as written, unless the function's package sets `REORDER_SUMS`.
+
+def _reorders_sums(module: str) -> bool:
+    """Arithmetic is as written, unless the module's package sets `REORDER_SUMS`.
 
     Reordered sums round differently in the run that compiles them than in later ones. NaN and
     infinity keep their meaning either way.
     """
-    package = sys.modules[function.__module__.rpartition(".")[0]]
-    reorder = getattr(package, "REORDER_SUMS", False) and {"reassoc", "contract", "nsz"}
-    return {"nogil": True, "no_cfunc_wrapper": True, "error_model": "numpy", "fastmath": reorder}
+    return getattr(sys.modules.get(module.rpartition(".")[0]), "REORDER_SUMS", False)
+
+
+def _compile(function: Callable[..., Any], **options: Any) -> Any:
+    _loaded_sources[function.__module__] = _source_digest(function.__module__)
+    fastmath = _reorders_sums(function.__module__) and {"reassoc", "contract", "nsz"}
+    return numba.njit(
+        nogil=True, no_cfunc_wrapper=True, error_model="numpy", fastmath=fastmath, **options
+    )(function)
 
 
 def kernel(function: Function) -> Function:
-    """Compile a function that Python calls. It is cached, releases the GIL and may allocate."""
-    shared_folder = numba.config.CACHE_DIR
-    numba.config.CACHE_DIR = own_folder = _cache_for(Path(inspect.getfile(function)).parent)
-    try:
-        return cast(Function, numba.njit(cache=bool(own_folder), **_options(function))(function))
-    finally:
-        numba.config.CACHE_DIR = shared_folder
+    """Compile a function that Python calls. It is cached, releases the GIL and may allocate.
+
+    It may use the constants, kernels and `inner` functions of any folder. Each function keeps the
+    arithmetic of its own folder.
+    """
+    dispatcher = _compile(function)
+    dispatcher._cache = _DiskCache(dispatcher)
+    return cast(Function, dispatcher)
 
 
 def inner(function: Function) -> Function:
@@ -44,7 +64,7 @@ def inner(function: Function) -> Function:
 
     In exchange its array views cost no reference counting, and it compiles faster.
     """
-    dispatcher = numba.njit(_nrt=False, no_cpython_wrapper=True, **_options(function))(function)
+    dispatcher = _compile(function, _nrt=False, no_cpython_wrapper=True)
     # One compiled copy serves every caller, whatever constants it passes.
     resolve = dispatcher.get_call_template
     dispatcher.get_call_template = lambda given, named: resolve(
@@ -54,47 +74,137 @@ def inner(function: Function) -> Function:
 
 
 def inlined(function: Function) -> Function:
-    """An `inner` function with one caller, compiled as part of it.
+    """An `inner` function with one caller, compiled as part of it and with its arithmetic.
 
     numba optimises all that a function calls over again, so each level of calls above large
     functions adds seconds to the first run.
     """
-    return cast(Function, numba.njit(inline="always", **_options(function))(function))
+    return cast(Function, _compile(function, inline="always"))
+
+
+class _DiskCache(NullCache):
+    """A file for each kernel and signature: a checksum, and then the machine code.
+
+    numba's own cache notices a change only in the kernel's file, runs damaged code, and fails on
+    a full disk. Here a file is named after all that went into it, and any doubt means compiling.
+    """
+
+    def __init__(self, dispatcher: Any) -> None:
+        self._dispatcher = dispatcher
+        self._folder = cache_folder().absolute() / "compiled"
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        context.refresh()
+        path = self._path(signature, context.codegen())
+        try:
+            checksum, _, code = path.read_bytes().partition(b"\n")
+        except OSError:
+            return None
+        if checksum != _checksum(path, code):
+            return None
+        return CompileResult._rebuild(context, *pickle.loads(code))
+
+    def save_overload(self, signature: Any, compiled: Any) -> None:
+        if compiled.library.has_dynamic_globals:  # it holds addresses of this process
+            return
+        path = self._path(signature, compiled.codegen)
+        code = serialize.dumps(compiled._reduce())
+        try:
+            write_file(path, _checksum(path, code) + b"\n" + code, public=True)
+        except InputError:
+            _warn_once(
+                f"{self._folder}: cannot be written, so the next run compiles again. "
+                "Make room there, or set FANNET_CACHE_DIR to another folder."
+            )
+
+    def _path(self, signature: Any, codegen: Any) -> Path:
+        dispatcher = self._dispatcher
+        tools = (sys.version, numba.__version__, np.__version__, codegen.magic_tuple())
+        dependencies = _Dependencies(dispatcher.__module__)
+        own = dependencies.describe((dispatcher, signature))
+        key = repr((tools, own, signature, sorted(dependencies.modules.items())))
+        return self._folder / f"{dispatcher.__name__}-{_digest(key.encode())[:32]}.bin"
+
+
+class _Dependencies:
+    """What numba may build into a kernel: the source and the globals of the `modules` it reaches.
+
+    A module is reached when it, or a function of it, is a global of a reached module. Constants
+    count by value and named tuples by their fields, wherever they were defined.
+    """
+
+    def __init__(self, module: str) -> None:
+        self._packages = {"fannet", module.partition(".")[0]}
+        self.modules: dict[str, object] = {__name__: _loaded_sources[__name__]}
+
+    def describe(self, value: Any) -> object:
+        """Plain data, the same in every process, that changes when `value` does."""
+        if isinstance(value, np.ndarray | np.generic):
+            return str(value.dtype), value.shape, _digest(value.tobytes())
+        if isinstance(value, Enum):
+            return self.describe((type(value), value.name))
+        if isinstance(value, EnumMeta):
+            members: dict[str, Enum] = dict(value.__members__)
+            return self.describe({name: member.value for name, member in members.items()})
+        if isinstance(value, numba.types.BaseTuple):
+            return self.describe((getattr(value, "instance_class", None), *value))
+        if isinstance(value, int | float | complex | str | bytes | np.dtype | numba.types.Type):
+            return repr(value)
+        if isinstance(value, dict):
+            return self.describe(list(value.items()))
+        if isinstance(value, tuple | list):
+            return [self.describe(item) for item in (type(value), *value)]
+        if isinstance(value, ModuleType):
+            return self._reach(value.__name__)
+        module, name = str(getattr(value, "__module__", "")), getattr(value, "__name__", None)
+        if isinstance(value, type) and issubclass(value, tuple):
+            fields = [getattr(value, part, None) for part in ("_fields", "_field_defaults")]
+            return module, name, self.describe(fields)
+        if is_jitted(value):
+            line, cells = value.py_func.__code__.co_firstlineno, value.py_func.__closure__ or ()
+            captured = self.describe([cell.cell_contents for cell in cells])
+            return self._reach(module), name, line, captured
+        return self._reach(module), name
+
+    def _reach(self, module: str) -> str:
+        if module.partition(".")[0] in self._packages and module not in self.modules:
+            self.modules[module] = None  # modules may refer to each other
+            members = vars(sys.modules[module]).items()
+            names = {name: value for name, value in members if not name.startswith("__")}
+            source = _loaded_sources.get(module) or _source_digest(module)
+            self.modules[module] = source, _reorders_sums(module), self.describe(names)
+        return module
+
+
+def _source_digest(module: str) -> str:
+    path = getattr(sys.modules[module], "__file__", None)
+    return _digest(Path(path).read_bytes()) if path else ""
+
+
+def _checksum(path: Path, code: bytes) -> bytes:
+    """It covers the name too, so that one kernel's code never passes for another's."""
+    return _digest(path.name.encode() + code).encode()
+
+
+def _digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
 
 
 @cache
-def _cache_for(sources: Path) -> str:
-    """A cache folder named after all the code in `sources`, or "" if none can be written.
-
-    numba notices a change only in a kernel's own file, and would keep a stale copy of the
-    functions that it calls. So a kernel calls only functions of its own folder.
-    """
-    digest = hashlib.sha256()
-    for source in [Path(__file__), *sorted(sources.glob("*.py"))]:
-        digest.update(source.read_bytes())
-    folder = cache_folder() / "compiled" / digest.hexdigest()[:16]
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=folder).close()
-    except OSError:
-        return ""
-    return str(folder)
+def _warn_once(message: str) -> None:
+    logging.getLogger("fannet").warning(message)
 
 
 class _CompileNotice(event.Listener):
     """Tells the user, once, why the first run is slow."""
 
-    told = False
-
     def on_start(self, started: Any) -> None:
-        if not self.told and started.data["dispatcher"].py_func.__module__.startswith("fannet."):
-            self.told = True
-            logging.getLogger("fannet").warning(
-                "Compiling fannet's loops for this machine. Later runs start at once."
-            )
+        if started.data["dispatcher"].py_func.__module__.startswith("fannet."):
+            _warn_once("Compiling fannet's loops for this machine. Later runs start at once.")
 
     def on_end(self, ended: Any) -> None:
         pass
 
 
+_loaded_sources[__name__] = _source_digest(__name__)
 event.register("numba:compile", _CompileNotice())
