@@ -12,6 +12,7 @@ _HOMES = {
     "FannetError": "fannet.errors",
     "InputError": "fannet.errors",
     "Options": "fannet.analysis.options",
+    "RefutedProofError": "fannet.errors",
     "ToleranceResult": "fannet.analysis.result",
     "UnbiasedNets": "fannet.mitigation.unbiasednets.sampler",
     "audit": "fannet.analysis.auditing.run",

@@ -18,7 +18,8 @@ from fannet.analysis.noise_plan import NoisePlan, build_ladder, plan_noise
 from fannet.analysis.options import Options
 from fannet.analysis.outcome import Outcome
 from fannet.analysis.records import Record, study_record
-from fannet.analysis.study import ROWS_COMPARED, Study, labels_and_predictions
+from fannet.analysis.replaying import ROWS_COMPARED
+from fannet.analysis.study import Study, labels_and_predictions
 from fannet.arrays import Floats
 from fannet.data.noise_file import NoiseSize
 from fannet.data.options import TableOptions

@@ -1,22 +1,23 @@
 """A table's rows as inputs of a model."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from fannet.analysis.options import Options
-from fannet.arrays import Floats
+from fannet.arrays import Floats, Ints
 from fannet.data.matching import Match, match_columns, read_cells
 from fannet.data.names import NameIndex, quoted
 from fannet.data.options import did_you_mean
 from fannet.data.reading import TableSource, as_frame, read_table
 from fannet.data.roles import Roles, assign_roles
 from fannet.data.table import Table
-from fannet.errors import InputError
+from fannet.errors import DisagreementError, InputError
 from fannet.network.classifier import Classifier
+from fannet.network.columns import OwnCells
 from fannet.network.loading import load_classifier
 
 Cell = float | int | str | None
@@ -28,6 +29,7 @@ class Inputs:
 
     cells [rows, inputs]: as `Classifier.encode` takes them.
     points [rows, network.inputs]: as it returns them.
+    own: the categorical cells as the table has them, which is how the user's model gets them.
     """
 
     classifier: Classifier
@@ -36,6 +38,7 @@ class Inputs:
     match: Match
     cells: Floats
     points: Floats
+    own: OwnCells
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -65,6 +68,41 @@ class Inputs:
     def fault(self, row: int, j: int, cause: str) -> InputError:
         return self.table.fault(row, self.match.columns[j] or 0, cause)
 
+    def take(self, rows: Ints) -> "Inputs":
+        """The inputs of some rows only."""
+        own = {j: cells[rows] for j, cells in self.own.items()}
+        return replace(self, cells=self.cells[rows], points=self.points[rows], own=own)
+
+    def compare(self, rows: Ints, points: Floats) -> tuple[Ints, DisagreementError | None]:
+        """The model's labels for `points`, noisy copies of `rows`, and any sign of misreading."""
+        own = {j: cells[rows] for j, cells in self.own.items()}
+        labels, found = self.classifier.compare(points, own)
+        if found is None:
+            return labels, None
+        row, point = int(rows[found.row]), points[found.row]
+        place = f"{self.table.line_word} {self.table.lines[row]} of {self.table.name}"
+        noisy = (point != self.points[row]).any()
+        place = f"on a noisy copy of {place}" if noisy else f"on {place}"
+        return labels, self.classifier.disagreement(found, place, self._blank_advice(row))
+
+    def check_agreement(self, rows: Ints, points: Floats) -> None:
+        if error := self.compare(rows, points)[1]:
+            raise error
+
+    def _blank_advice(self, row: int) -> str:
+        """A fitted imputer or encoder takes only its own kind of blank for a missing cell."""
+        blanks = [
+            f"{self.names[j]!r} holds {cells[row : row + 1].tolist()[0]!r}"
+            for j, cells in self.own.items()
+            if np.isnan(self.cells[row, j]) and self.classifier.columns[j].knows_missing
+        ]
+        if not (blanks and self.classifier.original):
+            return ""
+        return (
+            f" There, {' and '.join(blanks)}. The model tells None, NaN and '' apart, so write a "
+            "missing cell as it was written in training."
+        )
+
     def named(self, rows: list[int], points: Floats) -> list[dict[str, Cell]]:
         """Each of `points`, a noisy copy of its row, by column name. None is a missing cell."""
         cells = self.classifier.decode(points)
@@ -77,7 +115,11 @@ class Inputs:
             numbers = cells[:, j].tolist()
             if wanted.kind == "category":
                 known = dict(enumerate(wanted.categories)) if wanted.used else {}
-                texts = self.table.texts(column)[rows].tolist()
+                written = self.table.written(column)[rows].tolist()
+                tidied = self.table.texts(column)[rows].tolist()
+                texts = [
+                    w if isinstance(w, str) else t for w, t in zip(written, tidied, strict=True)
+                ]
                 own = [known.get(k, text or None) for k, text in zip(numbers, texts, strict=True)]
                 values[self.names[j]] = [*own]
             else:
@@ -101,8 +143,10 @@ def read_inputs(model: Any, data: TableSource, options: Options) -> Inputs:
         )
     roles = assign_roles(table, options)
     match = match_columns(table, roles, classifier.columns)
-    cells = read_cells(table, match, classifier.columns)
-    inputs = Inputs(classifier, table, roles, match, cells, classifier.encode(cells))
+    cells, own = read_cells(table, match, classifier.columns)
+    if classifier.original:
+        classifier = replace(classifier, original=classifier.original.with_blanks(cells, own))
+    inputs = Inputs(classifier, table, roles, match, cells, classifier.encode(cells), own)
     precision = classifier.network.precision
     for row, j in np.argwhere(np.abs(cells) > float(np.finfo(precision).max))[:1]:
         raise inputs.fault(row, j, f"{cells[row, j]:g} is too large for the model's {precision}.")

@@ -8,7 +8,8 @@ from fannet.analysis.document import Block, Grid, Text
 from fannet.analysis.inputs import Inputs, read_inputs
 from fannet.analysis.options import Options
 from fannet.analysis.records import Record, columns_record, model_record, table_record
-from fannet.analysis.study import ROWS_COMPARED, labels_and_predictions
+from fannet.analysis.replaying import ROWS_COMPARED
+from fannet.analysis.study import labels_and_predictions
 from fannet.analysis.wording import (
     columns_text,
     decision_text,

@@ -9,6 +9,7 @@ import numpy as np
 from fannet.analysis.outcome import Break, Outcome, Status
 from fannet.arrays import Floats, Ints
 from fannet.engines.protocol import Answer, Engine, Query, Verdict, unsafe_by_target
+from fannet.errors import RefutedProofError
 from fannet.network.classifier import Classifier
 from fannet.noise import Ladder
 
@@ -51,11 +52,11 @@ class _Bracket:
         self.ceiling, self.status, self.close, self.reason = rung, status, close, reason
         self.optimistic &= status != Status.TIMEOUT and self.queries < 3
 
-    def break_at(self, found: Break) -> None:
+    def break_at(self, found: Break, model: str) -> None:
+        if found.rung <= self.proven:
+            raise RefutedProofError.about(model)
         self.broken = found
         self.cap(found.rung, Status.DECIDED)
-        if found.rung <= self.proven:  # onnxruntime's word outranks any proof
-            self.proven, self.proof = 0, None
 
     @property
     def finished(self) -> bool:
@@ -90,7 +91,7 @@ def search_rows(
 ) -> Generator[Outcome, None, None]:
     """Yield, as each of `rows` finishes, how far up `ladder` it keeps its class in `targets`.
 
-    onnxruntime must give each of them that class without noise. `seconds` is per row.
+    The model must give each of them that class without noise. `seconds` is per row.
     """
     search = _Search(classifier, ladder, engine, seed, record)
     for start in range(0, len(rows), _BATCH):
@@ -149,11 +150,22 @@ class _Search:
             point = query.box.nearest(verdict.point)
             predicted = int(self.classifier.predict(point[np.newaxis])[0])
             if predicted not in (bracket.target, -1):
-                bracket.break_at(Break(rung, point, predicted))
-            elif verdict.answer is Answer.CLOSE or self.engine.real_only:
+                bracket.break_at(Break(rung, point, predicted), self.classifier.name)
+            elif (
+                verdict.answer is Answer.CLOSE
+                or self.engine.real_only
+                or self._flips_export(bracket, point)
+            ):
                 bracket.cap(rung, Status.BORDERLINE, close=point)
             else:
                 bracket.cap(rung, Status.UNKNOWN, reason=_NOT_REPLAYED)
+
+    def _flips_export(self, bracket: _Bracket, point: Floats) -> bool:
+        """Whether a fitted object keeps its label only by rounding differently from its export."""
+        if self.classifier.predict_as_onnx(point[np.newaxis])[0] in (bracket.target, -1):
+            return False
+        self.classifier.check_agreement(point[np.newaxis])
+        return True
 
     def attack(self, brackets: list[_Bracket]) -> None:
         """Lower the rows' ceilings to the counterexamples that gradient search finds."""
@@ -182,4 +194,4 @@ class _Search:
             for position, predicted in zip(lowered, labels, strict=True):
                 if predicted not in (targets[position], -1):
                     found = Break(int(rungs[position]), points[position], predicted)
-                    brackets[position].break_at(found)
+                    brackets[position].break_at(found, self.classifier.name)

@@ -16,6 +16,7 @@ from fannet.analysis.study import Study
 from fannet.arrays import Ints
 from fannet.engines.protocol import Engine
 from fannet.engines.registry import open_engine
+from fannet.errors import RefutedProofError
 from fannet.noise import Ladder
 
 _OPEN = (Status.TIMEOUT, Status.UNKNOWN)
@@ -68,7 +69,10 @@ class Searcher:
             )
         with closing(self._afresh(ladder, targets, np.array(left, np.int64), record)) as found:
             for outcome in found:
-                outcome = _further(recall(journal.entries.get((key, outcome.row))), outcome)
+                entry = journal.entries.get((key, outcome.row))
+                if entry and _contradict(entry.outcome, outcome):
+                    raise RefutedProofError.about(self.study.classifier.name)
+                outcome = _further(recall(entry), outcome)
                 kept = outcome if points else _without_points(outcome)
                 journal.add(key, kept, timeout, recorded=record)
                 yield outcome
@@ -95,11 +99,17 @@ def open_searcher(study: Study, options: RunOptions) -> Iterator[Searcher]:
         yield searcher
 
 
+def _contradict(first: Outcome, second: Outcome) -> bool:
+    """Whether either has a counterexample at a rung that the other has proven."""
+    proven = max(first.proven, second.proven)
+    return any(found and found.rung <= proven for found in (first.broken, second.broken))
+
+
 def _further(before: Outcome | None, now: Outcome) -> Outcome:
     """A retry that stays open, as on a busier machine, does not lose what was proven before."""
     if before is None or now.status not in _OPEN or now.proven >= before.proven:
         return now
-    return now if now.broken and now.broken.rung <= before.proven else before
+    return before
 
 
 def _without_points(outcome: Outcome) -> Outcome:

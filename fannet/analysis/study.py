@@ -14,6 +14,7 @@ from fannet.analysis.inputs import Inputs, read_inputs
 from fannet.analysis.levels import Levels
 from fannet.analysis.noise_plan import NoisePlan, build_ladder, plan_noise
 from fannet.analysis.options import Options
+from fannet.analysis.replaying import check_boxes, check_spellings
 from fannet.arrays import Flags, Ints
 from fannet.data.labels import match_labels
 from fannet.data.noise_file import NoiseSize, write_noise_file
@@ -24,14 +25,12 @@ from fannet.errors import InputError
 from fannet.network.classifier import Classifier
 from fannet.noise import Ladder
 
-ROWS_COMPARED = 2_000
-
 
 @dataclass(frozen=True, eq=False)
 class Study:
     """A question about a model and a table. Make one with `prepare`. Arrays are [rows].
 
-    labels, predicted: positions in `classifier.classes`; `predicted` is onnxruntime's.
+    labels, predicted: positions in `classifier.classes`; `predicted` is the model's own.
     ids: the texts of the `--id` column, if there is one.
     patients: a number from 0, shared by rows with the same id. Intervals count these.
     """
@@ -126,12 +125,12 @@ class Study:
 
 
 def prepare(model: Any, data: TableSource, options: Options) -> Study:
-    """Read and check everything, and compare the network as read with onnxruntime."""
+    """Read and check everything, and compare the network as read with the user's model."""
     inputs = read_inputs(model, data, options)
     labels, predicted = labels_and_predictions(inputs)
     plan = plan_noise(inputs, options)
     ladder = build_ladder(inputs, plan, options.levels, options.grid)
-    _check_agreement(inputs.classifier, ladder, options.seed)
+    check_boxes(inputs, ladder, options.seed)
     study = Study(
         options, inputs, labels, predicted, plan, ladder, *row_names(inputs.table, inputs.roles)
     )
@@ -143,8 +142,9 @@ def prepare(model: Any, data: TableSource, options: Options) -> Study:
 
 
 def labels_and_predictions(inputs: Inputs) -> tuple[Ints, Ints]:
-    """Each row's true class and onnxruntime's, as positions in the model's classes."""
+    """Each row's true class and predicted class, as positions in the model's classes."""
     table, classifier = inputs.table, inputs.classifier
+    check_spellings(inputs)
     predicted = classifier.predict(inputs.points)
     for row in np.flatnonzero(predicted < 0)[:1]:
         raise InputError(
@@ -154,16 +154,3 @@ def labels_and_predictions(inputs: Inputs) -> tuple[Ints, Ints]:
     labels = match_labels(table, inputs.roles.label, classifier.classes, predicted)
     check_order(inputs, labels, predicted)
     return labels, predicted
-
-
-def _check_agreement(classifier: Classifier, ladder: Ladder, seed: int) -> None:
-    """Compare on the rows, and on two noisy copies of each: one inside a box, one at a corner."""
-    random = np.random.default_rng(seed)
-    rows = np.arange(len(ladder.centre))
-    if len(rows) > ROWS_COMPARED:
-        rows = random.choice(rows, ROWS_COMPARED, replace=False)
-    centres = ladder.centre[rows]
-    noise = random.uniform(-1, 1, (2, *centres.shape))
-    noise[1] = np.sign(noise[1])
-    noise *= random.integers(1, ladder.rungs + 1, (2, len(rows), 1))
-    classifier.check_agreement(np.concatenate([centres, *ladder.points(rows, noise)]))

@@ -4,21 +4,24 @@ import json
 import logging
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, nullcontext
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from fannet.analysis.claims import claim_record, row_claims
 from fannet.analysis.options import RunOptions
+from fannet.analysis.replaying import check_proofs, confirm_counterexamples
 from fannet.analysis.result import ToleranceResult, gather
 from fannet.analysis.searcher import Searcher, open_searcher
 from fannet.analysis.study import Study, prepare
 from fannet.data.reading import TableSource
-from fannet.errors import InputError
+from fannet.errors import DisagreementError, InputError, RefutedProofError
 from fannet.files import check_output, write_file
 from fannet.proofs.certificate import Writer
 
 RESULT_FILE = "tolerance.json"
+AUDIT_FILES = ("report.html", "rows.html", "rows.csv", "counterexamples.csv", "audit.json")
 
 Progress = Callable[[int, int], None]
 """Told how many rows are finished, and of how many: at the start, and after each row."""
@@ -82,7 +85,7 @@ def certifying(
     from fannet.analysis.cross_check import cross_check, second_engine
 
     logger = logging.getLogger("fannet")
-    with ExitStack() as stack:
+    with _withdrawing(study, options) as outputs, ExitStack() as stack:
         # Whatever can be refused is, before the long work.
         if options.cross_check:
             second_engine(study, options.cross_check)
@@ -90,6 +93,8 @@ def certifying(
         if writer:
             stack.callback(writer.close)
         searcher = stack.enter_context(open_searcher(study, options))
+        if searcher.journal:
+            outputs.append(searcher.journal.path)
         if writer and searcher.engine.real_only:
             logger.warning(
                 f"--engine {options.engine} keeps no record of its proofs, so fannet check will "
@@ -110,6 +115,32 @@ def certifying(
             if result.contradicted:
                 logger.error(str(second))
         yield result, searcher
+
+
+@contextmanager
+def _withdrawing(study: Study, options: RunOptions) -> Iterator[list[Path]]:
+    """If the proofs turn out not to hold, rename the run's outputs, and any that are added.
+
+    That includes those of an earlier run, which this one would have replaced.
+    """
+    outputs = [options.certificate] if options.certificate else []
+    if options.out:
+        audited = (options.out / AUDIT_FILES[-1]).exists()
+        names = (RESULT_FILE, *AUDIT_FILES) if audited else (RESULT_FILE,)
+        outputs += [options.out / name for name in names]
+    try:
+        yield outputs
+    except (RefutedProofError, DisagreementError):
+        for path in filter(Path.is_file, outputs):
+            if any(map(path.samefile, study.files)):
+                continue
+            try:
+                path.replace(path.with_name(f"{path.name}.withdrawn"))
+                done = f"It is now {path.name}.withdrawn."
+            except OSError as error:
+                done = f"Delete it; it cannot be renamed: {error.strerror}."
+            logging.getLogger("fannet").error(f"{path} may hold false proofs. {done}")
+        raise
 
 
 def certify_study(
@@ -135,4 +166,7 @@ def _search(
             outcomes.append(outcome)
             if progress:
                 progress(len(outcomes), len(rows))
-    return gather(study, outcomes, real=searcher.engine.real_only)
+    real = searcher.engine.real_only
+    rows, rungs = np.array([(o.row, o.proven) for o in outcomes], np.int64).reshape(-1, 2).T
+    check_proofs(study, rows[rungs > 0], rungs[rungs > 0], real=real)
+    return gather(study, confirm_counterexamples(study, outcomes), real=real)

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fannet.arrays import Floats, Ints
+from fannet.arrays import Ints
 from fannet.counting.grid import Grid
 from fannet.counting.kernels.drawing import UNIFORM, WALKED, Haul, draw_levels
 from fannet.counting.kernels.forms import new_forms
@@ -12,7 +12,7 @@ from fannet.counting.kernels.points import Vectors
 from fannet.counting.kernels.walking import SWEEPS, walk_levels
 from fannet.counting.sampled import rivals_of
 from fannet.counting.threads import parts_of, run_parts
-from fannet.network.steps import Network, gather
+from fannet.network.gradients import loss_gradient
 
 _PURPOSE = 2
 MOST_WANTED = 100  # counterexamples for each row and level
@@ -103,29 +103,13 @@ def fgsm_pool(grid: Grid, rows: Ints) -> Pool:
     signs = np.zeros((len(rows), len(grid.noisy)), np.int16)
     for part in parts_of(len(rows), 10 * grid.net.cost):
         own = rows[part]
-        gradient = _loss_gradient(grid.network, grid.ladder.centre[own], grid.targets[own])
+        gradient = loss_gradient(grid.network, grid.ladder.centre[own], grid.targets[own])
         signs[part] = np.sign(gradient[:, grid.noisy])
     vectors = signs[:, np.newaxis] * rungs[:, np.newaxis]
     rivals = rivals_of(grid, rows, vectors)
     found = positions, levels = np.nonzero(rivals >= 0)
     how = len(rows) == eligible, True, 1, (len(rows), eligible)
     return Pool(vectors[found], rows[positions], levels + 1, rivals[found], *how)
-
-
-def _loss_gradient(network: Network, points: Floats, targets: Ints) -> Floats:
-    """The direction of the cross-entropy's gradient, scaled so that it cannot vanish."""
-    values = network.trace(points)
-    own = np.arange(network.outputs) == targets[:, np.newaxis]
-    rivals = np.where(own, -np.inf, values[-1])
-    weights = np.exp(rivals - rivals.max(axis=1, keepdims=True))
-    gradients = [np.zeros_like(value) for value in values]
-    gradients[-1] = weights / weights.sum(axis=1, keepdims=True) - own
-    for value, step in reversed(list(enumerate(network.steps, 1))):
-        pulled = step.pull_back(gather(values, step.sources), gradients[value])
-        ends = np.cumsum([network.widths[source] for source in step.sources])
-        for source, part in zip(step.sources, np.split(pulled, ends[:-1], axis=1), strict=True):
-            gradients[source] += part
-    return gradients[0]
 
 
 def _load(grid: Grid, evaluations: int, vectors: int) -> float:

@@ -1,14 +1,14 @@
 """Matching the columns of a table to a model's inputs, and reading their cells."""
 
 from collections.abc import Sequence
-from typing import Literal, NamedTuple, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fannet.arrays import Floats
-from fannet.data.labels import positions_among
+from fannet.data.categories import CategoricalInput, category_indices, own_values
 from fannet.data.names import as_argument, counted, quoted
-from fannet.data.numbers import MISSING
 from fannet.data.options import did_you_mean
 from fannet.data.roles import (
     Roles,
@@ -21,7 +21,7 @@ from fannet.data.table import Table
 from fannet.errors import InputError
 
 
-class ModelInput(Protocol):
+class ModelInput(CategoricalInput, Protocol):
     """What a model says of one column that it takes."""
 
     @property
@@ -29,13 +29,9 @@ class ModelInput(Protocol):
     @property
     def kind(self) -> str: ...
     @property
-    def categories(self) -> Sequence[str]: ...
-    @property
     def may_be_missing(self) -> bool: ...
     @property
     def used(self) -> bool: ...
-    @property
-    def accepts_unknown(self) -> bool: ...
 
 
 class Match(NamedTuple):
@@ -131,9 +127,14 @@ def _by_position(table: Table, roles: Roles, inputs: Sequence[ModelInput]) -> li
     )
 
 
-def read_cells(table: Table, match: Match, inputs: Sequence[ModelInput]) -> Floats:
-    """The cells [rows, inputs]: NaN where one is missing, a category's index or -1."""
-    cells = np.zeros((len(table), len(inputs)))
+def read_cells(
+    table: Table, match: Match, inputs: Sequence[ModelInput]
+) -> tuple[Floats, dict[int, NDArray[Any]]]:
+    """The cells [rows, inputs], and the `own_values` of each categorical input.
+
+    A cell is NaN where it is missing. A category is its index, or -1 if it is unknown.
+    """
+    cells, own = np.zeros((len(table), len(inputs))), {}
     found = {j: column for j, column in enumerate(match.columns) if column is not None}
     numeric = [j for j in found if inputs[j].kind != "category"]
     used = [j for j in numeric if inputs[j].used]
@@ -141,7 +142,8 @@ def read_cells(table: Table, match: Match, inputs: Sequence[ModelInput]) -> Floa
     for j, column in found.items():
         try:
             if inputs[j].kind == "category":
-                cells[:, j] = _category_indices(table, column, inputs[j])
+                own[j] = own_values(table, column, inputs[j])
+                cells[:, j] = category_indices(table, column, inputs[j], own[j])
             elif not inputs[j].used:
                 cells[:, j] = table.numbers([column])[:, 0]
             _check_values(table, column, inputs[j], cells[:, j])
@@ -149,20 +151,8 @@ def read_cells(table: Table, match: Match, inputs: Sequence[ModelInput]) -> Floa
             if inputs[j].used:
                 raise
             cells[:, j] = 0.0  # any value will do for an input that has no effect
-    return cells
-
-
-def _category_indices(table: Table, column: int, wanted: ModelInput) -> Floats:
-    texts, codes = table.distinct(column)
-    indices = positions_among(texts, wanted.categories).astype(np.float64)
-    for k in np.flatnonzero(indices < 0):
-        if texts[k].lower() in MISSING and (wanted.may_be_missing or not wanted.accepts_unknown):
-            indices[k] = np.nan
-        elif not wanted.accepts_unknown:
-            known = quoted(wanted.categories, 12)
-            cause = f"the model knows only {known}, not {quoted([texts[k]])}."
-            raise table.fault(int(np.argmax(codes == k)), column, cause)
-    return indices[codes]
+            own.pop(j, None)
+    return cells, own
 
 
 def _check_values(table: Table, column: int, wanted: ModelInput, values: Floats) -> None:

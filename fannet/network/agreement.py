@@ -12,6 +12,7 @@ from fannet.network.steps import Affine, Network, gather
 # The slack pays for the float64 evaluation here, and for an estimator's unrounded weights.
 _SLACK = 3.0
 _HEAD_ROUNDING = 1e-5
+_RAW_FLOAT64_ROUNDING = 1e-12
 _NEAR_OVERFLOW = {"float32": 2.0**100, "float64": 2.0**900}
 
 
@@ -64,7 +65,9 @@ def first_difference(
             expected = squash(readout.form, logits)[:, readout.positions]
             if readout.form == "log_softmax":  # The logarithm of a softmax underflows.
                 expected, actual = np.exp(expected), np.exp(actual)
-            excess = np.abs(expected - actual) - _HEAD_ROUNDING * (1 + np.abs(expected))
+            exact = readout.form == "raw" and network.precision == actual.dtype.name == "float64"
+            rounding = _RAW_FLOAT64_ROUNDING if exact else _HEAD_ROUNDING
+            excess = np.abs(expected - actual) - rounding * (1 + np.abs(expected))
             excesses[f"the output {readout.output!r}"] = excess.max(axis=1)
 
         for subject, excess in excesses.items():

@@ -1,25 +1,38 @@
 """A user's model: the network that engines reason about, and the original to replay on."""
 
 import hashlib
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from fannet.arrays import Floats, Ints
-from fannet.errors import InputError
+from fannet.errors import DisagreementError
 from fannet.network import agreement
-from fannet.network.columns import Column, Indicator, decode, encode
+from fannet.network.columns import Column, Indicator, OwnCells, decode, encode
 from fannet.network.head import LabelRule, Readout, Threshold
 from fannet.network.runtime import Runtime
 from fannet.network.steps import Network
+
+if TYPE_CHECKING:
+    from fannet.network.original import OwnPredictions
 
 __all__ = ["Classifier", "Column", "Threshold"]
 
 _CHECKED_AT_ONCE = 2**21
 _ZIPPED_ROWS_CHECKED = 64
+
+Shown = list[tuple[Readout, Floats]]
+
+
+class Mismatch(NamedTuple):
+    """At point `row`, the network and `other` differ on `subject` by more than rounding."""
+
+    row: int
+    subject: str
+    other: str
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -30,7 +43,7 @@ class Classifier:
     named_classes: False if the model has no class names, so that `classes` just count from 0.
     threshold: None if the label is simply the highest of the model's scores.
     files: the model's file and those of its external data.
-    original: the class positions that the estimator behind the model gives to cells, if any.
+    original: the fitted object that the model was exported from, if any. Its word counts.
     """
 
     name: str
@@ -44,7 +57,7 @@ class Classifier:
     runtime: Runtime = field(repr=False)
     rule: LabelRule = field(repr=False)
     readouts: tuple[Readout, ...] = field(repr=False)
-    original: Callable[[Floats], Ints] | None = field(default=None, repr=False)
+    original: "OwnPredictions | None" = field(default=None, repr=False)
 
     @property
     def onnx_bytes(self) -> bytes:
@@ -77,10 +90,17 @@ class Classifier:
         return decode(points, self.indicators)
 
     def predict(self, points: Floats) -> Ints:
-        """The class positions that onnxruntime gives to `points`; -1 where its scores are NaN."""
+        """The class positions that the user's model gives to `points`; -1 where it overflows."""
+        labels = self.predict_as_onnx(points)
+        if self.original and (finite := labels >= 0).any():
+            labels[finite] = self.original.labels(self.decode(points[finite]), {})
+        return labels
+
+    def predict_as_onnx(self, points: Floats) -> Ints:
+        """As `predict`, but always in onnxruntime, which for a fitted object runs its export."""
         if not len(points):
             return np.zeros(0, dtype=np.int64)
-        return self._replay(points, [r for r in self.readouts if not r.zipped][:1])[0]
+        return self._replay(points, [r for r in self.readouts if not r.zipped][:1], {})[0]
 
     def probabilities(self, points: Floats) -> Floats | None:
         """onnxruntime's probabilities [rows, classes], or None if the model gives none."""
@@ -99,24 +119,57 @@ class Classifier:
         return None
 
     def check_agreement(self, points: Floats) -> None:
-        """Raise `InputError` if the network and the user's model differ by more than rounding."""
-        size = max(1, _CHECKED_AT_ONCE // sum(self.network.widths))
-        plain = [readout for readout in self.readouts if not readout.zipped]
-        for first in range(0, len(points), size):
-            part = points[first : first + size]
-            self._compare("onnxruntime", part, *self._replay(part, plain))
-            if self.original:
-                labels = self.original(self.decode(part))
-                self._compare("the estimator's own predict", part, labels, [])
-        if len(points) and self.readouts and not plain:
-            part = points[:: -(-len(points) // _ZIPPED_ROWS_CHECKED)]
-            self._compare("onnxruntime", part, *self._replay(part, list(self.readouts)))
+        """Raise `DisagreementError` if `compare` finds a mismatch."""
+        if found := self.compare(points, {})[1]:
+            cells = np.array2string(
+                self.decode(points[found.row]), max_line_width=999, separator=", ", threshold=12
+            )
+            raise self.disagreement(found, f"at the input {cells}")
 
-    def _replay(
-        self, points: Floats, readouts: list[Readout]
-    ) -> tuple[Ints, list[tuple[Readout, Floats]]]:
+    def compare(self, points: Floats, own: OwnCells) -> tuple[Ints, Mismatch | None]:
+        """What `predict` gives, and any label or score that the network does not share.
+
+        `own` holds the categories of `points` as the table has them, for the user's model.
+        """
+        size = max(1, _CHECKED_AT_ONCE // sum(self.network.widths))
+        labels, found = np.empty(len(points), np.int64), None
+        for first in range(0, len(points), size):
+            part = slice(first, first + size)
+            labels[part], mismatch = self._compare(points[part], _rows_of(own, part))
+            if mismatch and not found:
+                found = mismatch._replace(row=first + mismatch.row)
+        return labels, found
+
+    def disagreement(self, found: Mismatch, place: str, advice: str = "") -> DisagreementError:
+        return DisagreementError(
+            f"{self.name}: the model as fannet reads it and {found.other} disagree about "
+            f"{found.subject} {place}. A proof would be about another model, so none is given."
+            f"{advice}"
+        )
+
+    def _compare(self, points: Floats, own: OwnCells) -> tuple[Ints, Mismatch | None]:
+        plain = [readout for readout in self.readouts if not readout.zipped]
+        fed = {} if self.original else own  # An export spells categories in its own way.
+        rows = np.arange(len(points))
+        labels, shown = self._replay(points, plain, fed)
+        trials = [("onnxruntime", rows, labels.copy(), shown)]
+        if self.readouts and not plain:
+            few = rows[:: -(-len(rows) // _ZIPPED_ROWS_CHECKED)]
+            replayed = self._replay(points[few], list(self.readouts), _rows_of(fed, few))
+            trials.append(("onnxruntime", few, *replayed))
+        if self.original and len(finite := rows[labels >= 0]):
+            cells, kept = self.decode(points[finite]), _rows_of(own, finite)
+            labels[finite] = self.original.labels(cells, kept)
+            scores = [self.original.scores(cells, kept, readout) for readout in plain[:1]]
+            trials.append(("the estimator's own predict", finite, labels[finite], scores))
+        for other, tried, given, outputs in trials:
+            if found := agreement.first_difference(self.network, points[tried], given, outputs):
+                return labels, Mismatch(int(tried[found.row]), found.subject, other)
+        return labels, None
+
+    def _replay(self, points: Floats, readouts: list[Readout], own: OwnCells) -> tuple[Ints, Shown]:
         names = list(dict.fromkeys([self.rule.output, *(r.output for r in readouts)]))
-        results = dict(zip(names, self.runtime.run(names, self.decode(points)), strict=True))
+        results = dict(zip(names, self.runtime.run(names, self.decode(points), own), strict=True))
         with np.errstate(invalid="ignore"):
             labels = self.rule.positions(results[self.rule.output])
         for result in results.values():
@@ -124,16 +177,6 @@ class Classifier:
                 labels[np.isnan(result).any(axis=1)] = -1
         return labels, [(readout, results[readout.output]) for readout in readouts]
 
-    def _compare(
-        self, other: str, points: Floats, labels: Ints, shown: list[tuple[Readout, Floats]]
-    ) -> None:
-        found = agreement.first_difference(self.network, points, labels, shown)
-        if found:
-            cells = np.array2string(
-                self.decode(points[found.row]), max_line_width=999, separator=", ", threshold=12
-            )
-            raise InputError(
-                f"{self.name}: the model as fannet reads it and {other} disagree about "
-                f"{found.subject} at the input {cells}. A proof would be about another model, "
-                "so none is attempted."
-            )
+
+def _rows_of(own: OwnCells, rows: Ints | slice) -> OwnCells:
+    return {column: cells[rows] for column, cells in own.items()}

@@ -1,16 +1,25 @@
 """The table columns that a model reads, and how a row of them becomes a network input."""
 
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fannet.arrays import Floats
+
+OwnCells = dict[int, NDArray[Any]]
+"""For categorical columns, the table's cells [rows] as the user's model is given them."""
 
 
 @dataclass(frozen=True)
 class Column:
-    """One input of a model. `used` says whether it can affect the label."""
+    """One input of a model. `used` says whether it can affect the label.
+
+    categories: the text of each category. values: the same, as the model holds them.
+    fed_as: what carries a category to the model. A fitted object takes any Python "objects".
+    knows_missing: whether a missing cell is treated differently from an unknown category.
+    """
 
     name: str | None = None
     kind: Literal["real", "integer", "category"] = "real"
@@ -18,6 +27,9 @@ class Column:
     may_be_missing: bool = False
     used: bool = True
     accepts_unknown: bool = False
+    values: tuple[Any, ...] = ()
+    fed_as: Literal["text", "float32", "numbers", "objects"] = "text"
+    knows_missing: bool = False
 
 
 class Indicator(NamedTuple):

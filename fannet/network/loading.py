@@ -139,7 +139,13 @@ def _with_threshold(classifier: Classifier, threshold: Threshold) -> Classifier:
         model = onnx.load_model_from_string(classifier.onnx_bytes)
         source = Source(model, classifier.onnx_bytes, classifier.files)
         fresh = _read_classifier(classifier.name, source, threshold)
-    return replace(fresh, classes=classifier.classes, named_classes=classifier.named_classes)
+    return replace(
+        fresh,
+        classes=classifier.classes,
+        named_classes=classifier.named_classes,
+        columns=classifier.columns,
+        original=classifier.original and classifier.original.with_threshold(threshold.value),
+    )
 
 
 def _column_names(model: onnx.ModelProto, reading: Reading) -> list[str | None]:

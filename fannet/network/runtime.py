@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from fannet.arrays import Floats
 from fannet.errors import InputError
+from fannet.network.columns import OwnCells
 
 _CELLS_PER_RUN = 2**16
 
@@ -69,18 +70,24 @@ class Runtime:
     def __getstate__(self) -> dict[str, Any]:
         return {key: value for key, value in vars(self).items() if key != "session"}
 
-    def run(self, outputs: list[str], cells: Floats) -> list[NDArray[Any]]:
-        """Each of `outputs` as [rows, entries], for `cells` [rows, columns] of at least one row."""
+    def run(
+        self, outputs: list[str], cells: Floats, own: OwnCells | None = None
+    ) -> list[NDArray[Any]]:
+        """Each of `outputs` as [rows, entries], for `cells` [rows, columns] of at least one row.
+
+        The columns in `own` are fed as they are there.
+        """
         session = self.session
         size = self.batch or max(1, _CELLS_PER_RUN // cells.shape[1])
         try:
+            blocks = [self._block(feed, cells, own or {}) for feed in self.feeds]
             try:
-                return self._run_batches(session, outputs, cells, size)
+                return self._run_batches(session, outputs, blocks, size)
             except Exception:
                 if self.batch:
                     raise
                 # Some exports declare a free batch size, yet reshape to a single row.
-                return self._run_batches(session, outputs, cells, 1)
+                return self._run_batches(session, outputs, blocks, 1)
         except Exception as error:
             raise InputError(f"{self.name}: onnxruntime cannot run this model: {error}") from error
 
@@ -93,27 +100,28 @@ class Runtime:
         return np.where(missing, "" if known.dtype == object else np.nan, values)
 
     def _run_batches(
-        self, session: Any, outputs: list[str], cells: Floats, size: int
+        self, session: Any, outputs: list[str], blocks: list[NDArray[Any]], size: int
     ) -> list[NDArray[Any]]:
-        rows = len(cells)
+        rows = len(blocks[0])
         if self.batch and rows % size:
-            cells = np.concatenate([cells, np.repeat(cells[-1:], -rows % size, axis=0)])
-        columns = [(feed, self._block(feed, cells)) for feed in self.feeds]
+            blocks = [np.concatenate([b, np.repeat(b[-1:], -rows % size, axis=0)]) for b in blocks]
         parts = []
-        for first in range(0, len(cells), size):
+        for first in range(0, rows, size):
             fed = {
                 feed.name: block[first : first + size].reshape(-1, *feed.shape[1:])
-                for feed, block in columns
+                for feed, block in zip(self.feeds, blocks, strict=True)
             }
-            count = min(size, len(cells) - first)
+            count = min(size, len(blocks[0]) - first)
             parts.append([_by_row(result, count) for result in session.run(outputs, fed)])
         return [np.concatenate(results)[:rows] for results in zip(*parts, strict=True)]
 
-    def _block(self, feed: Feed, cells: Floats) -> NDArray[Any]:
+    def _block(self, feed: Feed, cells: Floats, own: OwnCells) -> NDArray[Any]:
         if self.vocabulary.keys().isdisjoint(feed.columns):
             block = cells[:, feed.start : feed.columns.stop]
         else:
-            block = np.column_stack([self._column_values(cells, column) for column in feed.columns])
+            block = np.column_stack(
+                [own[j] if j in own else self._column_values(cells, j) for j in feed.columns]
+            )
         with np.errstate(over="ignore", invalid="ignore"):
             return np.ascontiguousarray(block, dtype=feed.dtype)
 

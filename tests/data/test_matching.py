@@ -17,7 +17,7 @@ def cells(saved):
         options = TableOptions(**given)
         table = read_table(saved(text), options)
         match = match_columns(table, assign_roles(table, options), inputs)
-        return match.by, read_cells(table, match, inputs).tolist()
+        return match.by, read_cells(table, match, inputs)[0].tolist()
 
     return read
 
@@ -64,7 +64,11 @@ def test_listed_inputs_set_the_order(cells):
         ("Age,AGE,y\n1,2,x\n", [Column("age")], "could be any of columns 1 and 2"),
         ("a,b,y\n1,,x\n", UNNAMED, "line 2, column 'b': the value is missing"),
         ("a,y\n1.5,x\n", [Column(kind="integer")], "whole numbers, not 1.5"),
-        ("a,y\n1,x\nC,x\n", [Column(None, "category", ("1", "B"))], "line 3.*not 'C'"),
+        (
+            "a,y\n1,x\nC,x\n",
+            [Column(None, "category", ("1", "B"), values=("1", "B"))],
+            "line 3.*not 'C'",
+        ),
     ],
 )
 def test_a_doubtful_match_is_refused(cells, text, inputs, message):
@@ -73,6 +77,6 @@ def test_a_doubtful_match_is_refused(cells, text, inputs, message):
 
 
 def test_categories_become_indices_and_unused_inputs_need_no_column(cells):
-    sex = Column("sex", "category", ("F", "M"), accepts_unknown=True)
+    sex = Column("sex", "category", ("F", "M"), values=("F", "M"), accepts_unknown=True)
     inputs = [sex, Column("age"), Column("site", used=False)]
-    assert cells("sex,age,y\nm,5,x\nX,6,x\n", inputs)[1] == [[1, 5, 0], [-1, 6, 0]]
+    assert cells("sex,age,y\nM,5,x\nX,6,x\n", inputs)[1] == [[1, 5, 0], [-1, 6, 0]]

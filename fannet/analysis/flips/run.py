@@ -10,6 +10,7 @@ import numpy as np
 from fannet.analysis.flips.counts import Flips
 from fannet.analysis.flips.witnesses import Witnesses
 from fannet.analysis.outcome import Outcome
+from fannet.analysis.replaying import refuse_refuted
 from fannet.analysis.study import Study
 from fannet.analysis.tolerance import Progress
 from fannet.arrays import Ints
@@ -67,7 +68,7 @@ def count_flips(
     witnesses, safe = Witnesses(study, outcomes), np.zeros(len(study), np.int64)
     for outcome in outcomes:
         safe[outcome.row] = max(outcome.proven, 0)
-    safe = np.minimum(safe, witnesses.rungs - 1)  # onnxruntime's word outranks any proof
+    refuse_refuted(study, np.flatnonzero(witnesses.rungs <= safe))
     rows = np.flatnonzero(study.correct & (safe < top))
     meter = _Meter(progress, int(study.correct.sum()), len(rows))
 
@@ -79,6 +80,7 @@ def count_flips(
     firsts = np.array([_first_open(safe[row], tallies.get(row)) for row in rows.tolist()], np.int64)
     rows, firsts = rows[firsts <= top], firsts[firsts <= top]
     witnesses.seek(rows)
+    refuse_refuted(study, np.flatnonzero(witnesses.rungs <= safe))
     affordable = _SAMPLING_WORK / (max((top + 1 - firsts).sum(), 1) * grid.net.cost)
     draws, hits = int(np.clip(affordable, *_DRAWS)) // 8 * 8, np.zeros((len(study), top), np.int16)
     hits[rows] = sample_rows(grid, rows, firsts, draws, meter.advance)

@@ -68,7 +68,7 @@ class Witnesses:
             self._offer(rows, rungs, points)
 
     def _offer(self, rows: Ints, rungs: Ints, points: Floats) -> None:
-        """Keep the grid vectors nearest to `points` that onnxruntime misclassifies."""
+        """Keep the grid vectors nearest to `points` that the model misclassifies."""
         ladder, reach = self.ladder, rungs[:, np.newaxis]
         unit = ladder.unit[rows]
         exact = (points - ladder.centre[rows]) / np.where(unit > 0, unit, np.inf)

@@ -51,7 +51,7 @@ def _restricted(study: Study, rows: Ints) -> Study:
     """The study of some of its rows, to certify. They keep the noise of the whole table."""
     if len(rows) == len(study):
         return study
-    inputs = replace(study.inputs, cells=study.inputs.cells[rows], points=study.inputs.points[rows])
+    inputs = study.inputs.take(rows)
     ladder = replace(study.ladder, centre=study.ladder.centre[rows], unit=study.ladder.unit[rows])
     return replace(
         study,

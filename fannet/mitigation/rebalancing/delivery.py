@@ -40,5 +40,6 @@ def deliver(tunable: Tunable, values: Floats, study: Study) -> tuple[onnx.ModelP
             "Export it with constant folding turned on."
         )
     new.check_agreement(points)
-    inputs = replace(study.inputs, classifier=new)
+    # A fitted object's own cells are not what its export takes.
+    inputs = replace(study.inputs, classifier=new, own={} if old.original else study.inputs.own)
     return model, replace(study, inputs=inputs, predicted=new.predict(inputs.points))

@@ -1,6 +1,6 @@
 """Makes imputers and encoders affine in indicators, and works out what each column may hold."""
 
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -32,6 +32,7 @@ class Lookups:
         }
         self._bare = np.zeros(tape.columns, dtype=bool)
         self._unguarded: set[int] = set()  # Looked up with no entry for a missing cell.
+        self._knows_missing: set[int] = set()
 
     def as_linear(self, draft: Lookup, entries: Ints) -> Linear:
         """These entries of a lookup, as sums of indicators."""
@@ -64,6 +65,7 @@ class Lookups:
     def finish(self, numeric: Flags, bare: Flags) -> None:
         """Note the columns that are computed with, and those of them that bypass any imputer."""
         self._bare = bare
+        self._knows_missing = {column for column, key in self.indicators if key is None}
         for column in self._places:
             if numeric[column]:
                 raise InputError(
@@ -85,6 +87,9 @@ class Lookups:
                     may_be_missing=self._may_be_missing(column),
                     used=bool(used[column]),
                     accepts_unknown=category and column not in self._tape.strict,
+                    values=tuple(self._places.get(column, ())),
+                    fed_as=_fed_as(dtype),
+                    knows_missing=column in self._knows_missing,
                 )
             )
         return tuple(found)
@@ -133,6 +138,12 @@ class Lookups:
         for key, value in table.items():
             terms[self._indicator(code.column, key)] = float(value) - constant
         return terms, constant
+
+
+def _fed_as(dtype: np.dtype) -> Literal["text", "float32", "numbers"]:
+    if dtype.kind == "O":
+        return "text"
+    return "float32" if dtype == np.float32 else "numbers"
 
 
 def _is_number(value: Any) -> bool:
