@@ -3,6 +3,9 @@
 A journal is named after a hash of the question, so those of other questions are never read. Each
 line is a CRC-32 and a JSON object, and may be followed by a proof. Lines are only ever added, and
 whatever follows a damaged one is dropped and searched again.
+
+The same files can be read as another network by another release. So each line has a hash of the
+model as it was read, and counts only while the model is still read that way.
 """
 
 import hashlib
@@ -15,6 +18,7 @@ import time
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import fields
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -24,6 +28,8 @@ from fannet.analysis.outcome import Break, Outcome, Status
 from fannet.analysis.study import Study
 from fannet.arrays import Ints
 from fannet.errors import InputError
+from fannet.network.classifier import Classifier
+from fannet.network.steps import Link
 from fannet.noise import Ladder
 
 FORMAT = 1
@@ -50,8 +56,34 @@ def search_key(ladder: Ladder, targets: Ints) -> str:
     return digest.hexdigest()[:24]
 
 
+def reading_key(classifier: Classifier) -> str:
+    """A hash of the model as read: its steps, their allowances, and what its inputs stand for."""
+    network = classifier.network
+    categories = [column.categories for column in classifier.columns]
+    fitted = classifier.original is not None
+    outline = [network.inputs, network.largest, categories, classifier.indicators, fitted]
+    digest = hashlib.sha256(json.dumps(outline, default=int).encode())
+    for step in network.steps:
+        digest.update(type(step).__name__.encode())
+        for field in fields(step):
+            value = getattr(step, field.name)
+            if not isinstance(value, str | Link | None):
+                digest.update(f"{field.name}{np.shape(value)}".encode())
+                digest.update(np.ascontiguousarray(value, "<f8").data)
+    return digest.hexdigest()[:16]
+
+
+def is_read_as_at_first(classifier: Classifier) -> bool:
+    """Whether lines with no `reading`, which the first release wrote, are about this network.
+
+    That release judged a fitted object by its export alone. A cell that it read differently
+    gives other boxes, and so another journal.
+    """
+    return classifier.original is None and not classifier.network.revised
+
+
 def _question(study: Study) -> dict[str, Any]:
-    """All that a finished row's outcome depends on."""
+    """All that a finished row's outcome depends on, apart from how the model is read."""
     threshold = study.classifier.threshold
     return {
         "model_sha256": list(study.classifier.digests.values()),
@@ -72,6 +104,8 @@ class Journal:
         self.path, self._synced = folder / f"{name}.journal", time.monotonic()
         self.entries: dict[tuple[str, int], Entry] = {}
         """What earlier runs found, by `search_key` and row."""
+        self._reading = reading_key(study.classifier)
+        self._unstated_reading = self._reading if is_read_as_at_first(study.classifier) else None
         if folder.is_file():
             raise InputError(f"{folder}: is a file; --out names a folder.")
         with self._access():
@@ -81,7 +115,7 @@ class Journal:
                     f"{folder} holds a journal of other inputs or settings. That is left as it "
                     "is, and this run starts its own."
                 )
-            self._file = self.path.open("a+b")
+            self._file = open(self.path, "a+b", opener=_for_owner)  # noqa: SIM115
         try:
             with self._access():
                 self._lock()
@@ -98,6 +132,7 @@ class Journal:
         found, proof = outcome.broken, outcome.proof
         line = {
             "search": search,
+            "reading": self._reading,
             **outcome._asdict(),
             "broken": found and [found.rung, found.point.tolist(), found.predicted],
             "close": None if outcome.close is None else outcome.close.tolist(),
@@ -141,12 +176,15 @@ class Journal:
 
     def _load(self, question: dict[str, Any]) -> None:
         size, end = self._file.seek(0, os.SEEK_END), self._file.seek(0)
+        stale = set()
         while (line := self._read_line()) is not None:
             start, (length, checksum) = self._file.tell(), line.get("proof") or (0, 0)
             if start + length > size:
                 break
             if not end:
                 self._check_header(line, question)
+            elif line.get("reading", self._unstated_reading) != self._reading:
+                stale.add((line["search"], line["row"]))
             else:
                 proof = (start, length, checksum) if line["proof"] else None
                 timeout = math.inf if line["timeout"] is None else line["timeout"]
@@ -156,6 +194,11 @@ class Journal:
         self._file.truncate(end)
         if not end:
             self._append({"format": FORMAT, "question": question})
+        if stale - self.entries.keys():
+            logging.getLogger("fannet").info(
+                f"{self.path} has rows from a release that read this model differently. "
+                "They are searched again."
+            )
 
     def _read_line(self) -> dict[str, Any] | None:
         checksum, _, text = self._file.readline().partition(b" ")
@@ -181,6 +224,11 @@ class Journal:
                 f"{self.path}: cannot be written: {error.strerror or error}. Once that is put "
                 "right, the same command goes on where this one stopped."
             ) from error
+
+
+def _for_owner(path: str, flags: int) -> int:
+    """A journal holds patients' values. One that exists keeps its mode."""
+    return os.open(path, flags, 0o600)
 
 
 def _outcome(line: dict[str, Any]) -> Outcome:

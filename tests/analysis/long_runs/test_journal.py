@@ -1,18 +1,23 @@
 import json
 import logging
+import sys
 import zlib
 
 import numpy as np
+import pandas as pd
 import pytest
+from sklearn.linear_model import LogisticRegression
 
 import fannet
 from fannet import InputError
 from fannet.analysis import searcher
 from fannet.analysis.journal import Journal
 from fannet.analysis.outcome import Status
+from fannet.network.reading import rounding
 from fannet.network.writing import dense_model
 from tests import scales
 from tests.analysis.auditing import clinic
+from tests.network.graphs import Graph
 
 
 @pytest.fixture
@@ -96,6 +101,59 @@ def test_another_question_starts_its_own_journal(run, searched, other, caplog):
     assert "other inputs or settings" in caplog.text
     run()
     assert not searched
+
+
+def forget_the_reading(path):
+    """Make a journal without proofs into one that the first release could have written."""
+    lines = [json.loads(line[9:]) for line in path.read_bytes().splitlines()]
+    texts = [
+        json.dumps({k: v for k, v in line.items() if k != "reading"}).encode() for line in lines
+    ]
+    path.write_bytes(b"".join(b"%08x %s\n" % (zlib.crc32(text), text) for text in texts))
+
+
+def test_rows_proven_under_other_rules_are_searched_again(run, searched, monkeypatch, caplog):
+    with monkeypatch.context() as patch:
+        patch.setattr(rounding, "underflow", lambda dtype: 0.0)
+        run()
+    with caplog.at_level(logging.INFO, "fannet"):
+        run()
+        assert len(searched) == 4
+        assert "read this model differently" in caplog.text
+        caplog.clear()
+        run()
+    assert not searched
+    assert "differently" not in caplog.text
+
+
+def test_lines_with_no_reading_resume_where_the_rules_stand(run, searched, tmp_path):
+    run()
+    forget_the_reading(journal_in(tmp_path))
+    assert (scales.tolerances(run()), searched) == (scales.TOLERANCES, [])
+
+
+@pytest.mark.parametrize("kind", ["float64 factor", "fitted object"])
+def test_lines_with_no_reading_are_searched_again_where_they_changed(run, searched, tmp_path, kind):
+    data = pd.DataFrame({"x": [100.0, 300.0], "label": [0, 1]})
+    if kind == "fitted object":
+        model = LogisticRegression().fit(data[["x"]], data["label"])
+    else:
+        g = Graph(("N", 1), np.float64)
+        model = g.model(g.Sub(g.MatMul(g.Div(g.x, 255.0), [[0.0, 1.0]]), [0.0, 0.5]))
+    run(model, data)
+    forget_the_reading(journal_in(tmp_path))
+    for rows in ([0, 1], []):
+        run(model, data)
+        assert searched == rows
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows has no modes")
+def test_a_journal_is_for_its_owner_and_keeps_its_mode(run, tmp_path):
+    run()
+    assert journal_in(tmp_path).stat().st_mode & 0o777 == 0o600
+    journal_in(tmp_path).chmod(0o640)
+    run()
+    assert journal_in(tmp_path).stat().st_mode & 0o777 == 0o640
 
 
 def test_a_renamed_journal_is_refused_and_left_alone(run, tmp_path):
