@@ -8,6 +8,7 @@ from onnx import TensorProto
 import fannet
 from fannet import InputError
 from fannet.analysis import noise_plan
+from fannet.network.classifier import Classifier
 from fannet.network.loading import load_classifier
 from fannet.network.reading import rounding
 from tests.network.graphs import Graph
@@ -100,13 +101,21 @@ def test_a_cell_outside_the_range_of_an_integer_input_is_refused():
         tolerance(counter(np.int32), table(0, t=2**31))
 
 
+def certify_falsely(patch, files, label, **options):
+    """With a rule undone, and a runtime that agrees to everything."""
+
+    def agree(self, points, *_):
+        return np.full(len(points), label), []
+
+    patch.setattr(Classifier, "_replay", agree)
+    return tolerance(*files, **options)
+
+
 def test_check_rejects_a_proof_without_the_float32_factor(tmp_path, monkeypatch):
     files, path = (folded(), table(0, x=100.0)), tmp_path / "run.cert"
     with monkeypatch.context() as patch:
         patch.setattr(rounding, "factor_errors", lambda _: {})
-        patch.setattr("fannet.network.agreement.first_difference", lambda *_, **__: None)
-        patch.setattr("fannet.engines.native.engine.NativeEngine.attack_first", False)
-        assert tolerance(*files, max_noise=10, certificate=path) == 10
+        assert certify_falsely(patch, files, 0, max_noise=10, certificate=path) == 10
     assert not fannet.check(path, *files)
 
 
@@ -114,11 +123,7 @@ def test_check_rejects_a_proof_past_the_range_of_an_integer(tmp_path, monkeypatc
     files, path = (counter(np.int32), table(1, t=18 * 10**8)), tmp_path / "run.cert"
     with monkeypatch.context() as patch:
         patch.setattr(noise_plan, "_refuse_overflow", lambda *_: None)
-        patch.setattr("fannet.network.agreement.first_difference", lambda *_, **__: None)
-        patch.setattr(
-            "fannet.network.classifier.Classifier.predict", lambda _, x: np.ones(len(x), int)
-        )
-        assert tolerance(*files, certificate=path) == 40
+        assert certify_falsely(patch, files, 1, certificate=path) == 40
     with pytest.raises(InputError, match="int32 input"):
         fannet.check(path, *files)
 
