@@ -53,10 +53,9 @@ def least_margin_points(
 
     That is the point of least margin of a two-class linear model, and an estimate for others.
     """
-    box = ladder.stack(rows, rungs)
     with np.errstate(all="ignore"):
-        gradient = loss_gradient(network, box.centre, targets)
-    return np.where(gradient > 0, box.upper, box.lower)
+        gradient = loss_gradient(network, ladder.centre[rows], targets)
+    return ladder.points(rows, np.copysign(rungs[:, np.newaxis], gradient))
 
 
 def check_proofs(study: "Study", rows: Ints, rungs: Ints, *, real: bool = False) -> None:

@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 
 from fannet.arrays import Floats, Ints
-from fannet.data.numbers import is_number
 from fannet.errors import InputError
 from fannet.network import preprocessing
 from fannet.network.classifier import Classifier
@@ -93,7 +92,7 @@ def adopt(
     for place, column in enumerate(columns):
         if column.kind == "category":
             spelled = originals.get(place, {})
-            known = [_own_value(text, spelled) for text in column.categories]
+            known = [spelled.get(text, text) for text in column.categories]
             values[place] = [*known, spelled.get("", np.nan), preprocessing.unknown_value(known)]
             columns[place] = replace(column, values=tuple(known), fed_as="objects")
     classes = tuple(map(as_text, own.classes))
@@ -104,11 +103,3 @@ def adopt(
         named_classes=classes != tuple(map(str, range(len(classes)))),
         original=replace(own, values=values),
     )
-
-
-def _own_value(text: str, spelled: dict[str, Any]) -> Any:
-    """The value behind a category. One that no encoder lists is an imputer's mark, such as -1."""
-    if text in spelled:
-        return spelled[text]
-    coded = spelled and not any(isinstance(value, str) for value in spelled.values())
-    return float(text) if coded and is_number(text) else text
