@@ -58,9 +58,14 @@ def test_the_journal_gives_the_result_and_the_proofs(resumed):
 
 def test_the_audits_files_keep_their_keys_and_columns(resumed):
     write_report(fannet.audit(*FILES, **AUDIT, out=resumed), resumed)
-    assert keys(stored("audit.json")) <= keys(
-        json.loads((resumed / "audit.json").read_text("utf-8"))
-    )
+    now = json.loads((resumed / "audit.json").read_text("utf-8"))
+    first, second = stored("audit.json"), stored("../2/audit.json")
+    assert (first["format"], second["format"], now["format"]) == (1, 2, 2)
+    assert keys(first) <= keys(second) <= keys(now)
+    assert now["verdict"].keys() - first["verdict"].keys() == {"baseline"}
+    for gap in ("class_gap", "class_gap_among_correct"):
+        sizes = ([level["gap"] for level in each[gap]["by_level"]] for each in (first, now))
+        assert next(sizes) == next(sizes)
     for name in ("rows.csv", "counterexamples.csv"):
         then, now = pd.read_csv(STORED / name), pd.read_csv(resumed / name)
         assert set(then) <= set(now)

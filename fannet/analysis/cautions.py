@@ -7,17 +7,22 @@ from fannet.arrays import Flags, Ints
 from fannet.data.names import as_argument, counted, listed, quoted
 
 _MOST_CODES = 6
+_LEAST_SKILL = 0.1
+"""How far a model must get from guessing towards perfect, since luck gives a little."""
 
 
 def accuracy_warnings(labels: Ints, predicted: Ints) -> tuple[str, ...]:
-    right, commonest = int((labels == predicted).sum()), int(np.bincount(labels).max())
-    # In a table of one class, every mistake would count as worse than guessing.
-    if right > commonest or (commonest == len(labels) and 2 * right > len(labels)):
+    """Judge by balanced accuracy: finding a rare class rightly costs plain accuracy."""
+    rows, right = np.bincount(labels), np.bincount(labels, labels == predicted)
+    recalls = right[rows > 0] / rows[rows > 0]
+    # In a table of one class, guessing would otherwise count as perfect.
+    balanced, guessing = recalls.mean(), 1 / max(len(recalls), 2)
+    if balanced > guessing + _LEAST_SKILL * (1 - guessing):
         return ()
     return (
-        f"The model gets {right:,} of {counted(len(labels), 'row')} right, which is no better than "
-        f"always guessing the commonest class ({commonest:,}). Its scaler may be missing from the "
-        "file, or the columns or classes may be out of order.",
+        f"The model's balanced accuracy is {balanced:.0%}, which is little or no better than "
+        f"guessing ({guessing:.0%}). Its scaler may be missing from the file, or the columns or "
+        "classes may be out of order.",
     )
 
 

@@ -1,5 +1,6 @@
 """The pass-or-fail check that users put in their own CI."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from fractions import Fraction
@@ -58,9 +59,20 @@ def require_certified(
             failures.append(f"Class {label} has no rows in the table.")
         elif low < needed * len(figures):
             still_open = f", and {high - low:,} more still open" * (high > low)
-            failures.append(f"Class {label} has {low:,} of {len(figures):,}{still_open}.")
+            failures.append(
+                f"Class {label} has {low:,} of {len(figures):,}{still_open}. "
+                + _shortfall_text(math.ceil(needed * len(figures)), low, figures.correct)
+            )
     return Gate(
         f"{float(needed * 100):g}% of each class must be provably right at "
         f"{options.levels.phrase(rung)}{grid_text(options.grid)}.",
         tuple(failures),
     )
+
+
+def _shortfall_text(needed: int, certified: int, correct: int) -> str:
+    """How much of a class's shortfall is there before any noise."""
+    short = f"That is {needed - certified:,} too few"
+    if correct >= needed:
+        return f"{short}; without noise it has enough."
+    return f"{short}; even without noise it has {needed - correct:,} too few."

@@ -10,6 +10,7 @@ import typer
 from fannet.analysis.auditing.options import GROUP_HELP, AuditOptions
 from fannet.cli.shared import AsJson, Data, Model, shared_options
 from fannet.cli.tolerance import conclude
+from fannet.errors import InputError
 
 Group = Annotated[list[str] | None, typer.Option(metavar="COLUMN", help=GROUP_HELP)]
 RequireGap = Annotated[
@@ -50,6 +51,8 @@ def audit_and_print(
 
     if most_gap is not None:  # find mistakes before the long work
         read_share(most_gap, "--require-gap")
+    elif options.min_group is not None:
+        raise InputError("--min-group leaves small groups out of a gate. Add --require-gap.")
     request = prepare_audit(model, data, options)
     if options.out is not None:
         check_folder(options.out, request.study)

@@ -8,7 +8,9 @@ import numpy as np
 
 from fannet.analysis.auditing import summary
 from fannet.analysis.auditing.gaps import Comparison
+from fannet.analysis.auditing.judgement import Question
 from fannet.analysis.auditing.phrases import judged_text, member
+from fannet.analysis.auditing.verdict import WORDS, Finding
 from fannet.analysis.document import Block, Grid
 from fannet.analysis.flips import BiasFigure, Method
 from fannet.analysis.gate import Gate
@@ -31,9 +33,13 @@ def audit_page(result: "AuditResult", gate: Gate | None = None) -> str:
         {
             "title": group.grouping.title,
             "charts": [
-                _certified_chart(result, group.gap, k, f"Provably right, class {label}")
+                _certified_chart(result, gap, k, f"{title}, class {label}")
                 for k, label in enumerate(group.gap.strata.names)
-                if group.gap.rows[k].any()
+                for gap, title in [
+                    (group.gap, "Provably right"),
+                    (group.gap.among_correct, "Of the correct rows only"),
+                ]
+                if gap.rows[k].any()
             ],
             "members": summary.group_grid(result, group),
             "facts": _facts(summary.group_gap_facts(result, group)),
@@ -53,7 +59,7 @@ def audit_page(result: "AuditResult", gate: Gate | None = None) -> str:
         judged=judged_text(result.class_gap, levels),
         on_grid=grid_text(study.options.grid),
         warnings=study.warnings,
-        findings=result.verdict.findings,
+        answers=_answers(result),
         gate=gate,
         headline=_facts(headline(study, certified.outcomes, certified.figures)),
         class_charts=[
@@ -77,6 +83,17 @@ def audit_page(result: "AuditResult", gate: Gate | None = None) -> str:
         settings=_facts(_settings(result)),
         hashes=_hashes(result),
     )
+
+
+def _answers(result: "AuditResult") -> list[tuple[str | None, tuple[Finding, ...]]]:
+    """Each question, and its findings. That there is no verdict is said once."""
+    verdict = result.verdict
+    if result.only_class is not None:
+        return [(None, verdict.findings[:1])]
+    return [
+        (WORDS[Question.LOSS].question, verdict.findings),
+        (WORDS[Question.BASELINE].question, verdict.baseline),
+    ]
 
 
 def _facts(facts: list[tuple[str, str]]) -> Grid:

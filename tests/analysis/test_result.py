@@ -74,7 +74,10 @@ def test_open_rows_count_against_the_gate(still_open, result):
     assert result.require_certified("50%", at=10)
     assert not result.require_certified(0.51, at=10)
     gate = still_open.require_certified(0.5)
-    assert gate.failures == ("Class left has 0 of 3, and 2 more still open.",)
+    assert gate.failures == (
+        "Class left has 0 of 3, and 2 more still open. "
+        "That is 2 too few; without noise it has enough.",
+    )
 
 
 def test_a_class_with_no_rows_is_undefined_and_fails_the_gate():

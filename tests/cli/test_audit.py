@@ -48,6 +48,16 @@ def test_the_gate_sets_the_status_and_the_report_is_still_written(
     assert ("FAILED" in (tmp_path / "new/out/report.html").read_text("utf-8")) == bool(status)
 
 
+def test_min_group_reaches_the_gate_and_is_refused_where_it_would_do_nothing(fannet, files):
+    group, gate, least = ("--group", "site"), ("--require-gap", 1), ("--min-group", 22)
+    assert fannet("audit", *files, *group, *gate).status == 0
+    assert fannet("audit", *files, *group, *gate, *least).status == 1
+    for given, missing in [(group, "--require-gap"), (gate, "--group")]:
+        run = fannet("audit", *files, *given, *least)
+        assert run.status == 2
+        assert f"Add {missing}" in run.err
+
+
 def test_counts_and_detector_reach_the_result(fannet, files):
     run = fannet("audit", *files, "--counts", "sampled", "--detector", "fgsm", "--json")
     bias = json.loads(run.out)["bias"]

@@ -23,7 +23,7 @@ from fannet.analysis.auditing.intervals import (
     differences,
 )
 from fannet.analysis.figures import Between, Figures
-from fannet.arrays import Floats, Ints
+from fannet.arrays import Flags, Floats, Ints
 
 RISK = 0.05
 
@@ -68,6 +68,7 @@ class Evidence(NamedTuple):
 class Comparison:
     """The `groups`, side by side within each of the `strata`. Make one with `compare`.
 
+    figures, patient_of_row [rows]: what was compared.
     rows, patients [strata, groups]: how many each cell has.
     proven, possible [strata, groups, rungs + 1]: its rows that hold, and those that may.
     at: the one rung to judge at; None for every rung but 0.
@@ -77,15 +78,57 @@ class Comparison:
 
     groups: Grouping
     strata: Grouping
+    figures: Figures
+    patient_of_row: Ints
     rows: Ints
     patients: Ints
     proven: Ints
     possible: Ints
     at: int | None
-    confidence: float
+    risk: float
+    seed: int
     lower: Floats
     upper: Floats
     pairs: Ints
+
+    @property
+    def confidence(self) -> float:
+        return 1 - self.risk
+
+    @cached_property
+    def among_correct(self) -> "Comparison":
+        """The same on the rows that are right without noise: 1 less each share is loss to noise."""
+        return self._among(self.figures.proven >= 0)
+
+    @cached_property
+    def without_noise(self) -> "Comparison":
+        """Plain accuracy, as a comparison of one rung at which every correct row holds."""
+        right = np.where(self.figures.proven >= 0, 1, -1)
+        return compare(
+            Figures(right, right, 1),
+            self.groups,
+            within=self.strata,
+            patients=self.patient_of_row,
+            risk=self.risk,
+            seed=self.seed,
+        )
+
+    def large_sides(self, fewest: int) -> "Comparison":
+        """The same without the cells that have under `fewest` patients."""
+        return self._among((self.patients >= fewest)[self.strata.codes, self.groups.codes])
+
+    def _among(self, rows: Flags) -> "Comparison":
+        if rows.all():
+            return self
+        return compare(
+            self.figures.among(rows),
+            self.groups.among(rows),
+            within=self.strata.among(rows),
+            patients=self.patient_of_row[rows],
+            at=self.at,
+            risk=self.risk,
+            seed=self.seed,
+        )
 
     @property
     def judged(self) -> range:
@@ -100,6 +143,11 @@ class Comparison:
     def holding(self, stratum: int, group: int, rung: int) -> Between:
         cell = stratum, group, rung
         return Between(int(self.proven[cell]), int(self.possible[cell]))
+
+    def failing(self, stratum: int, group: int, rung: int) -> Between:
+        """The rows that are known not to hold, and those that may not."""
+        rows, holding = int(self.rows[stratum, group]), self.holding(stratum, group, rung)
+        return Between(rows - holding.high, rows - holding.low)
 
     def gap(self, rung: int, stratum: int | None = None) -> Gap | None:
         """The gap in one stratum, or the largest in any. None if no two groups can be compared."""
@@ -181,14 +229,29 @@ def compare(
     possible = _holding(layout, figures.possible, figures.rungs)
     low, high = np.array([proven, possible]) / np.where(rows > 0, rows, np.nan)[..., np.newaxis]
 
-    width = calibrate(layout, units, figures.proven, risk, seed)
+    ends = np.array([figures.proven, figures.possible])
+    width = calibrate(layout, units, ends, risk, seed)
     lower, upper, pairs = _limits(low, high, worth, width)
     if at is not None:
-        width = calibrate(layout, units, (figures.proven >= at).astype(np.int64), risk, seed)
+        width = calibrate(layout, units, (ends >= at).astype(np.int64), risk, seed)
         here = _limits(low[..., [at]], high[..., [at]], worth, width)
         lower[:, [at]], upper[:, [at]], pairs[:, [at]] = here
-    sizes = rows.astype(np.int64), layout.total(units.cells).astype(np.int64)
-    return Comparison(groups, strata, *sizes, proven, possible, at, 1 - risk, lower, upper, pairs)
+    return Comparison(
+        groups=groups,
+        strata=strata,
+        figures=figures,
+        patient_of_row=patients,
+        rows=rows.astype(np.int64),
+        patients=layout.total(units.cells).astype(np.int64),
+        proven=proven,
+        possible=possible,
+        at=at,
+        risk=risk,
+        seed=seed,
+        lower=lower,
+        upper=upper,
+        pairs=pairs,
+    )
 
 
 def _holding(layout: Layout, rungs: Ints, top: int) -> Ints:

@@ -9,7 +9,7 @@ from fannet.analysis.auditing.gaps import RISK, Comparison, Gap, compare
 from fannet.analysis.auditing.grouping import Grouping
 from fannet.analysis.figures import Figures
 from fannet.analysis.study import Study
-from fannet.arrays import Flags, Ints
+from fannet.arrays import Ints
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,16 +57,14 @@ def compare_in(
     groups: Grouping,
     *,
     within: Grouping | None = None,
-    rows: Flags | None = None,
     risk: float = RISK,
 ) -> Comparison:
-    """`compare`, with the study's patients, level and seed, on all its rows or only `rows`."""
-    rows = np.ones(len(study), bool) if rows is None else rows
+    """`compare`, with the study's patients, level and seed."""
     return compare(
-        figures.among(rows),
-        groups.among(rows),
-        within=within and within.among(rows),
-        patients=study.patients[rows],
+        figures,
+        groups,
+        within=within,
+        patients=study.patients,
         at=study.options.at_rung,
         risk=risk,
         seed=study.options.seed,

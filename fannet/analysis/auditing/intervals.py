@@ -7,7 +7,7 @@ shuffling the patients among the groups seldom produces a difference beyond its 
 
 from collections.abc import Iterator
 from statistics import NormalDist
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -131,45 +131,74 @@ class Width(NamedTuple):
     stretch: float
 
 
-def calibrate(layout: Layout, units: Units, values: Ints, risk: float, seed: int) -> Width:
-    """The width at which, with no true difference, one shows in at most `risk` of all tables.
+def calibrate(layout: Layout, units: Units, ends: Ints, risk: float, seed: int) -> Width:
+    """The width at which a difference is off by more than its margin in at most `risk` of tables.
 
-    `values` [rows] is how many of the levels in question each row holds at. Where shuffling
+    `ends` [2, rows] is how many of the levels in question each row is proven to hold at, and how
+    many it may hold at. Both are shuffled, since open rows may turn out either way. Where that
     would be slow, the risk is divided evenly among the levels (Bonferroni), which is wider.
     """
     present = (layout.total(layout.cells) > 0).sum(axis=1)
     pairs = present * (present - 1) // 2
     contrasts = max(1, int(pairs.sum() + pairs.max() * ((pairs > 0).sum() > 1)))
-    ranks = np.unique(values, return_inverse=True)[1]
+    ranks = np.unique(ends, return_inverse=True)[1].reshape(ends.shape)
     levels = int(ranks.max(initial=0))
     work = levels * layout.shape[0] * layout.shape[1] ** 2
-    if len(values) > _MOST_ROWS_SHUFFLED or work > _MOST_DIFFERENCES_SHUFFLED:
+    if len(layout.patients) > _MOST_ROWS_SHUFFLED or work > _MOST_DIFFERENCES_SHUFFLED:
         return Width(NormalDist().inv_cdf(1 - risk / (2 * contrasts * max(levels, 1))), 1.0)
     z = NormalDist().inv_cdf(1 - risk / (2 * contrasts))
     if not (levels and pairs.any()):
         return Width(z, 1.0)
-    shares = Shares.of(*_shuffled(layout, units, ranks, seed), z)
-    largest = np.zeros(SHUFFLES)
-    for difference, below, _ in differences(shares, shares):
-        ratio = difference / np.maximum(below, 1e-12)
-        largest = np.fmax(largest, np.fmax.reduce(ratio.reshape(SHUFFLES, -1), axis=1))
-    exceeding = max(1, int(_SPENT * risk * (SHUFFLES + 1)))
-    # A table that only ties with that shuffle must not pass it by a rounding error.
-    return Width(z, max(1.0, float(np.sort(largest)[-exceeding]) * (1 + 1e-4)))
 
-
-def _shuffled(layout: Layout, units: Units, ranks: Ints, seed: int) -> tuple[Any, Any]:
-    """Each cell's shares and worth after each shuffle of the patients within their strata."""
-    random = np.random.default_rng(seed)
-    strata = units.cells // layout.shape[1]
+    proven, possible = ranks
     # Taken in the order of their figures, so that the order of the table does not matter.
-    order = np.lexsort((np.bincount(units.of_row, ranks), units.sizes, units.cells))
+    totals = [np.bincount(units.of_row, own) for own in (possible, proven)]
+    order = np.lexsort((*totals, units.sizes, units.cells))
+    cells = _shuffled_cells(layout, units, order, seed)
+    trials = [proven] if np.array_equal(proven, possible) else [proven, possible]
+    if levels > 1:
+        trials.append(_evenly_spread(layout, units, order, ranks))
+    exceeding = max(1, int(_SPENT * risk * (SHUFFLES + 1)))
+    stretch = max(
+        np.sort(_largest_ratios(layout, units, cells, own, z))[-exceeding] for own in trials
+    )
+    # A table that only ties with that shuffle must not pass it by a rounding error.
+    return Width(z, max(1.0, float(stretch) * (1 + 1e-4)))
+
+
+def _evenly_spread(layout: Layout, units: Units, order: Ints, ends: Ints) -> Ints:
+    """[rows]: ranks that spread each stratum's patients evenly over the range of its `ends`.
+
+    Shuffling the table's own ranks covers groups that are alike. Where a large group holds at
+    every level and a small one falls steadily, it mixes the fall away, and with it most of the
+    levels at which the small group's share can be off. These ranks keep them all.
+    """
+    strata = units.cells[order] // layout.shape[1]
+    ranks = np.empty(len(order), np.int64)
+    for stratum in np.unique(strata):
+        own = order[strata == stratum]
+        seen = ends[:, layout.strata == stratum]
+        ranks[own] = seen.min() + np.arange(len(own)) * (np.ptp(seen) + 1) // len(own)
+    return ranks[units.of_row]
+
+
+def _shuffled_cells(layout: Layout, units: Units, order: Ints, seed: int) -> Ints:
+    """[shuffles, units]: each unit's cell after each shuffle of the patients within their strata.
+
+    Every shuffle has its own cell numbers, so that one `bincount` serves them all.
+    """
+    random = np.random.default_rng(seed)
+    strata = units.cells[order] // layout.shape[1]
     cells = np.empty((SHUFFLES, len(order)), np.int64)
     for stratum in np.unique(strata):
-        own = order[strata[order] == stratum]
+        own = order[strata == stratum]
         cells[:, own] = random.permuted(np.tile(units.cells[own], (SHUFFLES, 1)), axis=1)
-    count, span = layout.shape[0] * layout.shape[1], int(ranks.max()) + 1
-    cells += count * np.arange(SHUFFLES)[:, np.newaxis]
+    return cells + layout.shape[0] * layout.shape[1] * np.arange(SHUFFLES)[:, np.newaxis]
+
+
+def _largest_ratios(layout: Layout, units: Units, cells: Ints, ranks: Ints, z: float) -> Floats:
+    """[shuffles]: the largest difference anywhere, as a multiple of its margin."""
+    count, span = layout.shape[0] * layout.shape[1], max(2, int(ranks.max()) + 1)
     shape = (SHUFFLES, *layout.shape)
     keys = cells[:, units.of_row] * span + ranks
     tallies = np.bincount(keys.ravel(), minlength=SHUFFLES * count * span)
@@ -178,4 +207,9 @@ def _shuffled(layout: Layout, units: Units, ranks: Ints, seed: int) -> tuple[Any
     sizes = reached[..., :1]
     value = reached[..., 1:] / np.where(sizes > 0, sizes, np.nan)
     worth = sizes[..., 0] ** 2 / np.maximum(squares.reshape(shape), 1)
-    return value.astype(np.float32), worth.astype(np.float32)  # enough here, and quicker
+    shares = Shares.of(value.astype(np.float32), worth.astype(np.float32), z)  # quicker, and enough
+    largest = np.zeros(SHUFFLES)
+    for difference, below, _ in differences(shares, shares):
+        ratio = difference / np.maximum(below, 1e-12)
+        largest = np.fmax(largest, np.fmax.reduce(ratio.reshape(SHUFFLES, -1), axis=1))
+    return largest

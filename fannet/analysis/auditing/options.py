@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from fannet.analysis.options import RunOptions, file_path
+from fannet.analysis.options import RunOptions, file_path, whole_number
 from fannet.data.options import Names, one_of, option
 from fannet.errors import InputError
 
@@ -38,6 +38,12 @@ class AuditOptions(RunOptions):
         "journal from which the same command goes on after an interruption.",
     )
     group: Names = option((), group_list, "COLUMN", GROUP_HELP)
+    min_group: int | None = option(
+        None,
+        whole_number(1, 10**9),
+        "N",
+        "Leave a group out of --require-gap in each class where it has under N patients.",
+    )
     positive: str | None = option(
         None, str, "LABEL", "The positive class, for DRDP and DREO. Default: each in turn."
     )

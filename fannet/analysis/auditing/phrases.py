@@ -1,11 +1,15 @@
 """Gaps and groups in plain words."""
 
 import math
+from collections.abc import Callable
+
+import numpy as np
 
 from fannet.analysis.auditing.gaps import Comparison, Gap, Span
 from fannet.analysis.levels import Levels
 from fannet.analysis.wording import out_of, percent
-from fannet.data.names import listed
+from fannet.arrays import Flags
+from fannet.data.names import counted, listed
 
 
 def points(share: float) -> str:
@@ -50,6 +54,61 @@ def holding_text(comparison: Comparison, stratum: int, group: int, rung: int) ->
     return f"{out_of(count, rows)} ({percent(count.low, rows)})"
 
 
+def failing_text(comparison: Comparison, stratum: int, group: int, rung: int) -> str:
+    """`8 of 14 (57.1%)`, or `8 to 9 of 14 (at least 57.1%)` while rows are open."""
+    rows, count = int(comparison.rows[stratum, group]), comparison.failing(stratum, group, rung)
+    share = percent(count.low, rows)
+    if count.high > count.low:
+        share = f"at least {share}"
+    return f"{out_of(count, rows)} ({share})"
+
+
+def pair_text(
+    comparison: Comparison,
+    gap: Gap,
+    when: str,
+    rows: str,
+    count_text: Callable[[Comparison, int, int, int], str],
+) -> str:
+    """`WHEN, within class a, ROWS are 1 of 9 for “sex F”, against 8 of 9 for “sex M”.`"""
+    if len(comparison.strata) > 1:
+        when += f", within class {comparison.strata.names[gap.stratum]}"
+    weaker, stronger = (
+        f"{count_text(comparison, gap.stratum, group, gap.rung)} for {member(comparison, group)}"
+        for group in (gap.weaker, gap.stronger)
+    )
+    return f"{when}, {rows} are {weaker}, against {stronger}."
+
+
+def almost_none_text(comparison: Comparison, levels: Levels, kind: str = "") -> str:
+    rung, rows = comparison.judged[0], counted(comparison.rows.sum(), f"{kind}row")
+    return (
+        f"Only {comparison.proven[..., rung].sum():,} of {rows} can be proven right at "
+        f"{levels.text(rung)}, so a small gap shows nothing."
+    )
+
+
+def who_text(comparison: Comparison) -> str:
+    return f"the groups by {comparison.groups.title}" if comparison.groups.terms else "the classes"
+
+
+def side(comparison: Comparison, stratum: int, group: int) -> str:
+    """`class benign`, or `“sex F” in class benign`."""
+    if len(comparison.strata) == 1:
+        return member(comparison, group)
+    return f"{member(comparison, group)} in class {comparison.strata.names[stratum]}"
+
+
+def sides_text(comparison: Comparison, cells: Flags, kind: str = "") -> str:
+    """The `cells` [strata, groups] with their sizes: `“sex F” in class benign (3 rows)`."""
+    sides = (
+        f"{side(comparison, stratum, group)} "
+        f"({counted(comparison.rows[stratum, group], f'{kind}row')})"
+        for stratum, group in np.argwhere(cells).tolist()
+    )
+    return listed(sides, 6)
+
+
 def member(comparison: Comparison, group: int) -> str:
     """`class benign`, `“age under 50”` or `“sex F, age under 50”`."""
     groups = comparison.groups
@@ -71,7 +130,7 @@ def why_undefined(comparison: Comparison, stratum: int | None = None, kind: str 
     """Why there is no gap, in one stratum or any. `kind` qualifies the rows, as in `correct `."""
     rows = comparison.rows.sum(axis=0) if stratum is None else comparison.rows[stratum]
     if (rows > 0).sum() > 1:
-        return "no class has rows in two of the groups"
+        return f"no class has {kind}rows in two of the groups"
     within = "" if stratum is None else f" of class {comparison.strata.names[stratum]}"
     found = listed(member(comparison, k) for k, count in enumerate(rows) if count)
     return f"only {found} has {kind}rows{within}" if found else f"there are no {kind}rows{within}"

@@ -16,12 +16,15 @@ from fannet.analysis.records import Record, figures_record, tally_record
 if TYPE_CHECKING:
     from fannet.analysis.auditing.result import AuditResult
 
+FORMAT = 2
+
 
 def audit_record(result: "AuditResult") -> Record:
     """The JSON object. Its `rows` come last, as an iterator, since their counts take much room."""
     levels, record = result.study.levels, result.certification.to_dict()
     rows = _audited_rows(result, record.pop("rows"))
     return record | {
+        "format": FORMAT,
         "verdict": result.verdict.to_dict(),
         "class_gap": comparison_record(result.class_gap, levels),
         "class_gap_among_correct": comparison_record(
@@ -118,6 +121,9 @@ def _group_record(result: "AuditResult", bias: GroupBias) -> Record:
         ],
         "groups": members,
         "group_gap": comparison_record(bias.gap, levels),
+        "group_gap_among_correct": comparison_record(
+            bias.gap.among_correct, levels, kind="correct "
+        ),
         "parity": {label: _parity_record(bias, own, levels) for label, own in bias.parity.items()},
     }
 

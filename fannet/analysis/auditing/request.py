@@ -27,6 +27,8 @@ class Request:
 
 def prepare_audit(model: Any, data: TableSource, options: AuditOptions) -> Request:
     """Read the model and the table, and check the groups against them."""
+    if options.min_group is not None and not options.group:
+        raise InputError("--min-group leaves out small groups, and there are none. Add --group.")
     study = (_prepare_with_groups if options.group else prepare)(model, data, options)
     return request_for(study, options)
 

@@ -4,11 +4,14 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+from fannet.analysis.auditing.gap_gate import require_gap
 from fannet.analysis.auditing.gaps import Comparison
 from fannet.analysis.auditing.groups import GroupBias
+from fannet.analysis.auditing.judgement import Judgement, Question, judge
+from fannet.analysis.auditing.options import AuditOptions
 from fannet.analysis.auditing.records import audit_record, row_columns
 from fannet.analysis.auditing.summary import audit_summary
-from fannet.analysis.auditing.verdict import Verdict, judge, require_gap
+from fannet.analysis.auditing.verdict import Verdict, no_verdict, verdict_on
 from fannet.analysis.document import Block, to_html
 from fannet.analysis.figures import Figures
 from fannet.analysis.flips import Flips, RobustnessBias
@@ -28,20 +31,20 @@ class AuditResult:
     certification: what `fannet.certify` gives.
     flips, bias: the counts of counterexamples, and the B_R figures built on them.
     class_gap: certified accuracy, class against class.
-    class_gap_among_correct: the same on the correct rows, which parts robustness from accuracy.
     groups: one for each grouping that was asked for.
     kept: how far each row keeps its label, right or wrong; None unless there are groups.
     sensitivity: for each noisy feature, the tolerances when it alone is noisy.
+    min_group: the fewest patients that a group needs in a class, to count in the gate.
     """
 
     certification: ToleranceResult
     flips: Flips
     bias: RobustnessBias
     class_gap: Comparison
-    class_gap_among_correct: Comparison
     groups: tuple[GroupBias, ...]
     kept: Figures | None
     sensitivity: dict[str, Figures]
+    min_group: int
 
     @property
     def study(self) -> Study:
@@ -58,17 +61,47 @@ class AuditResult:
         return self.study.options.at_rung or self.study.levels.rungs
 
     @property
+    def class_gap_among_correct(self) -> Comparison:
+        """The class gap on the correct rows, which is the gap in loss to noise."""
+        return self.class_gap.among_correct
+
+    @property
     def comparisons(self) -> list[Comparison]:
-        """What the verdict and the gate rest on: the class gap, then each group gap."""
+        """Certified accuracy among the classes, then among the groups of each grouping."""
         return [self.class_gap, *(group.gap for group in self.groups)]
 
     @cached_property
-    def verdict(self) -> Verdict:
-        return Verdict(tuple(judge(each, self.study.levels) for each in self.comparisons))
+    def losses(self) -> list[Judgement]:
+        """For each of the `comparisons`, the numbers that say whom noise harms."""
+        return [judge(Question.LOSS, each) for each in self.comparisons]
 
-    def require_gap(self, most: float | str) -> Gate:
-        """A gate that is true if no class or group gap passes `most`, such as 0.1."""
-        return require_gap(self.comparisons, self.study, most)
+    @cached_property
+    def baselines(self) -> list[Judgement]:
+        """For each of the `comparisons`, those that say whom the model gets wrong anyway."""
+        return [judge(Question.BASELINE, each) for each in self.comparisons]
+
+    @property
+    def only_class(self) -> str | None:
+        """The class that the model gives every row, if there is one. It then gets no verdict."""
+        predicted = self.study.predicted
+        if (predicted != predicted[0]).any():
+            return None
+        return self.study.classifier.classes[int(predicted[0])]
+
+    @cached_property
+    def verdict(self) -> Verdict:
+        if self.only_class is not None:
+            return no_verdict([each.groups.title for each in self.comparisons], self.only_class)
+        return verdict_on(self.losses, self.baselines, self.study.levels)
+
+    def require_gap(self, most: float | str, min_group: int | None = None) -> Gate:
+        """A gate that is true if no class or group gap passes `most`, such as 0.1.
+
+        A group is left out of each class in which it has under `min_group` patients.
+        """
+        fewest = AuditOptions.of(min_group=min_group).min_group or self.min_group
+        groupings = [group.gap for group in self.groups]
+        return require_gap(self.class_gap, groupings, self.study, most, fewest)
 
     def to_dict(self) -> dict[str, Any]:
         """What `fannet audit --json` prints."""

@@ -23,8 +23,8 @@ def audit(
     """Certify every row, count its counterexamples, and compare classes and patient groups.
 
     Takes all that `fannet.certify` takes, and `group` (a column such as "sex" or "age:50,65", or
-    a list of them), `positive`, `counts` and `detector`. `progress` starts again at each stage.
-    `out` keeps the journal; `fannet.write_report` adds the report's files.
+    a list of them), `min_group`, `positive`, `counts` and `detector`. `progress` starts again at
+    each stage. `out` keeps the journal; `fannet.write_report` adds the report's files.
 
         result = fannet.audit("model.onnx", "test.csv", group=["sex", "age:65"], at=5)
         print(result.verdict)
@@ -65,14 +65,13 @@ def finish_audit(
             group_bias(study, figures, kept, grouping, request.positives, risk)
             for grouping in request.groupings
         ]
-    classes = class_grouping(study)
     return AuditResult(
         certification=certified,
         flips=flips,
         bias=bias,
-        class_gap=compare_in(study, figures, classes),
-        class_gap_among_correct=compare_in(study, figures, classes, rows=study.correct),
+        class_gap=compare_in(study, figures, class_grouping(study)),
         groups=tuple(groups),
         kept=kept,
         sensitivity=alone,
+        min_group=options.min_group or 1,
     )

@@ -7,6 +7,7 @@ import numpy as np
 
 from fannet.analysis.auditing.gaps import Comparison
 from fannet.analysis.auditing.groups import GroupBias
+from fannet.analysis.auditing.judgement import FEWEST_COMPARED, Question, State
 from fannet.analysis.auditing.phrases import (
     gap_text,
     holding_text,
@@ -16,7 +17,7 @@ from fannet.analysis.auditing.phrases import (
     share_text,
     why_undefined,
 )
-from fannet.analysis.auditing.verdict import State
+from fannet.analysis.auditing.verdict import WORDS
 from fannet.analysis.document import Block, Grid, Text
 from fannet.analysis.figures import Between, Figures
 from fannet.analysis.flips import BiasFigure, Lean, Method, Shares
@@ -78,20 +79,32 @@ def audit_summary(result: "AuditResult") -> list[Block]:
 
 
 def verdict_blocks(result: "AuditResult") -> list[Block]:
+    verdict = result.verdict
+    if result.only_class is not None:
+        finding = verdict.findings[0]
+        return [Text(finding.headline, "warning"), Text(finding.detail, "item")]
     blocks: list[Block] = []
-    for finding in result.verdict.findings:
-        told, biased = f"Verdict: {finding.headline}", finding.state is State.BIASED
-        blocks += [Text(told, "warning" if biased else "heading"), Text(finding.detail, "item")]
+    for question, prefix, findings in [
+        (Question.LOSS, "Verdict", verdict.findings),
+        (Question.BASELINE, "Baseline", verdict.baseline),
+    ]:
+        blocks.append(Text(WORDS[question].question, "title"))
+        for finding in findings:
+            told, biased = f"{prefix}: {finding.headline}", finding.state is State.BIASED
+            blocks += [Text(told, "warning" if biased else "plain"), Text(finding.detail, "item")]
     return blocks
 
 
-def shown_rung(comparison: Comparison) -> int:
-    """The level that tells most about a comparison."""
-    found = comparison.evidence or comparison.widest()
+def shown_rung(result: "AuditResult", comparison: Comparison) -> int:
+    """The level that tells most about one of the result's comparisons: that of its finding."""
+    loss = result.losses[result.comparisons.index(comparison)]
+    found = loss.quoted or loss.measured.widest() or comparison.widest()
     return found.rung if found else comparison.judged[0]
 
 
-def _widest_text(comparison: Comparison, levels: Levels, kind: str = "") -> str:
+def _widest_text(
+    comparison: Comparison, levels: Levels, kind: str = "", worst: str = "is lowest"
+) -> str:
     gap = comparison.widest()
     if gap is None:
         return f"undefined: {why_undefined(comparison, kind=kind)}"
@@ -100,23 +113,35 @@ def _widest_text(comparison: Comparison, levels: Levels, kind: str = "") -> str:
     where = f"{'largest ' * (len(comparison.judged) > 1)}at {levels.text(gap.rung)}"
     if len(comparison.strata) > 1:
         where += f" in class {comparison.strata.names[gap.stratum]}"
-    return f"{gap_text(gap)}, {where}; {member(comparison, gap.weaker)} is lowest"
+    told = f"{gap_text(gap)}, {where}; {member(comparison, gap.weaker)} {worst}"
+    smaller = min(gap.weaker, gap.stronger, key=lambda k: comparison.patients[gap.stratum, k])
+    if comparison.patients[gap.stratum, smaller] < FEWEST_COMPARED:
+        rows = counted(comparison.rows[gap.stratum, smaller], f"{kind}row")
+        told += f". That rests on only {rows} of {member(comparison, smaller)}"
+    return told
+
+
+def _loss_text(certified: Comparison, levels: Levels) -> str:
+    return _widest_text(certified.among_correct, levels, "correct ", "loses most")
 
 
 def class_gap_facts(result: "AuditResult") -> list[tuple[str, str]]:
     levels, among = result.study.levels, result.class_gap_among_correct
-    only_correct = _widest_text(among, levels, "correct ")
+    only_correct = _loss_text(result.class_gap, levels)
     left_out = np.flatnonzero((among.rows[0] == 0) & (result.class_gap.rows[0] > 0))
     if len(left_out) and among.comparable:
         only_correct += f"; {listed(member(among, int(k)) for k in left_out)} has no correct row"
     return [
         ("Class gap", _widest_text(result.class_gap, levels)),
-        ("Correct rows only", only_correct),
+        ("Gap in loss to noise", only_correct),
     ]
 
 
 def group_gap_facts(result: "AuditResult", group: GroupBias) -> list[tuple[str, str]]:
-    facts = [("Group gap", _widest_text(group.gap, result.study.levels))]
+    facts = [
+        ("Group gap", _widest_text(group.gap, result.study.levels)),
+        ("Gap in loss to noise", _loss_text(group.gap, result.study.levels)),
+    ]
     if len(never := np.flatnonzero(group.gap.possible[..., 0].sum(axis=0) == 0)):
         names = listed(member(group.gap, int(k)) for k in never)
         facts.append(("Tolerance", f"undefined for {names}: no row is right without noise"))
@@ -124,21 +149,29 @@ def group_gap_facts(result: "AuditResult", group: GroupBias) -> list[tuple[str, 
 
 
 def group_grid(result: "AuditResult", group: GroupBias) -> Grid:
-    gap, rung = group.gap, shown_rung(group.gap)
+    gap, rung = group.gap, shown_rung(result, group.gap)
     lines = []
     for k, (name, size) in enumerate(zip(gap.groups.names, gap.groups.sizes.tolist(), strict=True)):
         own = [name, f"{size:,}", share_text(group.frozen[k])]
         for stratum in np.flatnonzero(gap.rows.any(axis=1)).tolist():
-            prevalence = percent(int(gap.rows[stratum, k]), size)
-            counts = (holding_text(gap, stratum, k, level) for level in (0, rung))
-            lines.append([*own, gap.strata.names[stratum], prevalence, *counts])
+            rows = int(gap.rows[stratum, k])
+            right = out_of(gap.holding(stratum, k, 0), rows) if rows else "no rows"
+            counts = percent(rows, size), right, holding_text(gap, stratum, k, rung)
+            loss = _loss_cell(gap.among_correct, stratum, k, rung)
+            lines.append([*own, gap.strata.names[stratum], *counts, loss])
             own = ["", "", ""]
-    headers = ["Group", "Rows", "Immovable cells", "Class", "Prevalence", "No noise"]
-    return Grid([*headers, f"At {result.study.levels.text(rung)}"], lines, "<>><>>>")
+    headers = ["Group", "Rows", "Immovable", "Class", "Prevalence", "No noise"]
+    at = result.study.levels.text(rung)
+    return Grid([*headers, f"At {at}", "Loss to noise"], lines, "<>><>>>>")
+
+
+def _loss_cell(correct: Comparison, stratum: int, group: int, rung: int) -> str:
+    rows = int(correct.rows[stratum, group])
+    return out_of(correct.failing(stratum, group, rung), rows) if rows else "undefined"
 
 
 def parity_grid(result: "AuditResult", group: GroupBias) -> Grid:
-    rung, lines = shown_rung(group.gap), []
+    rung, lines = shown_rung(result, group.gap), []
     for label, parity in group.parity.items():
         figures = [
             (parity.drdp, parity.drdp.gap(rung), None),
@@ -163,7 +196,7 @@ def _broken(figures: Figures, rung: int) -> str:
 def breaking_grid(result: "AuditResult") -> Grid:
     """Rows that some noise can break, beside how often random noise does."""
     study, levels = result.study, result.study.levels
-    rungs, lines = sorted({shown_rung(result.class_gap), levels.rungs}), []
+    rungs, lines = sorted({shown_rung(result, result.class_gap), levels.rungs}), []
     for k, (label, figures) in enumerate(result.certification.by_class.items()):
         if not figures.correct:
             lines.append([label, "", "undefined", f"no {'correct ' * bool(len(figures))}rows"])

@@ -1,47 +1,55 @@
-"""What the gaps allow one to say, and the gate on them."""
+"""The verdict in sentences. `judgement.py` decides what they may say."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from enum import StrEnum
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from fannet.analysis.auditing.gaps import RISK, Comparison, Evidence, Gap, Span
+from fannet.analysis.auditing.gaps import RISK, Gap, Span
+from fannet.analysis.auditing.judgement import (
+    FEWEST_COMPARED,
+    FEWEST_TO_REASSURE,
+    Judgement,
+    Question,
+    State,
+)
 from fannet.analysis.auditing.phrases import (
-    holding_text,
+    almost_none_text,
+    failing_text,
     interval_text,
     judged_text,
     member,
+    pair_text,
+    side,
+    sides_text,
     size_text,
+    who_text,
     why_undefined,
 )
-from fannet.analysis.gate import Gate, read_share
 from fannet.analysis.levels import Levels
-from fannet.analysis.study import Study
-from fannet.analysis.wording import grid_text
 from fannet.data.names import counted, listed
 
-FEW_PATIENTS = 20
-ALMOST_NONE = 0.1
+
+class Words(NamedTuple):
+    """How one question is spoken of. `kind` qualifies the rows that it counts."""
+
+    question: str
+    measure: str
+    kind: str
 
 
-class State(StrEnum):
-    """In the order in which one finding outranks another."""
-
-    BIASED = "biased"
-    TOO_FEW_CERTIFIED = "too_few_certified"
-    OPEN_ROWS = "open_rows"
-    TOO_FEW_ROWS = "too_few_rows"
-    UNDEFINED = "undefined"
-    NO_CLEAR_GAP = "no_clear_gap"
+WORDS = {
+    Question.LOSS: Words("Whom does noise harm?", "loss to noise", "correct "),
+    Question.BASELINE: Words("Whom does the model get wrong anyway?", "accuracy without noise", ""),
+}
 
 
 @dataclass(frozen=True)
 class Finding:
-    """The verdict on the classes, or on one grouping: a `headline`, and the `detail` behind it.
+    """One answer on the classes, or on one grouping: a `headline`, and the `detail` behind it.
 
-    weaker: the class or group that breaks sooner, if one is shown to.
+    weaker: the class or group that is worse off, if one is shown to be.
     """
 
     subject: str
@@ -56,9 +64,14 @@ class Finding:
 
 @dataclass(frozen=True)
 class Verdict:
-    """The finding on the classes, then one for each grouping."""
+    """Each list has the finding on the classes, then one for each grouping.
+
+    findings: whom noise harms. `state` and `biased` rest on these alone.
+    baseline: whom the model gets wrong anyway.
+    """
 
     findings: tuple[Finding, ...]
+    baseline: tuple[Finding, ...]
 
     @property
     def state(self) -> State:
@@ -66,127 +79,131 @@ class Verdict:
 
     @property
     def biased(self) -> bool:
-        """Whether a gap is shown. False is no proof of fairness: see `state`."""
+        """Whether a gap in loss to noise is shown. False is no proof of fairness: see `state`."""
         return self.state is State.BIASED
 
     def __str__(self) -> str:
-        return " ".join(f"{finding.headline} {finding.detail}" for finding in self.findings)
+        told = (f"{each.headline} {each.detail}" for each in self.findings + self.baseline)
+        return " ".join(dict.fromkeys(told))
 
     def to_dict(self) -> dict[str, Any]:
-        findings = [finding.to_dict() for finding in self.findings]
-        return {"state": self.state.value, "biased": self.biased, "findings": findings}
+        return {
+            "state": self.state.value,
+            "biased": self.biased,
+            "findings": [finding.to_dict() for finding in self.findings],
+            "baseline": [finding.to_dict() for finding in self.baseline],
+        }
 
 
-def judge(comparison: Comparison, levels: Levels) -> Finding:
-    """The finding on a comparison of certified accuracy."""
-    title, who, widest = comparison.groups.title, _who(comparison), comparison.widest()
-    if widest is None:
-        why = why_undefined(comparison)
-        headline = f"The gap between {who} is undefined."
-        return Finding(title, State.UNDEFINED, headline, f"In this table, {why}.")
-    if evidence := comparison.evidence:
-        return _biased(comparison, evidence, levels)
-    if almost_none := _almost_none(comparison, levels):
-        headline = f"Too few rows are certified to compare {who}."
-        return Finding(title, State.TOO_FEW_CERTIFIED, headline, almost_none)
-
-    gaps = [gap for rung in comparison.judged if (gap := comparison.gap(rung))]
-    possible = interval_text(Span(0, max(gap.interval.high for gap in gaps)))
-    detail = f"No gap shows in these rows {judged_text(comparison, levels)}."
-    if widest.size.high:
-        largest = "The largest gap" if len(gaps) > 1 else "The gap"
-        detail = f"{largest} is {size_text(widest.size)}. {_pair(comparison, widest, levels)}"
-        detail += " Chance could explain that." * (widest.size.low == widest.size.high)
-    detail += f" In other patients like these, the gap could be {possible} points."
-    detail += _small_cells(comparison)
-    if max(gap.size.high - gap.size.low for gap in gaps) >= ALMOST_NONE:
-        headline = f"Too many rows are still open to compare {who}."
-        return Finding(title, State.OPEN_ROWS, headline, f"{detail} A longer --timeout may help.")
-    if ((comparison.patients[comparison.comparable] >= FEW_PATIENTS).sum(axis=1) < 2).any():
-        headline = f"Too few rows to tell whether {who} differ."
-        return Finding(title, State.TOO_FEW_ROWS, headline, detail)
-    return Finding(title, State.NO_CLEAR_GAP, f"No clear gap between {who}.", detail)
+def verdict_on(
+    losses: Sequence[Judgement], baselines: Sequence[Judgement], levels: Levels
+) -> Verdict:
+    return Verdict(
+        tuple(_finding(judgement, levels) for judgement in losses),
+        tuple(_finding(judgement, levels) for judgement in baselines),
+    )
 
 
-def _who(comparison: Comparison) -> str:
-    return f"the groups by {comparison.groups.title}" if comparison.groups.terms else "the classes"
-
-
-def _biased(comparison: Comparison, evidence: Evidence, levels: Levels) -> Finding:
-    rung, stratum, stronger, weaker, least = evidence
-    pair = [stronger, weaker]
-    # [strata, rungs]: how far the weaker group lies below the stronger.
-    shares = comparison.proven[:, pair] / np.maximum(comparison.rows[:, pair, np.newaxis], 1)
-    lead = np.where(comparison.rows[:, pair].all(axis=1), (shares[:, 0] - shares[:, 1]).T, -1).T
-    chance = "That is"
-    if stratum is None:
-        stratum, chance = int(lead[:, rung].argmax()), "Over all classes together, that is"
-    gap = comparison.gap(rung)
-    assert gap is not None
-    shown = gap._replace(stratum=stratum, stronger=stronger, weaker=weaker)
+def no_verdict(subjects: Sequence[str], only_class: str) -> Verdict:
+    """For a model that gives every row `only_class`."""
+    headline = f"No verdict: the model gives every row the class {only_class}."
     detail = (
-        f"{_pair(comparison, shown, levels)} {chance} more than chance: with {1 - RISK:.0%} "
-        f"confidence, the gap in patients like these is "
-        f"{interval_text(Span(least, gap.interval.high))} points."
+        "These rows do not show that it tells one class from another, so a gap would mean nothing. "
+        "Check that the model includes its scaler, and that the columns are in order."
     )
-    if 2 * lead[stratum, 0] > lead[stratum, rung]:
-        detail += " Most of it is there without noise, as ordinary errors."
-    told = f"{member(comparison, weaker)} breaks sooner than {member(comparison, stronger)}."
-    groups = comparison.groups
-    headline = f"The group {told}" if groups.terms else told[0].upper() + told[1:]
-    return Finding(groups.title, State.BIASED, headline, detail, groups.names[weaker])
+    findings = tuple(Finding(subject, State.UNDEFINED, headline, detail) for subject in subjects)
+    return Verdict(findings, findings)
 
 
-def _pair(comparison: Comparison, gap: Gap, levels: Levels) -> str:
-    within = f", within class {comparison.strata.names[gap.stratum]}" * (len(comparison.strata) > 1)
-    weaker, stronger = (
-        f"{holding_text(comparison, gap.stratum, group, gap.rung)} for {member(comparison, group)}"
-        for group in (gap.weaker, gap.stronger)
+def _finding(judgement: Judgement, levels: Levels) -> Finding:
+    compared, state, gap = judgement.compared, judgement.state, judgement.quoted
+    words, who, weaker = WORDS[judgement.question], who_text(compared), None
+    if state is State.UNDEFINED:
+        headline = f"The gap in {words.measure} between {who} is undefined."
+        why = why_undefined(judgement.measured, kind=words.kind)
+        return Finding(compared.groups.title, state, headline, f"In this table, {why}.")
+    too_few_rows = f"Too few rows to tell whether {who} differ in {words.measure}."
+    if gap is None:
+        headline, detail = too_few_rows, ""
+    elif state is State.BIASED:
+        headline, detail = _worse_off(judgement, gap), _shown_gap(judgement, gap, levels)
+        weaker = compared.groups.names[gap.weaker]
+    elif state is State.TOO_FEW_CERTIFIED and judgement.question is Question.BASELINE:
+        headline = f"Too few rows are right to compare the accuracy of {who}."
+        right, rows = int(compared.proven[..., 0].sum()), counted(compared.rows.sum(), "row")
+        detail = f"The model gets only {right:,} of {rows} right, so a small gap shows nothing."
+    elif state is State.TOO_FEW_CERTIFIED:
+        headline = f"Too few rows are certified to compare {who}."
+        detail = almost_none_text(compared, levels, words.kind)
+    elif state is State.OPEN_ROWS:
+        headline = f"Too many rows are still open to compare {who}."
+        detail = f"{_unclear_gap(judgement, gap, levels)} A longer --timeout may help."
+    else:
+        no_gap = f"No clear gap in {words.measure} between {who}."
+        headline = no_gap if state is State.NO_CLEAR_GAP else too_few_rows
+        detail = _unclear_gap(judgement, gap, levels)
+    detail = " ".join(filter(None, [detail, *_small_sides(judgement)]))
+    return Finding(compared.groups.title, state, headline, detail, weaker)
+
+
+def _worse_off(judgement: Judgement, gap: Gap) -> str:
+    compared = judgement.compared
+    told = "is misclassified more often, even without noise"
+    if judgement.question is Question.LOSS:
+        told = f"breaks sooner than {member(compared, gap.stronger)}"
+    weaker = member(compared, gap.weaker)
+    if compared.groups.terms:
+        return f"The group {weaker} {told}."
+    return f"{weaker[0].upper()}{weaker[1:]} {told}."
+
+
+def _shown_gap(judgement: Judgement, gap: Gap, levels: Levels) -> str:
+    compared = judgement.compared
+    on_average = compared.evidence is not None and compared.evidence.stratum is None
+    detail = (
+        f"{_pair(judgement, gap, levels)} "
+        f"{'Over all classes together, that' if on_average else 'That'} is more than chance: with "
+        f"{1 - RISK:.0%} confidence, the gap in patients like these is "
+        f"{interval_text(gap.interval)} points."
     )
-    return (
-        f"At {levels.text(gap.rung)} noise{within}, the provably right rows are {weaker}, "
-        f"against {stronger}."
-    )
+    if strata := judgement.reversed_in:
+        classes = listed(f"class {compared.strata.names[stratum]}" for stratum in strata)
+        detail += f" Within {classes}, though, {member(compared, gap.weaker)} is the better off."
+    return detail
 
 
-def _almost_none(comparison: Comparison, levels: Levels) -> str | None:
-    """Where next to nothing is certified, every gap is small, however unfair the model."""
-    rung, rows = comparison.judged[0], int(comparison.rows.sum())
-    certified = int(comparison.proven[..., rung].sum())
-    if certified >= ALMOST_NONE * rows:
-        return None
-    return (
-        f"Only {certified:,} of {counted(rows, 'row')} can be proven right at {levels.text(rung)}, "
-        "so a small gap shows nothing."
-    )
+def _unclear_gap(judgement: Judgement, gap: Gap, levels: Levels) -> str:
+    compared = judgement.compared
+    if gap.size.high:
+        largest = "The largest gap" if len(compared.judged) > 1 else "The gap"
+        detail = f"{largest} is {size_text(gap.size)}. {_pair(judgement, gap, levels)}"
+        if gap.size.low == gap.size.high:
+            detail += " Chance could explain that."
+    elif judgement.question is Question.LOSS:
+        detail = f"No gap shows in these rows {judged_text(compared, levels)}."
+    else:
+        detail = "No gap shows in these rows."
+    possible = interval_text(Span(0, judgement.largest_possible))
+    return f"{detail} In other patients like these, the gap could be {possible} points."
 
 
-def _small_cells(comparison: Comparison) -> str:
-    classes = comparison.strata.names
-    small = [
-        member(comparison, group) + f" in class {classes[stratum]}" * (len(classes) > 1)
-        for stratum, group in np.argwhere(comparison.patients < FEW_PATIENTS).tolist()
-        if comparison.rows[stratum].any()
-    ]
-    return f" Fewer than {FEW_PATIENTS} patients: {listed(small, 3)}." * bool(small)
+def _pair(judgement: Judgement, gap: Gap, levels: Levels) -> str:
+    if judgement.question is Question.LOSS:
+        when, rows = f"At {levels.text(gap.rung)} noise", "the correct rows that can be broken"
+    else:
+        when, rows = "Without noise", "the misclassified rows"
+    return pair_text(judgement.compared, gap, when, rows, failing_text)
 
 
-def require_gap(comparisons: Sequence[Comparison], study: Study, most: float | str) -> Gate:
-    """The gaps in these rows must be at most `most`, however the open rows turn out."""
-    allowed, levels = read_share(most, "--require-gap"), study.levels
-    failures = []
-    for comparison in comparisons:
-        who, widest = _who(comparison), comparison.widest()
-        if widest is None:
-            failures.append(f"The gap between {who} is undefined: {why_undefined(comparison)}.")
-        elif comparison.exactly(widest) > allowed:
-            size = size_text(widest.size)
-            failures.append(f"The gap between {who} is {size}. {_pair(comparison, widest, levels)}")
-        elif allowed < 1 and (almost_none := _almost_none(comparison, levels)):
-            failures.append(almost_none)
-    grid = grid_text(study.options.grid)
-    return Gate(
-        f"no gap in these rows may pass {float(allowed * 100):g} points "
-        f"{judged_text(comparisons[0], levels)}{grid}.",
-        tuple(dict.fromkeys(failures)),
-    )
+def _small_sides(judgement: Judgement) -> list[str]:
+    """Name the sides that were left out, and those that are too small to reassure."""
+    measured, kind, told = judgement.measured, WORDS[judgement.question].kind, []
+    if judgement.left_out.any():
+        sides = sides_text(measured, judgement.left_out, kind)
+        told.append(f"Not compared, having under {FEWEST_COMPARED} patients: {sides}.")
+    patients = judgement.compared.patients
+    few = np.argwhere((patients > 0) & (patients < FEWEST_TO_REASSURE)).tolist()
+    if few and judgement.state is not State.BIASED:
+        sides = listed((side(measured, stratum, group) for stratum, group in few), 3)
+        told.append(f"Fewer than {FEWEST_TO_REASSURE} patients: {sides}.")
+    return told
