@@ -46,6 +46,8 @@ def test_a_sound_result_is_confirmed(engine_name):
 
 @engines("smt", "smv")
 def test_an_unsound_proof_is_a_contradiction(engine_name, monkeypatch):
+    # As if the false proof failed only where the agreement check does not look.
+    monkeypatch.setattr("fannet.analysis.tolerance.check_proofs", lambda *given, real: None)
     always(monkeypatch, NativeEngine, Verdict(Answer.PROVEN))
     check = checked(engine_name)
     assert not check

@@ -16,6 +16,8 @@ def test_agreement_is_reported(fannet, scales_files, command):
 
 
 def test_a_contradiction_is_loud_everywhere(fannet, scales_files, tmp_path, monkeypatch, command):
+    # As if the false proof failed only where the agreement check does not look.
+    monkeypatch.setattr("fannet.analysis.tolerance.check_proofs", lambda *given, real: None)
     always(monkeypatch, NativeEngine, Verdict(Answer.PROVEN))
     run = fannet(
         command, *scales_files, "--cross-check", "smt", "--json", "--out", tmp_path / "out"
