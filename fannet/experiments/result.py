@@ -98,13 +98,13 @@ class Result:
     def write(self, folder: Path) -> list[Path]:
         """Write the JSON, a CSV for each table and a PNG for each plot, and return their paths."""
         paths = [folder / f"{self.name}.json"]
-        write_file(paths[0], json.dumps(self.to_dict(), indent=1) + "\n", self.inputs)
+        write_file(paths[0], json.dumps(self.to_dict(), indent=1) + "\n", self.inputs, public=True)
         for name, _, grid in self.tables:
             paths.append(folder / f"{name}.csv")
-            write_table(paths[-1], grid.headers, grid.rows, self.inputs)
+            write_table(paths[-1], grid.headers, grid.rows, self.inputs, public=True)
         for name, drawing in self.plots.items():
             paths.append(folder / f"{name}.png")
-            write_file(paths[-1], as_png(drawing), self.inputs)
+            write_file(paths[-1], as_png(drawing), self.inputs, public=True)
         return paths
 
     def _repr_html_(self) -> str:

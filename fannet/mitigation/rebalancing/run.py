@@ -85,7 +85,7 @@ def rebalance_table(
         if obstacle := _refutation(before, after):
             found, after = _unchanged(study, found.choice, obstacle), before
     if out is not None:
-        write_file(out, found.model.SerializeToString(), study.files)
+        write_file(out, found.model.SerializeToString(), study.files, public=True)
     return RebalanceResult(found.model, options.recall_allowance, found.choice, before, after)
 
 

@@ -56,7 +56,8 @@ class TrainResult:
 
     def write(self, path: str | os.PathLike[str]) -> None:
         inputs = filter(None, [self.data.table.path])
-        write_file(Path(path).expanduser(), self.model.SerializeToString(), list(inputs))
+        content = self.model.SerializeToString()
+        write_file(Path(path).expanduser(), content, list(inputs), public=True)
 
     def to_dict(self) -> dict[str, Any]:
         """What `fannet train --json` prints."""

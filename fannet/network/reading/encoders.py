@@ -80,6 +80,8 @@ def _cast(node: Node) -> Value:
         return Tensor(node.tape.mix("Cast", [(1.0, value.array)], to, 1), to)
     if to.kind not in "ib":
         raise node.refuse(f"to {to}. Export the model in float32 or float64.")
+    if to.kind == "i" and to.itemsize < 4:
+        raise node.refuse(f"to {to}, in which codes wrap round. Cast to int64.")
     if value.dtype.kind in "ib" and to == np.int64:
         return Tensor(value.array, to)
 

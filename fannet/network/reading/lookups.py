@@ -129,7 +129,7 @@ class Lookups:
             self._unguarded.add(code.column)
         if code.otherwise is Keep.VALUE:
             if code.truncated or table.keys() - {None}:
-                raise refusal(operator, "as a way to change numbers. Do that in the table instead.")
+                raise refusal(operator, "as a way to change numbers.")
             terms, constant = {self._tape.columns + code.column: 1.0}, 0.0
         else:
             terms, constant = {}, float(code.otherwise)
