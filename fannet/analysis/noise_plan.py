@@ -2,7 +2,7 @@
 
 from bisect import bisect_left
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from fractions import Fraction
 from pathlib import Path
 
@@ -19,6 +19,8 @@ from fannet.data.reading import read_table
 from fannet.data.table import Table
 from fannet.errors import InputError
 from fannet.noise import Ladder
+
+_CATEGORY = "a category"
 
 
 @dataclass(frozen=True)
@@ -115,17 +117,18 @@ def _fixed_inputs(inputs: Inputs, options: Options) -> dict[int, str]:
     held = {inputs.find(name, "--fixed") for name in options.fixed or ()}
     fixed = {}
     for j, column in enumerate(columns):
-        if j in chosen and (j in held or column.kind == "category"):
-            cause = "--fixed names it too" if j in held else "it is a category, which has no noise"
-            raise InputError(f"--features names {inputs.names[j]!r}, but {cause}.")
         if not column.used:
             fixed[j] = "not used by the model"
         elif column.kind == "category":
-            fixed[j] = "a category"
+            fixed[j] = _CATEGORY
         elif j in held:
             fixed[j] = "named by --fixed"
         elif chosen and j not in chosen:
             fixed[j] = "not among --features"
+        if j in chosen and j in fixed:
+            raise InputError(
+                f"--features names {inputs.names[j]!r}, but noise cannot move it: it is {fixed[j]}."
+            )
     return fixed
 
 
@@ -182,11 +185,19 @@ def _from_noise_file(
     source, stated = read_noise_file(options.noise_file, options.decimal)
     given: dict[int, NoiseSize] = {}
     unknown = []
-    for name, size in stated.items():
+    for line, (name, size) in zip(source.lines, stated.items(), strict=True):
+        place = f"{source.name}, {source.line_word} {line}"
         if (j := inputs.lookup(name)) is None:
             unknown.append(name)
         elif j in given:
             raise InputError(f"{source.name}: has two rows for {inputs.names[j]!r}.")
+        elif fixed.get(j) == _CATEGORY and size != NoiseSize(0.0, size.percent):
+            raise InputError(
+                f"{place}: the model reads {name!r} as a category, which noise cannot move, so "
+                "the result would not cover this error. Remove the row to go on without it."
+            )
+        elif options.features and j in noisy and not size.size:
+            raise InputError(f"{place}: gives {name!r} no noise, but --features names it.")
         else:
             given[j] = size
     # A name that matches nothing beside an input with no size is most likely a misspelling.
@@ -205,9 +216,11 @@ def _from_noise_file(
             cause = f"{values[row]:g} is outside the limits, {limits}, that {source.name} gives."
             raise inputs.fault(row, j, cause)
     held = {j: "no noise in the noise file" for j in noisy if j not in sizes}
-    plan = NoisePlan(sizes, dict(sorted((fixed | held).items())), source)
+    notes = [f"{source.name}: {note}" for note in source.notes]
     if unknown:
-        return replace(
-            plan, notes=(f"The model does not read {quoted(unknown)} of the noise file.",)
-        )
-    return plan
+        notes.append(f"The model does not read {quoted(unknown)} of the noise file.")
+    if overruled := [
+        f"{inputs.names[j]!r} ({fixed[j]})" for j in given if j in fixed and given[j].size
+    ]:
+        notes.append(f"The noise file's size is not applied to {listed(overruled)}.")
+    return NoisePlan(sizes, dict(sorted((fixed | held).items())), source, tuple(notes))

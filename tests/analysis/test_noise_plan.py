@@ -1,7 +1,11 @@
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.compose import make_column_transformer
 from sklearn.datasets import load_diabetes
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder
 
 from fannet import InputError, Options, certify
 from fannet.analysis.study import prepare
@@ -90,3 +94,33 @@ def test_zeros_and_codes_are_pointed_out():
     assert "4 of the 12 noisy cells cannot move" in notes
     assert "nothing to move in row 0," in notes
     assert notes.endswith("--fixed a")
+
+
+@pytest.fixture(scope="module")
+def ward():
+    """A pipeline that reads `dose`, `age` and the category `sex`, and drops `bed`."""
+    rows = pd.DataFrame({"dose": [1.0, 2, 5, 6], "age": 50.0, "sex": [*"FMFM"], "bed": 3.0})
+    columns = make_column_transformer(("passthrough", ["dose", "age"]), (OneHotEncoder(), ["sex"]))
+    labels = [0, 0, 1, 1]
+    return make_pipeline(columns, LogisticRegression()).fit(rows, labels), rows.assign(label=labels)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"noise_file": sheet(("dose", 1), ("sex", 1))}, "row 1: .* 'sex' as a category"),
+        ({"noise_file": sheet(("dose", 1, 0), ("sex", 0, 0))}, "'sex' as a category"),
+        ({"features": "dose,sex"}, "'sex', but noise cannot move it: it is a category"),
+        ({"features": "dose,bed"}, "'bed', (but noise cannot|which is not an input)"),
+        ({"features": "dose,age", "noise_file": sheet(("dose", 1), ("age", 0))}, "'age' no noise"),
+    ],
+)
+def test_noise_that_would_not_be_applied_is_refused(ward, options, message):
+    with pytest.raises(InputError, match=message):
+        prepare(*ward, Options(**options))
+
+
+def test_a_size_that_an_option_overrules_is_named(ward):
+    errors = sheet(("dose", 1), ("age", 2), ("sex", 0))
+    study = prepare(*ward, Options(noise_file=errors, fixed="age"))
+    assert "The noise file's size is not applied to 'age' (named by --fixed)." in study.notes
