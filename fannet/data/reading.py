@@ -119,25 +119,31 @@ def _even_rows(lines: list[str], separator: str) -> float:
 
 
 def _records(name: str, lines: Iterator[str], separator: str) -> Iterator[Record]:
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_BYTES))  # a note may be of any length
     # Spaces before an opening quote are padding. Any others are part of the cell.
     padded = re.compile(f'(^|{re.escape(separator)}) *("(?:[^"]|"")*"?)')
     lines = (padded.sub(r"\1\2", line) if ' "' in line else line for line in lines)
-    reader = csv.reader(lines, delimiter=separator)
-    start = 1
-    try:
-        for cells in reader:
-            if reader.line_num > start and _swallowed_rows(cells, separator):
-                raise csv.Error
-            yield start, cells
-            start = reader.line_num + 1
-    except csv.Error:
-        raise InputError(f"{name}, line {start}: opens a quote that is not closed.") from None
+    # The added blank line is a record of its own, unless a quote is still open at the end.
+    reader = csv.reader(chain(lines, ["\n"]), delimiter=separator)
+    start = end = 0
+    cells: list[str] = []
+    for cells in reader:
+        start, end = end + 1, reader.line_num
+        if end > start and _joins_rows(cells, separator):
+            raise InputError(
+                f"{name}, line {start}: opens a quote that takes in the lines below it, which look "
+                "like rows. Remove the quote. If they are one cell, put it on one line."
+            )
+        yield start, cells
+    if cells:
+        raise InputError(f"{name}, line {start}: opens a quote that is not closed.")
 
 
-def _swallowed_rows(cells: list[str], separator: str) -> bool:
-    """Whether a cell holds lines that look like rows, as it does after a quote left open."""
-    later = [line for cell in cells for line in cell.splitlines()[1:] if line.strip()]
-    return bool(later) and all(line.count(separator) >= len(cells) - 1 > 0 for line in later)
+def _joins_rows(cells: list[str], separator: str) -> bool:
+    """Whether a record's first line, and at least half of the others, are as wide as a row."""
+    lines = [line for line in separator.join(cells).splitlines() if line.strip()]
+    wide = [line.count(separator) >= len(cells) - 1 > 0 for line in lines]
+    return len(wide) > 1 and wide[0] and 2 * sum(wide[1:]) >= len(wide) - 1
 
 
 def _from_parquet(name: str, content: bytes, options: TableOptions) -> Table:

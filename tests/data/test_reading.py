@@ -92,6 +92,9 @@ def test_rows_past_the_first_chunk_keep_their_lines(saved):
         ("a,b,label\n1,2,x\n3,5,4,y\n", "line 3: has 4 cells"),
         ('a,b,note\n1,2,"open\n3,4,y\n5,6,z\n', "line 2: opens a quote"),
         ('a,b,note\n1,2,"open\n3,4,y', "line 2: opens a quote"),
+        ('a,b,note\n1,2,"open\nshort\n', "line 2: opens a quote that is not closed"),
+        ('a\tnote\tb\n1\t"5 inch\t0\n6\ty\t1\n2\tz"\t0\n', "line 2: opens a quote"),
+        ('a,note,b\n1,",0\n2,",1\n3,x,1\n', "line 2: opens a quote"),
         ("a b label\n1 2 x\n", "Separate columns"),
         ("größe,label\n1,x\n".encode("latin-1"), 'Save it as "CSV UTF-8"'),
         (CLEAN.encode("utf-16"), 'Save it as "CSV UTF-8"'),
@@ -115,3 +118,9 @@ def test_a_table_past_a_limit_is_refused(saved, monkeypatch, module, limit):
     monkeypatch.setattr(module, limit, 1)
     with pytest.raises(InputError, match="large"):
         read_table(saved(CLEAN))
+
+
+@pytest.mark.parametrize("note", ["x" * 140_000, "seen, well\nagain in May"], ids=["long", "lines"])
+def test_a_note_is_read_whole(saved, note):
+    found = read_table(saved(f'a,b,note,label\n1,1,"{note}",0\n6,6,y,1\n'))
+    assert found.texts(2).tolist() == [note, "y"]
