@@ -14,9 +14,8 @@ import numpy as np
 from fannet.arrays import Floats, Ints
 
 SHUFFLES = 999
-_SPENT = 0.6
-"""The part of the risk that shuffling spends. The rest is kept for the luck of one seed's
-shuffles, and for groups whose patients are not quite interchangeable."""
+_SPENT = 0.8
+"""The part of the risk that shuffling spends. The rest is kept for the luck of one seed."""
 _MOST_ROWS_SHUFFLED = 4_000
 _MOST_DIFFERENCES_SHUFFLED = 12_000
 

@@ -126,7 +126,7 @@ def _behind(comparison: Comparison, evidence: Evidence) -> Gap:
 
     if stratum is None:
         shared = np.flatnonzero(comparison.rows[:, [stronger, weaker]].all(axis=1))
-        stratum = int(max(shared, key=size))
+        stratum = max(map(int, shared), key=size)
     largest = comparison.gap(rung, evidence.stratum)
     assert largest is not None
     return Gap(rung, stratum, size(stratum), Span(least, largest.interval.high), stronger, weaker)

@@ -114,6 +114,8 @@ def _widest_text(
     if len(comparison.strata) > 1:
         where += f" in class {comparison.strata.names[gap.stratum]}"
     told = f"{gap_text(gap)}, {where}; {member(comparison, gap.weaker)} {worst}"
+    if gap.size.low < gap.size.high:
+        told += ", depending on the open rows"
     smaller = min(gap.weaker, gap.stronger, key=lambda k: comparison.patients[gap.stratum, k])
     if comparison.patients[gap.stratum, smaller] < FEWEST_COMPARED:
         rows = counted(comparison.rows[gap.stratum, smaller], f"{kind}row")

@@ -119,7 +119,8 @@ def coverage(curves, runs, seed=0):
 
 
 if __name__ == "__main__":
-    for name, case in (NO_GAP | GAP).items():
-        print(f"| {name} | {found_rate(case, 200):.1%} |", flush=True)
+    for cases, runs in [(NO_GAP, 200), (GAP, 1000)]:
+        for name, case in cases.items():
+            print(f"| {name} | {found_rate(case, runs):.1%} |", flush=True)
     for name, curves in CURVES.items():
         print(f"| {name} | {coverage(curves, 200):.1%} |", flush=True)

@@ -122,6 +122,7 @@ def test_open_rows_make_no_finding():
     result = with_open_rows(rows(30, 10, "A") + rows(30, 3, "B"), range(60, 120), group="site")
     assert states(result)[1] == "open_rows"
     assert "0 to 30 of 30" in result.verdict.findings[1].detail
+    assert "“site B” loses most, depending on the open rows" in words(result)
     assert not result.verdict.biased
 
 
