@@ -38,6 +38,8 @@ def whole_number(least: int, most: int) -> Callable[[Any], int]:
 
 
 def _level(given: Any) -> float:
+    if isinstance(given, str) and given.strip().startswith("+"):
+        raise ValueError("a size with no sign, or with ±")
     bare = given.removeprefix("±").removesuffix("%") if isinstance(given, str) else given
     return number("a number above 0", lambda value: 1e-30 < value < 1e30)(bare)
 

@@ -31,6 +31,7 @@ def test_default_levels(given, first, last, at):
 @pytest.mark.parametrize(
     ("given", "message"),
     [
+        ({"at": "+20%"}, "--at takes a size with no sign"),
         ({"max_noise": 0}, "--max-noise takes a number above 0"),
         ({"step": float("nan")}, "--step takes"),
         ({"step": 1e-6}, "more than 10,000 levels"),

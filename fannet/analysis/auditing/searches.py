@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from fannet.analysis.figures import Figures
+from fannet.analysis.replaying import refuse_refuted
 from fannet.analysis.result import ToleranceResult
 from fannet.analysis.searcher import Searcher
 from fannet.analysis.tolerance import Progress
@@ -53,6 +54,7 @@ def sensitivity(
             done += 1
             if progress:
                 progress(done, len(rows))
+    refuse_refuted(study, np.flatnonzero((possible < together.proven).any(axis=0)))
     proven = np.minimum(np.maximum(proven, together.proven), possible)
     return {name: Figures(proven[k], possible[k], top) for k, name in enumerate(study.features)}
 

@@ -64,7 +64,7 @@ def train_svm(data: TableSource, options: SvmOptions, out: Path | None = None) -
     solution, training = trainer.solve(setting), trainer.figures(setting, sample, options.radius)
     model = _as_onnx(solution, trainer.scaling, rows, positive)
     if out is not None:
-        write_file(out, model.SerializeToString(), files)
+        write_file(out, model.SerializeToString(), files, public=True)
     return SvmResult(
         model=model,
         options=options,
