@@ -18,9 +18,9 @@ import numpy as np
 import onnxruntime
 
 import fannet
-from fannet.analysis.flips import count_flips
-from fannet.analysis.study import Study
+from fannet.counting.flips import count_flips
 from fannet.files import bundled_folder
+from fannet.study.study import Study
 
 NOISY = {"heart": "trestbps,chol,thalach,oldpeak"}
 
@@ -39,11 +39,11 @@ def enumeration_time(study: Study) -> float:
     """With slices of two axes, which stay in the cache and so are the quickest."""
     settings = onnxruntime.SessionOptions()
     settings.intra_op_num_threads = settings.inter_op_num_threads = 1
-    session = onnxruntime.InferenceSession(study.classifier.onnx_bytes, settings)
-    top, noisy = study.levels.rungs, list(study.plan.sizes)
-    vectors = np.zeros(((2 * top + 1) ** 2, study.classifier.network.inputs))
+    session = onnxruntime.InferenceSession(study.model.onnx_bytes, settings)
+    top, noisy = study.levels.top, list(study.plan.sizes)
+    vectors = np.zeros(((2 * top + 1) ** 2, study.model.scorer.inputs))
     vectors[:, noisy[:2]] = np.indices((2 * top + 1,) * 2).reshape(2, -1).T - top
-    points = study.ladder.points(int(study.correct.argmax()), vectors).astype(np.float32)
+    points = study.region.points(int(study.correct.argmax()), vectors).astype(np.float32)
     feed, outputs = {session.get_inputs()[0].name: points}, [session.get_outputs()[0].name]
     timed = 1000
     seconds = best_time(lambda: [len(session.run(outputs, feed)) for _ in range(timed)])

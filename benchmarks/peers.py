@@ -25,10 +25,10 @@ from threadpoolctl import threadpool_limits
 import fannet
 from benchmarks import cases
 from benchmarks.solvers import SOLVERS, Solver, margin_chain
-from fannet.analysis.outcome import Outcome, Status
-from fannet.analysis.study import Study
-from fannet.network.activations import expand
-from fannet.network.layers import merge
+from fannet.certifying.outcomes import Outcome, Status
+from fannet.model.network.activations import expand
+from fannet.model.network.layers import merge
+from fannet.study.study import Study
 
 _SETTLED = (Status.DECIDED, Status.BORDERLINE)
 
@@ -43,16 +43,16 @@ class Run(NamedTuple):
 class Peer:
     def __init__(self, solver: Solver, study: Study, limit: float) -> None:
         self.solver, self.study, self.limit = solver, study, limit
-        self.layers = merge(expand(study.classifier.network))
-        self.scores = study.classifier.network.evaluate(study.ladder.centre)
+        self.layers = merge(expand(study.model.scorer))
+        self.scores = study.model.scorer.evaluate(study.region.centre)
 
     def search(self, row: int, safe: int, broken: int) -> Run:
-        """Bisect between a rung that is safe and one that is not."""
+        """Bisect between a level that is safe and one that is not."""
         started, target = process_time(), int(self.study.labels[row])
         rivals = [rival for rival in np.argsort(-self.scores[row]) if rival != target]
         while broken - safe > 1:
-            rung = (safe + broken) // 2
-            box = self.study.ladder.box(row, rung)
+            level = (safe + broken) // 2
+            box = self.study.region.box(row, level)
             for rival in rivals:
                 left = started + self.limit - process_time()
                 chain = margin_chain(self.layers, box, target, rival)
@@ -60,7 +60,7 @@ class Peer:
                     return Run(None, self.limit)
                 if not holds:
                     break
-            safe, broken = (rung, broken) if holds else (safe, rung)
+            safe, broken = (level, broken) if holds else (safe, level)
         return Run(safe, min(process_time() - started, self.limit))
 
 
@@ -86,7 +86,7 @@ def compare(case: cases.Case, rows: int | None, limit: float, seed: int, handed:
     finished: dict[int, float] = {}
     for name, solver in SOLVERS.items():
         peer = Peer(solver, study, limit)
-        runs = [peer.search(outcome.row, 0, study.ladder.rungs + 1) for outcome in outcomes]
+        runs = [peer.search(outcome.row, 0, study.region.top + 1) for outcome in outcomes]
         for outcome, run in zip(outcomes, runs, strict=True):
             if run.tolerance is not None:
                 finished[outcome.row] = min(run.seconds, finished.get(outcome.row, limit))

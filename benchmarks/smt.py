@@ -18,11 +18,11 @@ import pandas as pd
 import z3
 
 import fannet
-from fannet.analysis.options import Options
-from fannet.analysis.study import Study, prepare
 from fannet.files import bundled_folder
-from fannet.network.activations import expand
-from fannet.network.steps import Affine
+from fannet.model.network.activations import expand
+from fannet.model.network.steps import Affine
+from fannet.study.options import Options
+from fannet.study.study import Study, prepare
 
 Tolerances = list[int | None]
 
@@ -33,7 +33,7 @@ def exact(number: float) -> z3.ArithRef:
 
 def plain_solver(study: Study, target: int) -> tuple[z3.Solver, list[z3.ArithRef]]:
     """The network as nested terms, with an if-then-else for each ReLU, and the class lost."""
-    network = expand(study.classifier.network)
+    network = expand(study.model.scorer)
     values = [[z3.Real(f"x{j}") for j in range(network.inputs)]]
     for step in network.steps:
         read = [term for source in step.sources for term in values[source]]
@@ -54,14 +54,14 @@ def plain_solver(study: Study, target: int) -> tuple[z3.Solver, list[z3.ArithRef
 
 
 def plain_tolerance(study: Study, row: int) -> int:
-    safe, broken = 0, study.ladder.rungs + 1
+    safe, broken = 0, study.region.top + 1
     while broken - safe > 1:
-        rung = (safe + broken) // 2
+        level = (safe + broken) // 2
         solver, inputs = plain_solver(study, int(study.labels[row]))
-        box = study.ladder.box(row, rung)
+        box = study.region.box(row, level)
         for x, low, high in zip(inputs, box.lower, box.upper, strict=True):
             solver.add(exact(low) <= x, x <= exact(high))
-        safe, broken = (rung, broken) if solver.check() == z3.unsat else (safe, rung)
+        safe, broken = (level, broken) if solver.check() == z3.unsat else (safe, level)
     return safe
 
 

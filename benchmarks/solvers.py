@@ -12,8 +12,8 @@ import highspy
 import numpy as np
 
 from fannet.arrays import Floats
-from fannet.network.layers import Layers
-from fannet.noise import Box
+from fannet.model.network.layers import Layers
+from fannet.regions.box import Box
 
 with warnings.catch_warnings(action="ignore"):  # it warns that TensorFlow is missing
     from maraboupy import Marabou, MarabouCore

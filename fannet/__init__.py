@@ -7,23 +7,23 @@ __version__ = "0.2.0"
 
 # Public names load on first use, so that `fannet --help` imports no numerical library.
 _HOMES = {
-    "AuditResult": "fannet.analysis.auditing.result",
+    "AuditResult": "fannet.auditing.result",
     "FairRobustSVC": "fannet.mitigation.svm.estimator",
     "FannetError": "fannet.errors",
     "InputError": "fannet.errors",
-    "Options": "fannet.analysis.options",
+    "Options": "fannet.study.options",
     "RefutedProofError": "fannet.errors",
-    "ToleranceResult": "fannet.analysis.result",
+    "ToleranceResult": "fannet.certifying.result",
     "UnbiasedNets": "fannet.mitigation.unbiasednets.sampler",
-    "audit": "fannet.analysis.auditing.run",
-    "certify": "fannet.analysis.tolerance",
-    "check": "fannet.analysis.certificates",
+    "audit": "fannet.auditing.run",
+    "certify": "fannet.certifying.tolerance",
+    "check": "fannet.certifying.certificates.checking",
     "diversify": "fannet.mitigation.unbiasednets.run",
-    "export": "fannet.analysis.exporting",
+    "export": "fannet.interchange.exporting",
     "rebalance": "fannet.mitigation.rebalancing.run",
-    "to_onnx": "fannet.network.saving",
+    "to_onnx": "fannet.model.saving",
     "train": "fannet.mitigation.training.run",
-    "verify": "fannet.analysis.verifying",
+    "verify": "fannet.interchange.verifying",
     "write_report": "fannet.report.folder",
 }
 __all__ = list(_HOMES)

@@ -1,4 +1,8 @@
-"""Names for the array types in signatures."""
+"""Names for the kinds of array that fannet passes around, and a base for batches of them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -6,3 +10,27 @@ from numpy.typing import NDArray
 Floats = NDArray[np.float64]
 Ints = NDArray[np.int64]
 Flags = NDArray[np.bool_]
+Objects = NDArray[np.object_]
+Selection = Ints | Flags | slice
+
+
+@dataclass(eq=False)
+class Batch:
+    """Many records of one kind. Each field is an array with one entry for each record."""
+
+    def __len__(self) -> int:
+        return len(getattr(self, fields(self)[0].name))
+
+    def take(self, chosen: Selection) -> Self:
+        return type(self)(*(getattr(self, field.name)[chosen] for field in fields(self)))
+
+    def put(self, chosen: Selection, given: "Batch") -> None:
+        """Overwrite the `chosen` records with those `given`."""
+        for field in fields(self):
+            getattr(self, field.name)[chosen] = getattr(given, field.name)
+
+    @classmethod
+    def join(cls, parts: Sequence["Batch"]) -> Self:
+        """The records of one or more `parts`, end to end."""
+        names = [field.name for field in fields(cls)]
+        return cls(*(np.concatenate([getattr(part, name) for part in parts]) for name in names))

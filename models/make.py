@@ -10,7 +10,7 @@ from sklearn.neural_network import MLPClassifier
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils import Bunch
 
-from fannet.network.writing import dense_model
+from fannet.model.network.writing import dense_model
 
 SEED = 0
 

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 import fannet
-from fannet.analysis import searcher
+from fannet.certifying import searcher
 from fannet.report.folder import write_report
 
 STORED = Path(__file__).parent / "fixtures" / "formats" / "1"
@@ -32,7 +32,7 @@ def keys(record, path=""):
 def resumed(tmp_path, monkeypatch):
     """A folder with the stored journal, in which nothing may be searched afresh."""
 
-    def no_rows(classifier, ladder, targets, rows, *_, **__):
+    def no_rows(model, region, targets, rows, *_, **__):
         assert not len(rows)
         yield from ()
 

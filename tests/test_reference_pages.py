@@ -5,9 +5,9 @@ from dataclasses import fields
 from pathlib import Path
 
 import fannet
-from fannet.analysis.options import RunOptions
 from fannet.cli import COMMANDS
 from fannet.data.options import flag
+from fannet.study.options import RunOptions
 
 DOCS = Path(__file__).parents[1] / "docs"
 

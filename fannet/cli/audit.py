@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from fannet.analysis.auditing.options import GROUP_HELP, AuditOptions
+from fannet.auditing.options import GROUP_HELP, AuditOptions
 from fannet.cli.shared import AsJson, Data, Model, shared_options
 from fannet.cli.tolerance import conclude
 from fannet.errors import InputError
@@ -41,11 +41,11 @@ def run(
 def audit_and_print(
     model: Path, data: Path, options: AuditOptions, *, as_json: bool, most_gap: str | None = None
 ) -> None:
-    from fannet.analysis.auditing.records import write_json
-    from fannet.analysis.auditing.request import prepare_audit
-    from fannet.analysis.auditing.run import run_audit
-    from fannet.analysis.gate import read_share
-    from fannet.analysis.tolerance import check_results
+    from fannet.auditing.records import write_json
+    from fannet.auditing.request import prepare_audit
+    from fannet.auditing.run import run_audit
+    from fannet.certifying.gate import read_share
+    from fannet.certifying.tolerance import check_results
     from fannet.report.folder import FILES, check_folder, write_report
     from fannet.report.terminal import progress_bar
 

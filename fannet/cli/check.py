@@ -18,7 +18,7 @@ def run(certificate: Certificate, model: Model, data: Data, as_json: AsJson = Fa
 
     The exit status is 1 if a claim is false or cannot be checked.
     """
-    from fannet.analysis.certificates import check
+    from fannet.certifying.certificates.checking import check
     from fannet.report.terminal import progress_bar
 
     with progress_bar("Checking") as progress:

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from fannet.analysis.auditing.options import AuditOptions
+from fannet.auditing.options import AuditOptions
 from fannet.cli.audit import audit_and_print
 from fannet.cli.shared import AsJson, shared_options
 from fannet.files import bundled_folder

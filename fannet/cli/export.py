@@ -6,9 +6,9 @@ from typing import Annotated
 
 import typer
 
-from fannet.analysis.options import Options
 from fannet.cli.shared import Data, Model, shared_options
 from fannet.data.options import TableOptions
+from fannet.study.options import Options
 
 Row = Annotated[int, typer.Option(metavar="R", help="The row, counted from 0.")]
 Level = Annotated[str, typer.Option(metavar="P", help="The noise level.")]
@@ -48,7 +48,7 @@ def run(
     options: Options,
 ) -> None:
     """Write "can this noise change this row's label?" as a file that an outside solver decides."""
-    from fannet.analysis.exporting import export_query
+    from fannet.interchange.exporting import export_query
 
     text = export_query(model, data, options, row, level, form, out, network)
     if out is None:

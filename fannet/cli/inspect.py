@@ -6,9 +6,9 @@ from typing import Annotated
 
 import typer
 
-from fannet.analysis.options import Options
 from fannet.cli.shared import AsJson, Model, print_result, shared_options
 from fannet.data.options import TableOptions
+from fannet.study.options import Options
 
 MaybeData = Annotated[
     Path | None, typer.Argument(metavar="[DATA]", help="A table to match to the model.")
@@ -18,6 +18,6 @@ MaybeData = Annotated[
 @shared_options(only=[*(field.name for field in fields(TableOptions)), "classes", "threshold"])
 def run(model: Model, data: MaybeData = None, *, options: Options, as_json: AsJson = False) -> None:
     """Show a model's layers, inputs and classes, how a table matches it, and its accuracy."""
-    from fannet.analysis.inspection import inspect_model
+    from fannet.study.inspection import inspect_model
 
     print_result(inspect_model(model, data, options), as_json)

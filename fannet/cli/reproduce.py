@@ -6,11 +6,11 @@ from typing import Annotated
 
 import typer
 
-from fannet.analysis.options import Options
 from fannet.cli.shared import AsJson, print_result, shared_options
 from fannet.experiments.catalogue import EXPERIMENTS, find_experiment
 from fannet.experiments.settings import Settings
 from fannet.files import check_writable
+from fannet.study.options import Options
 
 Experiment = Annotated[str, typer.Argument(metavar="EXPERIMENT", help=", ".join(EXPERIMENTS))]
 DataFolder = Annotated[

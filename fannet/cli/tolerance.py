@@ -5,14 +5,14 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from fannet.analysis.options import RunOptions
 from fannet.cli import GATE_FAILED
 from fannet.cli.shared import AsJson, Data, Model, print_json, shared_options
+from fannet.study.options import RunOptions
 
 if TYPE_CHECKING:
-    from fannet.analysis.document import Block
-    from fannet.analysis.gate import Gate
-    from fannet.analysis.result import ToleranceResult
+    from fannet.certifying.gate import Gate
+    from fannet.certifying.result import ToleranceResult
+    from fannet.report.document import Block
 
 RequireCertified = Annotated[
     str | None,
@@ -34,14 +34,14 @@ def run(
     require_certified: RequireCertified = None,
 ) -> None:
     """Prove how much noise leaves each row's label alone, and show an input that changes it."""
-    from fannet.analysis.gate import gate_rung, read_share
-    from fannet.analysis.study import prepare
-    from fannet.analysis.tolerance import run_tolerance
+    from fannet.certifying.gate import gate_level, read_share
+    from fannet.certifying.tolerance import run_tolerance
     from fannet.report.terminal import progress_bar
+    from fannet.study.study import prepare
 
     if require_certified is not None:  # find a mistake in the gate before the long work
         read_share(require_certified, "--require-certified")
-        gate_rung(options)
+        gate_level(options)
     result = run_tolerance(prepare(model, data, options), options, progress_bar)
     gate = None if require_certified is None else result.require_certified(require_certified)
     if as_json:
@@ -53,7 +53,7 @@ def conclude(
     result: "ToleranceResult", gate: "Gate | None", summary: "list[Block] | None", *notes: str
 ) -> None:
     """Show the `summary`, if any, and the gate. Exit with 1 if that or the cross-check failed."""
-    from fannet.analysis.document import Text
+    from fannet.report.document import Text
     from fannet.report.terminal import show
 
     told = [] if gate is None else [Text(str(gate), "plain" if gate else "warning")]

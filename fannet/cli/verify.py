@@ -6,8 +6,8 @@ from typing import Annotated
 
 import typer
 
-from fannet.analysis.options import Options
 from fannet.cli.shared import AsJson, print_json, shared_options
+from fannet.study.options import Options
 
 Network = Annotated[Path, typer.Argument(metavar="MODEL", help="An ONNX network.")]
 Property = Annotated[Path, typer.Argument(metavar="PROPERTY", help="A VNN-LIB 1.0 file.")]
@@ -31,9 +31,9 @@ def run(
 
     The other answers are timeout and unknown. Proofs are about the stored weights over the reals.
     """
-    from fannet.analysis.verifying import verify
     from fannet.files import check_output, write_file
-    from fannet.network.source import read_source
+    from fannet.interchange.verifying import verify
+    from fannet.model.importers.source import read_source
 
     seconds = Options.of(timeout=timeout, jobs=options.jobs).timeout
     if out:

@@ -20,7 +20,7 @@ from fannet.counting.kernels.tree import (
     add_waiting,
     count_boxes,
 )
-from fannet.counting.threads import run_parts
+from fannet.counting.parts import run_parts
 
 _PURPOSE = 0
 _TURN = 5e6  # the work between looks at the clock
@@ -32,7 +32,7 @@ _PROBING = 2e8  # the most work spent on an estimate
 
 
 class Tally(NamedTuple):
-    """A row's count lies in [low[k - 1], high[k - 1]] at rung `k`."""
+    """A row's count lies in [low[k - 1], high[k - 1]] at level `k`."""
 
     low: list[int]
     high: list[int]
@@ -48,7 +48,7 @@ def count_rows(
     seconds: float = np.inf,
     finished: Callable[[slice], None] | None = None,
 ) -> list[Tally]:
-    """Count each of `rows` up to rung `top`, within the `work` and `seconds` allowed for a row."""
+    """Count each of `rows` up to level `top`, within the `work` and `seconds` allowed for a row."""
     own = threading.local()
 
     def count_part(part: slice, stop: Ints) -> list[Tally]:
@@ -66,7 +66,7 @@ def count_rows(
 
 
 def is_within(grid: Grid, rows: Ints, top: int, work: float) -> bool:
-    """Whether counting all of `rows` up to rung `top` should take no more than `work`."""
+    """Whether counting all of `rows` up to level `top` should take no more than `work`."""
     chosen = np.random.default_rng(0).permutation(rows)[:_PROBES]
     cases, counter = grid.cases(chosen, _PURPOSE), _Counter(grid, top)
     probes = int(np.clip(_PROBING / (2000 * grid.net.cost), 4, _PROBES))

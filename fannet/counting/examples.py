@@ -10,9 +10,8 @@ from fannet.counting.kernels.drawing import UNIFORM, WALKED, Haul, draw_levels
 from fannet.counting.kernels.forms import new_forms
 from fannet.counting.kernels.points import Vectors
 from fannet.counting.kernels.walking import SWEEPS, walk_levels
+from fannet.counting.parts import parts_of, run_parts
 from fannet.counting.sampled import rivals_of
-from fannet.counting.threads import parts_of, run_parts
-from fannet.network.gradients import loss_gradient
 
 _PURPOSE = 2
 MOST_WANTED = 100  # counterexamples for each row and level
@@ -29,16 +28,16 @@ _LEAST_ROWS = 8
 class Pool(NamedTuple):
     """Counterexamples. Arrays are [count], and `vectors` is [count, features].
 
-    rows, rungs, rivals: where each was found, and the class that it gives.
+    rows, levels, rivals: where each was found, and the class that it gives.
     complete: whether no random choice went into them.
     uniform: whether every random choice was exactly uniform.
-    wanted: the most for one row and rung.
+    wanted: the most for one row and level.
     sources: how many rows were searched, and of how many. Those are a random choice if fewer.
     """
 
     vectors: Vectors
     rows: Ints
-    rungs: Ints
+    levels: Ints
     rivals: Ints
     complete: bool
     uniform: bool
@@ -47,8 +46,8 @@ class Pool(NamedTuple):
 
 
 def draw_pool(grid: Grid, rows: Ints, lowest: Ints, witnesses: Vectors) -> Pool:
-    """Distinct flips at each rung from `lowest` on. `lowest` and `witnesses` are by table row."""
-    top, features = grid.ladder.rungs, len(grid.noisy)
+    """Distinct flips at each level from `lowest` on. `lowest` and `witnesses` are by table row."""
+    top, features = grid.region.top, len(grid.noisy)
     levels, moving = top + 1 - lowest[rows], grid.moving[rows].sum(axis=1)
     evaluations = levels * np.where(moving > _NARROW, SWEEPS * moving, 4 * moving + 1)
     load = _load(grid, evaluations.sum(), levels.sum())
@@ -68,19 +67,19 @@ def draw_pool(grid: Grid, rows: Ints, lowest: Ints, witnesses: Vectors) -> Pool:
             if len(axes) > _SELDOM_WALKED or (len(axes) and WALKED in haul.kinds):
                 walk_levels(grid.net, cases, position, witnesses[row], axes, haul, room, stop)
             taken = np.arange(wanted) < haul.counts[:, np.newaxis]
-            rungs = taken.nonzero()[0]
-            own = np.full(len(rungs), row)
-            found.append((haul.vectors[taken], own, rungs, haul.rivals[taken], haul.kinds))
+            indices = taken.nonzero()[0]
+            own = np.full(len(indices), row)
+            found.append((haul.vectors[taken], own, indices, haul.rivals[taken], haul.kinds))
         return found
 
     parts = run_parts(draw, parts_of(len(rows), top * 2000 * grid.net.cost), grid.jobs)
     nothing = (np.zeros((0, features), np.int16), *np.zeros((4, 0), np.int64))
     found = zip(nothing, *(row for part in parts for row in part), strict=True)
-    vectors, owners, rungs, rivals, kinds = map(np.concatenate, found)
+    vectors, owners, indices, rivals, kinds = map(np.concatenate, found)
     worst = kinds.max(initial=0)
     complete = worst < UNIFORM and len(rows) == eligible
     how = bool(complete), bool(worst < WALKED), wanted, (len(rows), eligible)
-    return Pool(vectors, owners, rungs, rivals, *how)
+    return Pool(vectors, owners, indices, rivals, *how)
 
 
 def _new_haul(top: int, wanted: int, features: int, boxes: int) -> Haul:
@@ -96,16 +95,16 @@ def _new_haul(top: int, wanted: int, features: int, boxes: int) -> Haul:
 
 
 def fgsm_pool(grid: Grid, rows: Ints) -> Pool:
-    """At each rung, every row's full step along the sign of its loss's gradient, if that flips."""
-    rungs = np.arange(1, grid.ladder.rungs + 1, dtype=np.int16)
-    eligible, steps = len(rows), len(rows) * len(rungs)
+    """At each level, every row's full step along the sign of its loss's gradient, if that flips."""
+    indices = np.arange(1, grid.region.top + 1, dtype=np.int16)
+    eligible, steps = len(rows), len(rows) * len(indices)
     rows = _thin(grid, rows, _load(grid, steps, steps))
     signs = np.zeros((len(rows), len(grid.noisy)), np.int16)
     for part in parts_of(len(rows), 10 * grid.net.cost):
         own = rows[part]
-        gradient = loss_gradient(grid.network, grid.ladder.centre[own], grid.targets[own])
+        gradient = grid.network.loss_gradient(grid.region.centre[own], grid.targets[own])
         signs[part] = np.sign(gradient[:, grid.noisy])
-    vectors = signs[:, np.newaxis] * rungs[:, np.newaxis]
+    vectors = signs[:, np.newaxis] * indices[:, np.newaxis]
     rivals = rivals_of(grid, rows, vectors)
     found = positions, levels = np.nonzero(rivals >= 0)
     how = len(rows) == eligible, True, 1, (len(rows), eligible)

@@ -7,10 +7,11 @@ import numpy as np
 
 from fannet.arrays import Flags, Floats, Ints
 from fannet.counting.kernels.points import BLOCK, COLUMNS, Cases, Net, Room
-from fannet.network.activations import expand
-from fannet.network.layers import LINEAR, TANH, Layers, merge
-from fannet.network.steps import Network
-from fannet.noise import BOX_ROUNDING, Ladder
+from fannet.model.network.activations import expand
+from fannet.model.network.layers import LINEAR, TANH, Layers, merge
+from fannet.model.network.steps import Network
+from fannet.regions.box import BOX_ROUNDING
+from fannet.regions.region import Region
 
 _TIE = 2.0**-42
 """A margin under this share of the terms summed in it is a tie. That is 2,000 roundings."""
@@ -18,13 +19,13 @@ _TIE = 2.0**-42
 
 @dataclass(frozen=True, eq=False)
 class Grid:
-    """The noise vectors of a ladder's rows: whole steps on the `noisy` inputs.
+    """The noise vectors of a region's rows: whole steps on the `noisy` inputs.
 
     targets [rows]: the class that each row should keep.
     """
 
     network: Network
-    ladder: Ladder
+    region: Region
     noisy: Ints
     targets: Ints
     seed: int = 0
@@ -60,7 +61,7 @@ class Grid:
         kind[places[places >= 0]] = layers.kind[places >= 0]
         products = np.diff(starts) @ (starts[:-1] - reads)
         cost = 0.08 * products + 0.4 * starts[-1] + 1.2 * starts[1] + 8 * (kind == TANH).sum()
-        whole = self.ladder.whole[self.noisy]
+        whole = self.region.whole[self.noisy]
         return Net(starts, reads, weight, kind, whole, self.network.outputs, float(cost))
 
     def _block(self, layer: int) -> tuple[slice, Floats]:
@@ -82,25 +83,29 @@ class Grid:
 
     def cases(self, rows: Ints, purpose: int) -> Cases:
         """`rows` for the kernels. Each `purpose` has its own random numbers."""
-        ladder, layers, (starts, places) = self.ladder, self._layers, self._places
-        centre, unit, inputs = ladder.centre[rows], ladder.unit[rows], layers.starts[1]
+        region, layers, (starts, places) = self.region, self._layers, self._places
+        centre, unit, inputs = region.centre[rows], region.stride(rows), layers.starts[1]
         bias = np.zeros((len(rows), starts[-1]))
         bias[:, places[inputs:]] = layers.bias[inputs:]
         for layer in np.flatnonzero(layers.reads < inputs)[1:]:
             own = places[layers.starts[layer] : layers.starts[layer + 1]]
             bias[:, own] += np.einsum("ri,ui->ru", centre, self._block(layer)[1][:, :inputs])
-        stride = unit * np.where(ladder.whole, 1 + BOX_ROUNDING, 1.0)
-        limits = np.minimum(ladder.floor - centre, 0), np.maximum(ladder.ceiling - centre, 0)
+        stride = unit * np.where(region.whole, 1 + BOX_ROUNDING, 1.0)
+        down, up = region.moves(rows)
+        limits = (
+            np.where(down < up, 0.0, np.minimum(region.floor - centre, 0)),
+            np.where(up < down, 0.0, np.maximum(region.ceiling - centre, 0)),
+        )
         noise = np.ascontiguousarray(np.stack([stride, *limits], axis=1)[:, :, self.noisy])
         gains, constant = self._squared_gains
-        squares = ((np.abs(centre) + ladder.rungs * unit) ** 2 * gains).sum(axis=1)
+        squares = ((np.abs(centre) + region.top * unit) ** 2 * gains).sum(axis=1)
         seeds = (self.seed << 31) + (purpose << 28) + rows
         return Cases(noise, bias, self.targets[rows], _TIE * np.sqrt(squares + constant), seeds)
 
     @cached_property
     def moving(self) -> Flags:
         """[rows, features]: the cells that noise can move."""
-        return self.ladder.movable()[:, self.noisy]
+        return self.region.movable()[:, self.noisy]
 
     def new_room(self) -> Room:
         features = len(self.noisy)

@@ -8,7 +8,7 @@ from fannet.arrays import Ints
 from fannet.counting.grid import Grid
 from fannet.counting.kernels.points import Vectors
 from fannet.counting.kernels.sampling import sample_levels, try_vectors
-from fannet.counting.threads import parts_of, run_parts
+from fannet.counting.parts import parts_of, run_parts
 
 _PURPOSE = 1
 
@@ -20,20 +20,20 @@ def sample_rows(
     draws: int,
     finished: Callable[[slice], None] | None = None,
 ) -> Ints:
-    """[rows, levels]: the flips among `draws` uniform vectors of each rung from `firsts` on."""
-    hits = np.zeros((len(rows), grid.ladder.rungs), np.int64)
+    """[rows, levels]: the flips among `draws` uniform vectors of each level from `firsts` on."""
+    hits = np.zeros((len(rows), grid.region.top), np.int64)
 
     def sample(part: slice, stop: Ints) -> None:
         cases = grid.cases(rows[part], _PURPOSE)
         sample_levels(grid.net, cases, firsts[part], draws, hits[part], grid.new_room(), stop)
 
-    work = draws * grid.ladder.rungs * grid.net.cost
+    work = draws * grid.region.top * grid.net.cost
     run_parts(sample, parts_of(len(rows), work), grid.jobs, finished)
     return hits
 
 
 def replay(grid: Grid, rows: Ints, safe: Ints, vectors: Vectors, each: int) -> Ints:
-    """[rows]: the flips among `each` of `vectors`, on rows that are proven up to rungs `safe`.
+    """[rows]: the flips among `each` of `vectors`, on rows that are proven up to levels `safe`.
 
     The rows take turns through the vectors in a seeded order, so that all are used alike.
     """

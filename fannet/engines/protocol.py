@@ -1,18 +1,25 @@
-"""What every engine is asked, and what it may answer. Engines know no rows and no labels."""
+"""What every engine is asked, and what it may answer. Engines know no tables and no labels.
 
-from collections.abc import Callable, Generator, Sequence
-from enum import Enum
-from functools import cache, partial
-from typing import NamedTuple, Protocol
+Queries and replies travel in batches of arrays. `Query` and `Reply` are one entry of a batch, for
+the engines that hand queries to an outside solver one at a time.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Generator, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import NamedTuple
 
 import numpy as np
 
-from fannet.arrays import Floats, Ints
-from fannet.noise import Box
+from fannet.arrays import Batch, Floats, Ints, Objects, Selection
+from fannet.regions.box import Box
+from fannet.regions.region import Region
 
 
 class Unsafe(NamedTuple):
-    """An OR of ANDs of constraints `matrix[k] @ outputs <= limit[k]`. A tie is unsafe.
+    """An OR of ANDs of constraints `matrix[k] @ scores <= limit[k]`. A tie is unsafe.
 
     Clause `c` is the AND of constraints `starts[c]:starts[c + 1]`, of which it has at least one.
     """
@@ -28,19 +35,49 @@ class Unsafe(NamedTuple):
         matrix[:, target] = 1.0
         return cls(matrix, np.zeros(classes - 1), np.arange(classes, dtype=np.int64))
 
-    def margin(self, outputs: Floats) -> Floats:
-        """Above zero exactly where `outputs` [rows, outputs] are safe."""
-        slack = outputs @ self.matrix.T - self.limit
+    def margin(self, scores: Floats) -> Floats:
+        """Above zero exactly where `scores` [rows, outputs] are safe."""
+        slack = scores @ self.matrix.T - self.limit
         return np.maximum.reduceat(slack, self.starts[:-1], axis=-1).min(axis=-1)
 
 
-def unsafe_by_target(classes: int) -> Callable[[int], Unsafe]:
-    """`Unsafe.outscored`, made once for each target that is asked for: each is classes² large."""
-    return cache(partial(Unsafe.outscored, classes=classes))
+class UnsafeSets(NamedTuple):
+    """An unsafe set for each of many queries: set `k` is the OR of `clauses` `first[k]:end[k]`."""
+
+    clauses: Unsafe
+    first: Ints
+    end: Ints
+
+    @classmethod
+    def of(cls, sets: Sequence[Unsafe]) -> "UnsafeSets":
+        """One or more sets, with their clauses laid end to end."""
+        lengths = np.concatenate([np.diff(unsafe.starts) for unsafe in sets])
+        clauses = Unsafe(
+            np.concatenate([unsafe.matrix for unsafe in sets], dtype=float),
+            np.concatenate([unsafe.limit for unsafe in sets], dtype=float),
+            np.concatenate([[0], np.cumsum(lengths)], dtype=np.int64),
+        )
+        ends = np.cumsum([0, *(len(unsafe.starts) - 1 for unsafe in sets)])
+        return cls(clauses, ends[:-1], ends[1:])
+
+    @classmethod
+    def outscored(cls, targets: Ints, classes: int) -> "UnsafeSets":
+        """`Unsafe.outscored` for each of `targets`. Equal targets share their clauses."""
+        present = np.flatnonzero(np.bincount(targets))
+        sets = [Unsafe.outscored(target, classes) for target in present.tolist() or [0]]
+        return cls.of(sets).take(np.searchsorted(present, targets))
+
+    def take(self, chosen: Selection) -> "UnsafeSets":
+        return UnsafeSets(self.clauses, self.first[chosen], self.end[chosen])
+
+    def one(self, position: int) -> Unsafe:
+        matrix, limit, starts = self.clauses
+        own = starts[self.first[position] : self.end[position] + 1]
+        return Unsafe(matrix[own[0] : own[-1]], limit[own[0] : own[-1]], own - own[0])
 
 
 class Query(NamedTuple):
-    """Can a point of `box` give outputs in `unsafe`?
+    """Can a point of `box` give scores in `unsafe`?
 
     real: ask about the stored weights over the reals, and not the model as it is deployed.
     seconds: the time allowed, counted from when the engine starts on this query.
@@ -55,19 +92,56 @@ class Query(NamedTuple):
     record: bool = False
 
 
-class Answer(Enum):
-    PROVEN = "proven"
+@dataclass(frozen=True, eq=False)
+class Queries:
+    """A batch of `Query`. `boxes` is a stack, and `seconds` and `seeds` are [queries]."""
+
+    boxes: Box
+    unsafe: UnsafeSets
+    seconds: Floats
+    seeds: Ints
+    real: bool = False
+    record: bool = False
+
+    @classmethod
+    def of(cls, queries: Sequence[Query]) -> "Queries":
+        """One or more queries. They are asked over the reals only if all of them say so."""
+        boxes, unsafe, real, seconds, seeds, record = zip(*queries, strict=True)
+        arrays = np.array(seconds, float), np.array(seeds, np.int64)
+        return cls(Box.stack(boxes), UnsafeSets.of(unsafe), *arrays, all(real), any(record))
+
+    def __len__(self) -> int:
+        return len(self.seconds)
+
+    def __getitem__(self, position: int) -> Query:
+        box, unsafe = self.boxes.take(position), self.unsafe.one(position)
+        seconds, seed = float(self.seconds[position]), int(self.seeds[position])
+        return Query(box, unsafe, self.real, seconds, seed, self.record)
+
+    def take(self, chosen: Selection) -> "Queries":
+        boxes, unsafe = self.boxes.take(chosen), self.unsafe.take(chosen)
+        seconds, seeds = self.seconds[chosen], self.seeds[chosen]
+        return Queries(boxes, unsafe, seconds, seeds, self.real, self.record)
+
+
+class Answer(IntEnum):
+    PROVEN = 0
     """No point of the box is unsafe."""
-    WITNESS = "witness"
+    WITNESS = 1
     """`point` is unsafe over the reals. It is a counterexample only once it has been replayed."""
-    CLOSE = "close"
+    CLOSE = 2
     """`point` is within rounding of the unsafe set, and no point is clearly inside it."""
-    TIMEOUT = "timeout"
-    UNKNOWN = "unknown"
+    TIMEOUT = 3
+    """The time or the work allowed ran out."""
+    UNKNOWN = 4
     """Open for the `reason` given."""
 
 
-class Verdict(NamedTuple):
+WITH_POINT = (Answer.WITNESS, Answer.CLOSE)
+"""The answers that come with a point."""
+
+
+class Reply(NamedTuple):
     """An engine's answer, with the `seconds` it took and the calls made to an outside solver."""
 
     answer: Answer
@@ -78,16 +152,92 @@ class Verdict(NamedTuple):
     solver_calls: int = 0
 
 
-class Engine(Protocol):
-    """Decides queries on one network. Built as `SomeEngine(network, jobs=...)`, which raises
-    `InputError` with the reason if the engine cannot express that network."""
+@dataclass(eq=False)
+class Replies(Batch):
+    """A batch of `Reply`. `point` is [queries, inputs], and counts for the answers `WITH_POINT`."""
 
-    real_only: bool
-    """Whether it takes every query as `real`."""
+    answer: Ints
+    point: Floats
+    reason: Objects
+    proof: Objects
+    seconds: Floats
+    solver_calls: Ints
+
+    @classmethod
+    def open(cls, count: int, inputs: int) -> "Replies":
+        """Replies to fill in. Each starts as a time-out."""
+        return cls(
+            answer=np.full(count, Answer.TIMEOUT, np.int64),
+            point=np.zeros((count, inputs)),
+            reason=np.full(count, None),
+            proof=np.full(count, None),
+            seconds=np.zeros(count),
+            solver_calls=np.zeros(count, np.int64),
+        )
+
+    def __getitem__(self, position: int) -> Reply:
+        answer = Answer(self.answer[position])
+        return Reply(
+            answer,
+            self.point[position] if answer in WITH_POINT else None,
+            self.reason[position],
+            self.proof[position],
+            float(self.seconds[position]),
+            int(self.solver_calls[position]),
+        )
+
+
+Decided = Generator[tuple[Ints, Replies], None, None]
+"""The positions of some queries in their batch, and the replies to them, as they are settled."""
+
+
+def batched(settled: Sequence[tuple[int, Reply]], inputs: int) -> tuple[Ints, Replies]:
+    """Single replies, each with its query's position, as `Engine.decide` yields them."""
+    replies = Replies.open(len(settled), inputs)
+    for place, (_, reply) in enumerate(settled):
+        for name, value in reply._asdict().items():
+            if value is not None:
+                getattr(replies, name)[place] = value
+    return np.array([position for position, _ in settled], np.int64), replies
+
+
+class Engine(ABC):
+    """Decides queries about one scorer. `registry` says which engines there are.
+
+    It is built as `SomeEngine(scorer, jobs=...)`, which raises `InputError` with the reason if it
+    cannot express that scorer. `attack` and `screen` do a bounded amount of work on the calling
+    thread, and several threads may call them at once. They return soon once `stop[0]` is set.
+    """
+
     jobs: int
-    attack_first: bool
-    """Whether to seek a row's breaking level by gradient search, and ask only for the proof."""
+    attack_first = False
+    """Whether `attack` nearly always finds a row's breaking level, so that one proof is enough."""
 
-    def decide(self, queries: Sequence[Query]) -> Generator[tuple[int, Verdict], None, None]:
-        """Yield each query's position and verdict as it finishes. Closing stops all work."""
-        ...
+    def warm_up(self) -> None:  # noqa: B027 (an engine need not compile anything)
+        """Load or compile the engine's loops now, where Ctrl-C reaches and no clock runs."""
+
+    def attack(
+        self, region: Region, unsafe: UnsafeSets, below: Ints, starts: Floats, stop: Ints
+    ) -> tuple[Ints, Floats]:
+        """Seek an unsafe point for each row of `region`, at as low a level as can be found.
+
+        The search for a row starts from its point of `starts`, and stays under its level of
+        `below`. Returns the levels, unchanged where nothing was found, and the points.
+        """
+        return below, starts
+
+    def screen(self, queries: Queries, stop: Ints) -> Replies:
+        """Settle the queries that take little work. The rest are time-outs, whatever `seconds`."""
+        return Replies.open(*queries.boxes.centre.shape)
+
+    @abstractmethod
+    def decide(self, queries: Queries) -> Decided:
+        """Work on each query for its `seconds`, on `jobs` threads. Closing stops all work."""
+
+    def decide_each(self, queries: Sequence[Query]) -> Generator[tuple[int, Reply], None, None]:
+        """`decide` for a few queries, one reply at a time."""
+        if not queries:
+            return
+        with closing(self.decide(Queries.of(queries))) as decided:
+            for positions, replies in decided:
+                yield from ((position, replies[k]) for k, position in enumerate(positions.tolist()))

@@ -1,22 +1,49 @@
-"""The engines by name. Each is imported only when it is opened."""
+"""The engines by name, and what each can do. Importing this loads no numerical library."""
 
 from importlib import import_module
+from typing import TYPE_CHECKING, NamedTuple
 
-from fannet.engines.protocol import Engine
 from fannet.errors import InputError
-from fannet.network.steps import Network
+
+if TYPE_CHECKING:
+    from fannet.engines.protocol import Engine
+    from fannet.model.scorer import Scorer
+
+
+class Traits(NamedTuple):
+    """What one value of `--engine` stands for.
+
+    engines: for each kind of scorer that it takes, by class name, where its `Engine` is.
+    real_only: it speaks of the stored weights over the reals, and keeps no record of its proofs.
+    grid_only: it takes only noise in whole steps.
+    """
+
+    engines: dict[str, str]
+    real_only: bool = False
+    grid_only: bool = False
+
+
+DEFAULT_ENGINE = "native"
 
 ENGINES = {
-    "native": "fannet.engines.native.engine:NativeEngine",
-    "smt": "fannet.engines.smt.engine:SmtEngine",
-    "smv": "fannet.engines.smv.engine:SmvEngine",
+    "native": Traits({"Network": "fannet.engines.native.engine:NativeEngine"}),
+    "smt": Traits({"Network": "fannet.engines.smt.engine:SmtEngine"}, real_only=True),
+    "smv": Traits(
+        {"Network": "fannet.engines.smv.engine:SmvEngine"}, real_only=True, grid_only=True
+    ),
 }
 
+SECOND_OPINIONS = tuple(name for name, traits in ENGINES.items() if traits.real_only)
+"""The engines that can cross-check another."""
 
-def open_engine(name: str, network: Network, *, jobs: int = 1) -> Engine:
-    """Raises `InputError`, with the reason, if the engine cannot take this network."""
+
+def open_engine(name: str, scorer: "Scorer", *, jobs: int = 1) -> "Engine":
+    """Raises `InputError`, with the reason, if the engine cannot take this scorer."""
     if name not in ENGINES:
         raise InputError(f"--engine: {name!r} is not one of {', '.join(ENGINES)}.")
-    module, factory = ENGINES[name].split(":")
-    engine: Engine = getattr(import_module(module), factory)(network, jobs=jobs)
+    kind = type(scorer).__name__
+    if kind not in ENGINES[name].engines:
+        raise InputError(f"The {name} engine cannot be used: it takes no {kind.lower()}.")
+    module, factory = ENGINES[name].engines[kind].split(":")
+    engine: Engine = getattr(import_module(module), factory)(scorer, jobs=jobs)
     return engine

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from sklearn.model_selection import train_test_split
 
-from fannet.analysis.document import Grid
 from fannet.data.arrhythmia import FEATURES, load_arrhythmia
 from fannet.errors import InputError
 from fannet.experiments.intervals import INTERVAL_NOTE, Mean
@@ -24,6 +23,7 @@ from fannet.mitigation.svm.selection import (
     Setting,
     Trainer,
 )
+from fannet.report.document import Grid
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

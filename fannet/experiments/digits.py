@@ -6,9 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fannet.analysis.document import Grid
-from fannet.analysis.flips import b_r
 from fannet.arrays import Floats, Ints
+from fannet.counting.flips import b_r
 from fannet.experiments import datasets
 from fannet.experiments.datasets import Rows, Split
 from fannet.experiments.measures import Measures, mean, mean_interval, measure, spread_text
@@ -26,6 +25,7 @@ from fannet.mitigation.unbiasednets.alleviation import Evidence, alleviate
 from fannet.mitigation.unbiasednets.bounds import Reach
 from fannet.mitigation.unbiasednets.options import PRESETS, DiversifyOptions
 from fannet.mitigation.unbiasednets.validation import change, correlations
+from fannet.report.document import Grid
 from fannet.report.plots import sizes_and_confusion
 
 REPEATS, REPEATS_ON_DATA = 10, 2

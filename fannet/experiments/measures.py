@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import fannet
-from fannet.analysis.flips import BiasFigure, count_flips, robustness_bias
 from fannet.arrays import Floats
+from fannet.counting.flips import BiasFigure, count_flips, robustness_bias
 from fannet.experiments.datasets import Rows
 from fannet.experiments.intervals import Mean
 
@@ -37,7 +37,7 @@ def measure(model: Any, rows: Rows, seed: int, exact: bool, **noise: Any) -> Mea
     flips = count_flips(result.study, result.outcomes, method="exact" if exact else "auto")
     bias = robustness_bias(result.study, result.outcomes, flips)
     certified = [
-        own.certified_by_rung()[1:, 0] / len(own) for own in result.by_class.values() if own
+        own.certified_by_level()[1:, 0] / len(own) for own in result.by_class.values() if own
     ]
     return Measures(
         b_r_replay=_number(bias.b_r_replay),

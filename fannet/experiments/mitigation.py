@@ -10,9 +10,8 @@ import numpy as np
 from sklearn.model_selection import train_test_split
 
 import fannet
-from fannet.analysis.document import Grid
-from fannet.analysis.flips import b_r, count_flips
 from fannet.arrays import Floats
+from fannet.counting.flips import b_r, count_flips
 from fannet.counting.grid import Grid as NoiseGrid
 from fannet.counting.sampled import sample_rows
 from fannet.data.names import listed
@@ -33,6 +32,7 @@ from fannet.experiments.result import Claim, Result, Table
 from fannet.experiments.runner import run_trials
 from fannet.experiments.settings import Settings
 from fannet.mitigation.rebalancing.sides import Sides
+from fannet.report.document import Grid
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -109,7 +109,7 @@ def measure(model: Any, rows: Rows, seed: int, exact: bool) -> Figures:
         shares = count_flips(study, result.outcomes, method="exact").shares.estimate[right]
     else:
         noisy = np.array(list(study.plan.sizes))
-        grid = NoiseGrid(study.classifier.network, study.ladder, noisy, study.labels, seed)
+        grid = NoiseGrid(study.model.scorer, study.region, noisy, study.labels, seed)
         shares = sample_rows(grid, right, proven[right] + 1, DRAWS) / DRAWS
     own = [shares[study.labels[right] == k] for k in range(len(rows.classes))]
     bias = b_r([part.mean() if len(part) else math.nan for part in own])

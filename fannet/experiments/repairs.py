@@ -10,15 +10,15 @@ import numpy as np
 import onnx
 
 import fannet
-from fannet.analysis.flips import b_r
-from fannet.analysis.options import Options
-from fannet.analysis.study import Study, prepare
 from fannet.arrays import Floats
+from fannet.counting.flips import b_r
 from fannet.experiments.datasets import Rows
 from fannet.experiments.resampling import RESAMPLERS, NotSuited, resample
 from fannet.mitigation.rebalancing.options import RECALL_ALLOWANCE
 from fannet.mitigation.training.dense import Dense
 from fannet.mitigation.training.fitting import Batch, fit
+from fannet.study.options import Options
+from fannet.study.study import Study, prepare
 
 NO_REPAIR, ADVERSARIAL, REBALANCE = "No repair", "Adversarial training", "rebalance"
 DATA_CENTRIC = (*RESAMPLERS, "UnbiasedNets")
@@ -89,11 +89,11 @@ def _class_weights(subject: Subject) -> onnx.ModelProto | None:
 def _moved_threshold(subject: Subject) -> onnx.ModelProto | None:
     """Shift the classes' scores to the least b_r on the training rows, within the allowance."""
     network, labels, count = subject.network, subject.rows.labels, len(subject.rows.classes)
-    ladder, random = subject.study.ladder, np.random.default_rng(subject.seed)
-    levels = np.linspace(1, ladder.rungs, _THRESHOLD_DRAWS)[:, None, None]
-    noise = levels * random.uniform(-1, 1, (_THRESHOLD_DRAWS, *ladder.centre.shape))
-    clean = network.logits(ladder.centre)
-    noisy = network.logits(ladder.points(np.arange(len(labels)), noise))
+    region, random = subject.study.region, np.random.default_rng(subject.seed)
+    levels = np.linspace(1, region.top, _THRESHOLD_DRAWS)[:, None, None]
+    noise = levels * random.uniform(-1, 1, (_THRESHOLD_DRAWS, *region.centre.shape))
+    clean = network.logits(region.centre)
+    noisy = network.logits(region.points(np.arange(len(labels)), noise))
     least = np.bincount(labels, subject.study.correct) - RECALL_ALLOWANCE * np.bincount(labels)
 
     def bias(shift: Floats) -> float:

@@ -12,10 +12,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import fannet
-from fannet.analysis.document import Block, Grid, Text, to_html
 from fannet.data.writing import write_table
 from fannet.experiments.settings import Settings
 from fannet.files import write_file
+from fannet.report.document import Block, Grid, Text, to_html
 from fannet.report.plots import Drawing, as_png
 
 FORMAT = 1

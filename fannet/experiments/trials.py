@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from fannet.analysis.document import Grid
 from fannet.arrays import Floats
 from fannet.data.names import listed
 from fannet.experiments.datasets import Split
@@ -17,6 +16,7 @@ from fannet.experiments.protocols import PROTOCOLS, Design, Method, Trial, run_r
 from fannet.experiments.result import Claim, Result, Table
 from fannet.experiments.runner import run_trials
 from fannet.experiments.settings import Settings
+from fannet.report.document import Grid
 from fannet.report.plots import box_plots
 
 REPEATS = 10

@@ -11,11 +11,11 @@ from typing import NamedTuple
 import numpy as np
 
 from fannet.arrays import Flags, Floats
-from fannet.network.steps import Network
-from fannet.noise import Box
+from fannet.model.network.steps import Network
 from fannet.proofs.intervals import Intervals
 from fannet.proofs.lagrangian import lower_bounds
 from fannet.proofs.walk import Claim, ProofError, walk
+from fannet.regions.box import Box
 
 _BATCH = 1_024  # claims, and uses of cuts, that are checked together
 

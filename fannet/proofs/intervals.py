@@ -10,9 +10,9 @@ from typing import NamedTuple
 import numpy as np
 
 from fannet.arrays import Flags, Floats
-from fannet.network.activations import Tanh, expand
-from fannet.network.layers import depths, first_units, merge
-from fannet.network.steps import Affine, Network, gather
+from fannet.model.network.activations import Tanh, expand
+from fannet.model.network.layers import depths, first_units, merge
+from fannet.model.network.steps import Affine, Network, gather
 
 ROUNDOFF = 2.0**-53
 """A float64 operation is off by at most this share. So a sum of `n` products, in any order, is

@@ -15,7 +15,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from fannet.arrays import Flags, Floats, Ints
-from fannet.network.layers import TANH, Layers
+from fannet.model.network.layers import TANH, Layers
 from fannet.proofs.intervals import ROUNDOFF
 from fannet.proofs.record import STEEP
 from fannet.proofs.walk import Claim

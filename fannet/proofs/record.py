@@ -1,7 +1,7 @@
 """The record of one proof: a list of entries, each an operation, an index and a number.
 
 A proof walks a tree depth first. At each node it holds a lower and an upper bound on the sum `z`
-of every unit (see `fannet.network.layers`), and the clauses of the unsafe set that are still
+of every unit (see `fannet.model.network.layers`), and the clauses of the unsafe set that are still
 live. The bounds speak only of points of the node that satisfy a live clause. At the root the
 inputs have the box's bounds, the other units have none, and every clause is live.
 """

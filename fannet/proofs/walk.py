@@ -11,9 +11,9 @@ import numpy as np
 
 from fannet.arrays import Floats, Ints
 from fannet.errors import FannetError
-from fannet.network.layers import RELU, Layers
-from fannet.noise import Box
+from fannet.model.network.layers import RELU, Layers
 from fannet.proofs import record
+from fannet.regions.box import Box
 
 MAX_CUTS = 1_024
 MAX_PENDING = 100_000

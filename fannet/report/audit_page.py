@@ -6,23 +6,23 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from fannet.analysis.auditing import summary
-from fannet.analysis.auditing.gaps import Comparison
-from fannet.analysis.auditing.judgement import Question
-from fannet.analysis.auditing.phrases import judged_text, member
-from fannet.analysis.auditing.verdict import WORDS, Finding
-from fannet.analysis.document import Block, Grid
-from fannet.analysis.flips import BiasFigure, Method
-from fannet.analysis.gate import Gate
-from fannet.analysis.summary import class_blocks, headline
-from fannet.analysis.wording import grid_text, scope_blocks
+from fannet.auditing import summary
+from fannet.auditing.gaps import Comparison
+from fannet.auditing.judgement import Question
+from fannet.auditing.phrases import judged_text, member
+from fannet.auditing.verdict import WORDS, Finding
+from fannet.certifying.gate import Gate
+from fannet.counting.flips import BiasFigure, Method
 from fannet.data.names import counted
 from fannet.report import charts
 from fannet.report.charts import Chart, Series, line_chart
+from fannet.report.document import Block, Grid
 from fannet.report.pages import render
+from fannet.report.tolerance import class_blocks, headline
+from fannet.report.wording import grid_text, scope_blocks
 
 if TYPE_CHECKING:
-    from fannet.analysis.auditing.result import AuditResult
+    from fannet.auditing.result import AuditResult
 
 _MOST_LINES = 10
 
@@ -55,7 +55,7 @@ def audit_page(result: "AuditResult", gate: Gate | None = None) -> str:
         today=date.today().isoformat(),
         size=counted(len(study), "row")
         + f" from {counted(patients, 'patient')}" * (patients < len(study)),
-        noise=levels.phrase(levels.rungs),
+        noise=levels.phrase(levels.top),
         judged=judged_text(result.class_gap, levels),
         on_grid=grid_text(study.options.grid),
         warnings=study.warnings,
@@ -131,7 +131,7 @@ def _random_chart(result: "AuditResult") -> Chart:
             )
             series.append(Series(f"class {label}", k, estimate, low, high))
     title = "Share of random noise that breaks a correct row"
-    return line_chart(title, series, study.levels, study.options.at_rung, note=_band_note(result))
+    return line_chart(title, series, study.levels, study.options.at_level, note=_band_note(result))
 
 
 def _b_r_chart(result: "AuditResult") -> Chart:
@@ -146,7 +146,7 @@ def _b_r_chart(result: "AuditResult") -> Chart:
         "Robustness bias B_R",
         [Series("B_R at each level", 3, *values)],
         study.levels,
-        study.options.at_rung,
+        study.options.at_level,
         percent=False,
         note=_band_note(result) + missing,
     )
@@ -187,4 +187,4 @@ def _settings(result: "AuditResult") -> list[tuple[str, str]]:
 def _hashes(result: "AuditResult") -> list[tuple[str, str]]:
     study = result.study
     tables = filter(None, [study.table, study.plan.source])
-    return [*study.classifier.digests.items(), *((Path(t.name).name, t.digest) for t in tables)]
+    return [*study.model.digests.items(), *((Path(t.name).name, t.digest) for t in tables)]

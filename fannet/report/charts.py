@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fannet.analysis.levels import Levels
 from fannet.arrays import Floats
+from fannet.regions.levels import Levels
 
 WIDTH, HEIGHT = 420, 250
 LEFT, RIGHT, TOP, BOTTOM = 52, 400, 12, 206
@@ -18,7 +18,7 @@ _DASHES = ("none", "7 3", "2 3", "10 3 2 3", "4 4")
 
 
 class Series(NamedTuple):
-    """Values [rungs + 1] from no noise upwards, NaN where there is none, and a band around them.
+    """Values [levels + 1] from no noise upwards, NaN where there is none, and a band around them.
 
     style: a number that gives one class or group the same look in every chart.
     """
@@ -65,20 +65,20 @@ def line_chart(
     steps: bool = False,
     note: str = "",
 ) -> Chart:
-    """With `steps`, a value holds back to the rung before it, as a proof does."""
+    """With `steps`, a value holds back to the level before it, as a proof does."""
     highest = top or max((_finite_max(own.values) for own in series), default=0.0) or 1.0
     stride = _round_step(highest / 5)
     top = stride * math.ceil(highest / stride - 1e-9)
 
-    def x(rung: float) -> float:
-        return round(LEFT + (RIGHT - LEFT) * rung / levels.rungs, 1)
+    def x(level: float) -> float:
+        return round(LEFT + (RIGHT - LEFT) * level / levels.top, 1)
 
     def y(value: float) -> float:
         return round(BOTTOM - (BOTTOM - TOP) * min(value, top) / top, 1)
 
-    def corners(values: Floats, rungs: list[int]) -> list[str]:
+    def corners(values: Floats, indices: list[int]) -> list[str]:
         sides = (1, 0) if steps else (0,)
-        places = (f"{x(max(r - back, 0))},{y(values[r])}" for r in rungs for back in sides)
+        places = (f"{x(max(r - back, 0))},{y(values[r])}" for r in indices for back in sides)
         return list(dict.fromkeys(places))
 
     lines = []
@@ -93,8 +93,8 @@ def line_chart(
         )
         look = _COLOURS[own.style % len(_COLOURS)], _DASHES[own.style % len(_DASHES)]
         lines.append(Line(own.name, *look, path, band))
-    every = max(1, int(_round_step(levels.rungs / 5)))
-    x_ticks = [Tick(x(r), levels.text(r) if r else "0") for r in range(0, levels.rungs + 1, every)]
+    every = max(1, int(_round_step(levels.top / 5)))
+    x_ticks = [Tick(x(r), levels.text(r) if r else "0") for r in range(0, levels.top + 1, every)]
     values = (k * stride for k in range(round(top / stride) + 1))
     y_ticks = [Tick(y(v), f"{100 * v:.3g}%" if percent else f"{v:.3g}") for v in values]
     return Chart(title, lines, x_ticks, y_ticks, x(at) if at else None, note)

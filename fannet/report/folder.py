@@ -5,16 +5,16 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from fannet.analysis.auditing.records import row_columns, write_json
-from fannet.analysis.gate import Gate
-from fannet.analysis.records import Record, row_records
-from fannet.analysis.study import Study
-from fannet.analysis.tolerance import AUDIT_FILES as FILES
+from fannet.auditing.records import row_columns, write_json
+from fannet.certifying.gate import Gate
+from fannet.certifying.tolerance import AUDIT_FILES as FILES
 from fannet.data.writing import write_table
 from fannet.files import check_output, check_writable, replacing, write_file
+from fannet.report.records import Record, row_records
+from fannet.study.study import Study
 
 if TYPE_CHECKING:
-    from fannet.analysis.auditing.result import AuditResult
+    from fannet.auditing.result import AuditResult
 
 
 def check_folder(folder: Path, study: Study) -> None:
@@ -50,7 +50,7 @@ def write_report(
 
 
 def _originals(study: Study, rows: list[int]) -> list[Record]:
-    return study.inputs.named(rows, study.ladder.centre[rows]) if rows else []
+    return study.inputs.named(rows, study.region.centre[rows]) if rows else []
 
 
 Table = tuple[Sequence[str], list[list[Any]]]

@@ -7,7 +7,7 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 import fannet
-from fannet.analysis.study import Study
+from fannet.study.study import Study
 
 
 @cache
@@ -25,7 +25,7 @@ def _environment() -> Environment:
 
 def render(template: str, study: Study, **values: Any) -> str:
     """A page about `study`. It names files without their folders, since it may be handed on."""
-    names = {"model": Path(study.classifier.name).name, "data": Path(study.table.name).name}
+    names = {"model": Path(study.model.name).name, "data": Path(study.table.name).name}
     return (
         _environment().get_template(template).render(version=fannet.__version__, **names, **values)
     )

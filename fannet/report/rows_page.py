@@ -5,15 +5,15 @@ The page holds the rows as data and draws a hundred at a time, so a long table s
 
 from typing import TYPE_CHECKING, Any
 
-from fannet.analysis.auditing.phrases import sampled_text, share_text
-from fannet.analysis.figures import Between
-from fannet.analysis.flips import Method
-from fannet.analysis.records import Record
-from fannet.analysis.wording import tolerance_text
+from fannet.auditing.phrases import sampled_text, share_text
+from fannet.certifying.figures import Between
+from fannet.counting.flips import Method
 from fannet.report.pages import render
+from fannet.report.records import Record
+from fannet.report.wording import tolerance_text
 
 if TYPE_CHECKING:
-    from fannet.analysis.auditing.result import AuditResult
+    from fannet.auditing.result import AuditResult
 
 
 def rows_page(
@@ -24,7 +24,7 @@ def rows_page(
 ) -> str:
     """`added` is from `row_columns`, and `originals` has the inputs of each row that breaks."""
     study, levels = result.study, result.study.levels
-    figures, rung = result.certification.figures, result.focus
+    figures, level = result.certification.figures, result.focus
     ends = list(map(Between, figures.proven.tolist(), figures.possible.tolist()))
     tolerances = {own: tolerance_text(own, levels) if own.low >= 0 else "" for own in set(ends)}
     shares = [share if share == share else None for share in added["flips_share"]]
@@ -45,7 +45,7 @@ def rows_page(
         column("Status", of("status")),
         column("Tolerance", [tolerances[own] for own in ends], of("tolerance")),
         column(
-            f"Random noise that breaks it at {levels.text(rung)}",
+            f"Random noise that breaks it at {levels.text(level)}",
             list(map(_random_text, shares, added["flips_method"], added["flips_high"])),
             shares,
         ),
@@ -53,7 +53,7 @@ def rows_page(
     examples = [
         own
         and [
-            f"class {own['predicted']} at {levels.text(levels.rung_of(own['level']))}",
+            f"class {own['predicted']} at {levels.text(levels.index_of(own['level']))}",
             list(originals[row].values()),
             list(own["input"].values()),
         ]

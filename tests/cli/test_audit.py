@@ -5,7 +5,7 @@ import pytest
 
 from fannet.report.folder import FILES
 from tests import scales
-from tests.analysis.auditing import clinic
+from tests.auditing import clinic
 
 
 @pytest.fixture

@@ -3,7 +3,7 @@ import math
 import onnx
 import pytest
 
-from fannet.network.writing import dense_model
+from fannet.model.network.writing import dense_model
 from tests import scales
 
 

@@ -6,7 +6,7 @@ import pytest
 
 from fannet.engines.native.engine import NativeEngine
 from fannet.engines.protocol import Answer, Verdict
-from tests.analysis.test_cross_check import always
+from tests.certifying.test_cross_check import always
 
 ENGINES_IMPORTED = """
 import sys

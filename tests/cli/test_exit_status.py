@@ -79,7 +79,7 @@ def raising(error):
     return fail
 
 
-@pytest.mark.parametrize("place", ["fannet.analysis.study.prepare", "fannet.cli.import_module"])
+@pytest.mark.parametrize("place", ["fannet.study.study.prepare", "fannet.cli.import_module"])
 @pytest.mark.parametrize(
     ("error", "status", "words"),
     [

@@ -56,7 +56,7 @@ def test_ctrl_c_ends_with_one_line(fannet, scales_files, monkeypatch):
     def interrupted(*arguments, **options):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr("fannet.analysis.searcher.search_rows", interrupted)
+    monkeypatch.setattr("fannet.certifying.searcher.search_rows", interrupted)
     assert fannet("tolerance", *scales_files) == (130, "", "Interrupted.\n")
 
 

@@ -3,9 +3,9 @@
 import numpy as np
 
 from fannet.counting.grid import Grid
-from fannet.network.activations import Clip, LeakyRelu, Maximum, Relu, Sigmoid, Tanh
-from fannet.network.steps import Affine, Network
-from fannet.noise import Ladder
+from fannet.model.network.activations import Clip, LeakyRelu, Maximum, Relu, Sigmoid, Tanh
+from fannet.model.network.steps import Affine, Network
+from fannet.regions.region import Region, Source
 
 KINDS = {
     "relu": Relu,
@@ -41,44 +41,47 @@ def random_network(random, inputs, hidden, classes, kind="relu", skip=False):
 
 
 def grid_of(
-    network, centre, unit, rungs, noisy=None, whole=False, limits=(-np.inf, np.inf), **more
+    network, centre, unit, levels, noisy=None, whole=False, limits=(-np.inf, np.inf), **more
 ):
     centre, inputs = np.array(centre, float), network.inputs
     unit, whole = np.zeros_like(centre) + unit, np.zeros(inputs, bool) | whole
-    ladder = Ladder(centre, unit, *(np.zeros(inputs) + end for end in limits), whole, True, rungs)
+    source = Source(np.zeros(inputs), unit.max(axis=0), unit > 0)
+    region = Region(
+        centre, (source,), *(np.zeros(inputs) + end for end in limits), whole, True, levels
+    )
     noisy = np.arange(inputs) if noisy is None else np.array(noisy)
-    return Grid(network, ladder, noisy, network.evaluate(centre).argmax(axis=1), **more)
+    return Grid(network, region, noisy, network.evaluate(centre).argmax(axis=1), **more)
 
 
-def random_grid(seed, features=3, rungs=12, hidden=(7, 5), rows=4, **shape):
+def random_grid(seed, features=3, levels=12, hidden=(7, 5), rows=4, **shape):
     """Input 1 is fixed and input 0 may be whole. The last has limits, and is still in row 0."""
     random, inputs = np.random.default_rng(seed), features + 1
     network = random_network(random, inputs, hidden, 2 + seed % 3, **shape)
     centre = random.uniform(-1, 1, (rows, inputs))
     centre[:, 0] = random.integers(-1, 2, rows)
-    unit = random.uniform(1, 3, centre.shape) / rungs
+    unit = random.uniform(1, 3, centre.shape) / levels
     unit[:, 1] = unit[0, -1] = 0
     limit = np.where(np.arange(inputs) == features, 1.5, np.inf)
     noisy, whole = np.delete(np.arange(inputs), 1), np.arange(inputs) == 0
-    return grid_of(network, centre, unit, rungs, noisy, whole & (seed % 2 == 0), (-limit, limit))
+    return grid_of(network, centre, unit, levels, noisy, whole & (seed % 2 == 0), (-limit, limit))
 
 
 def rivals(grid, row, vectors):
     """The class that each vector flips the row to, or -1."""
     steps = np.zeros((len(vectors), grid.network.inputs))
     steps[:, grid.noisy] = vectors
-    scores = grid.network.evaluate(grid.ladder.points(row, steps))
+    scores = grid.network.evaluate(grid.region.points(row, steps))
     own = scores[:, grid.targets[row]].copy()
     scores[:, grid.targets[row]] = -np.inf
     return np.where(scores.max(axis=1) >= own, scores.argmax(axis=1), -1)
 
 
 def all_flips(grid, row):
-    top, features = grid.ladder.rungs, len(grid.noisy)
+    top, features = grid.region.top, len(grid.noisy)
     vectors = np.indices((2 * top + 1,) * features).reshape(features, -1).T - top
     return vectors[rivals(grid, row, vectors) >= 0]
 
 
 def counts(grid, row):
     levels = np.abs(all_flips(grid, row)).max(axis=1)
-    return np.cumsum(np.bincount(levels, minlength=grid.ladder.rungs + 1))[1:].tolist()
+    return np.cumsum(np.bincount(levels, minlength=grid.region.top + 1))[1:].tolist()

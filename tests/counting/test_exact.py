@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from fannet.counting.exact import count_rows, is_within
-from fannet.network.activations import Relu
-from fannet.network.steps import Network
+from fannet.model.network.activations import Relu
+from fannet.model.network.steps import Network
 from tests.counting import brute
 
 FIRST = np.array([0])
@@ -11,7 +11,7 @@ FIRST = np.array([0])
 
 def assert_as_enumerated(grid):
     rows = np.arange(len(grid.targets))
-    tallies = count_rows(grid, rows, grid.ladder.rungs)
+    tallies = count_rows(grid, rows, grid.region.top)
     assert [t.low for t in tallies] == [brute.counts(grid, row) for row in rows]
     assert all(t.low == t.high for t in tallies)
     return sum(t.low[-1] for t in tallies)
@@ -24,9 +24,9 @@ def test_every_kind_of_network_counts_as_enumeration_does(kind, skip):
     assert sum(map(assert_as_enumerated, grids)) > 1000
 
 
-@pytest.mark.parametrize(("features", "rungs"), [(1, 3000), (2, 150), (4, 9), (5, 5), (9, 1)])
-def test_long_and_many_sided_grids(features, rungs):
-    grids = [brute.random_grid(seed, features, rungs, rows=3) for seed in range(4)]
+@pytest.mark.parametrize(("features", "levels"), [(1, 3000), (2, 150), (4, 9), (5, 5), (9, 1)])
+def test_long_and_many_sided_grids(features, levels):
+    grids = [brute.random_grid(seed, features, levels, rows=3) for seed in range(4)]
     assert sum(map(assert_as_enumerated, grids)) > 1000
 
 

@@ -5,7 +5,7 @@ from scipy.stats import chisquare
 from fannet.counting import examples
 from fannet.counting.examples import draw_pool, fgsm_pool
 from fannet.counting.sampled import replay
-from fannet.network.steps import Network
+from fannet.model.network.steps import Network
 from tests.counting import brute
 
 
@@ -15,10 +15,10 @@ def pool_of(grid, witnesses=None):
     return draw_pool(grid, rows, np.ones(len(rows), np.int64), start)
 
 
-def summing(features, limit, rungs, rows=1):
+def summing(features, limit, levels, rows=1):
     """Rows that flip once their steps add up to `limit`."""
     step = brute.affine((0,), [np.zeros(features), np.ones(features)], [limit - 0.5, 0])
-    return brute.grid_of(Network(features, (step,)), np.zeros((rows, features)), 1.0, rungs)
+    return brute.grid_of(Network(features, (step,)), np.zeros((rows, features)), 1.0, levels)
 
 
 @pytest.mark.parametrize("seed", range(6))
@@ -30,22 +30,22 @@ def test_each_level_gives_a_hundred_distinct_flips_or_all_that_it_has(seed):
         own = pool.rows == row
         assert (brute.rivals(grid, row, pool.vectors[own]) == pool.rivals[own]).all()
         assert (pool.rivals[own] >= 0).all()
-        for rung, count in enumerate(brute.counts(grid, row), 1):
-            vectors = pool.vectors[own & (pool.rungs == rung)]
+        for level, count in enumerate(brute.counts(grid, row), 1):
+            vectors = pool.vectors[own & (pool.levels == level)]
             assert len(vectors) == len(np.unique(vectors, axis=0)) == min(count, 100)
-            assert np.abs(vectors).max(initial=0) <= rung
+            assert np.abs(vectors).max(initial=0) <= level
 
 
 def test_rare_flips_are_drawn_uniformly():
     pool = pool_of(summing(5, 193, 40, rows=60))  # 792 flips among 3.5 billion vectors
-    _, times = np.unique(pool.vectors[pool.rungs == 40], axis=0, return_counts=True)
+    _, times = np.unique(pool.vectors[pool.levels == 40], axis=0, return_counts=True)
     assert times.sum() == 6000
     assert chisquare(np.pad(times, (0, 792 - len(times)))).pvalue > 0.01
 
 
 def test_chains_come_near_uniform_on_a_wide_input():
     pool = pool_of(summing(30, 200, 10, rows=8), np.full((8, 30), 7, np.int16))
-    vectors = pool.vectors[pool.rungs == 10]
+    vectors = pool.vectors[pool.levels == 10]
     assert not pool.uniform
     assert len(np.unique(vectors, axis=0)) == 800
     assert vectors.sum(axis=1).min() >= 200
@@ -62,7 +62,7 @@ def test_a_large_table_gives_a_random_choice_of_rows(monkeypatch):
     monkeypatch.setattr(examples, "_ENTRIES", 1e5)
     pool = pool_of(summing(2, 3, 10, rows=100))
     assert pool.sources == (len(np.unique(pool.rows)), 100) != (100, 100)
-    assert np.bincount(pool.rungs).max() == pool.wanted * pool.sources[0]
+    assert np.bincount(pool.levels).max() == pool.wanted * pool.sources[0]
 
 
 @pytest.mark.parametrize("skip", [False, True])
@@ -72,7 +72,7 @@ def test_fgsm_steps_along_the_sign_of_the_gradient(skip):
     grid = brute.grid_of(network, random.normal(size=(6, 5)), 0.1, 10)
     pool = fgsm_pool(grid, np.arange(6))
     assert len(pool.rows) > 10
-    for row, centre in enumerate(grid.ladder.centre):
+    for row, centre in enumerate(grid.region.centre):
         scores = network.evaluate(centre + 1e-6 * np.eye(6, 5))
         loss = np.log(np.exp(scores).sum(axis=1)) - scores[:, grid.targets[row]]
         steps = np.outer(np.arange(1, 11), np.sign(loss[:5] - loss[5]))

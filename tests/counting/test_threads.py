@@ -8,8 +8,8 @@ from tests.counting import brute
 
 def test_an_interrupt_stops_a_count_that_would_never_end():
     endless = brute.random_grid(1, 12, 40)
-    endless.ladder.unit[0] = 0
-    grid = Grid(endless.network, endless.ladder, endless.noisy, endless.targets, jobs=2)
+    endless.region.sources[0].applies[0] = False
+    grid = Grid(endless.network, endless.region, endless.noisy, endless.targets, jobs=2)
 
     def interrupt(part):
         raise KeyboardInterrupt

@@ -5,7 +5,7 @@ from fannet.data.options import TableOptions
 from fannet.data.reading import read_table
 from fannet.data.roles import assign_roles
 from fannet.errors import InputError
-from fannet.network.columns import Column
+from fannet.model.columns import Column
 
 UNNAMED = [Column(), Column()]
 NAMED = [Column("heart_rate"), Column("blood_pressure__mmHg_")]

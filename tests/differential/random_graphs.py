@@ -8,9 +8,9 @@ import onnxruntime
 import pandas as pd
 from onnx import TensorProto, helper
 
-from tests.network.graphs import Graph
-from tests.network.operators import CASES, WIDTH
-from tests.network.rewritten import ALLOWED_FOR, NEARLY_ONE, REFUSED
+from tests.model.graphs import Graph
+from tests.model.operators import CASES, WIDTH
+from tests.model.rewritten import ALLOWED_FOR, NEARLY_ONE, REFUSED
 
 ML = "ai.onnx.ml"
 BLOCKS = {**CASES, **ALLOWED_FOR, **REFUSED}

@@ -6,7 +6,7 @@ import pytest
 import fannet
 from tests.differential.random_graphs import generate
 from tests.differential.scan import check_proofs, seeds
-from tests.network.rewritten import REFUSED
+from tests.model.rewritten import REFUSED
 
 MAY_BE_REFUSED = {*REFUSED, "Normalizer of one"}
 

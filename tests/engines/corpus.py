@@ -6,9 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from fannet.engines.protocol import Query, Unsafe
-from fannet.network.activations import Clip, LeakyRelu, Maximum, Relu
-from fannet.network.steps import Affine, Network
-from fannet.noise import Box, Ladder
+from fannet.model.network.activations import Clip, LeakyRelu, Maximum, Relu
+from fannet.model.network.steps import Affine, Network
+from fannet.regions.box import Box
+from fannet.regions.region import Region, Source
 
 
 class Known(NamedTuple):
@@ -35,11 +36,14 @@ def chain(*layers):
     return Network(len(layers[0][0][0]), tuple(steps))
 
 
-def box(centre, unit, rung, *, grid=True, whole=False, floor=-np.inf, ceiling=np.inf):
+def box(centre, unit, level, *, grid=True, whole=False, floor=-np.inf, ceiling=np.inf):
     centre = np.array([centre], float)
     unit, limits = np.zeros_like(centre) + unit, np.zeros(centre.size)
     flags = np.zeros(centre.size, bool) | whole
-    return Ladder(centre, unit, limits + floor, limits + ceiling, flags, grid, rung).box(0, rung)
+    source = Source(limits, unit[0], unit > 0)
+    return Region(centre, (source,), limits + floor, limits + ceiling, flags, grid, level).box(
+        0, level
+    )
 
 
 def any_of(*clauses):
@@ -141,15 +145,15 @@ def random_network(seed, sizes=(3, 6, 5, 3)):
     )
 
 
-def every_point(region: Box, rung):
-    return region.at(np.array(list(product(range(-rung, rung + 1), repeat=len(region.lower)))))
+def every_point(region: Box, level):
+    return region.at(np.array(list(product(range(-level, level + 1), repeat=len(region.lower)))))
 
 
-def near_misses(network, seed, rung=4, gap=1e-3):
+def near_misses(network, seed, level=4, gap=1e-3):
     """Two queries on one grid: the first is just safe, and the second just unsafe."""
     centre = np.random.default_rng(seed).normal(size=network.inputs)
-    region, unsafe = box(centre, 0.2, rung), Unsafe.outscored(0, network.outputs)
-    least = unsafe.margin(network.evaluate(every_point(region, rung))).min()
+    region, unsafe = box(centre, 0.2, level), Unsafe.outscored(0, network.outputs)
+    least = unsafe.margin(network.evaluate(every_point(region, level))).min()
     return [
         Query(region, unsafe._replace(limit=unsafe.limit + least + shift), True, 60)
         for shift in (-gap, gap)

@@ -20,8 +20,12 @@ ANSWERS = {
 
 
 def decide(name, network, queries):
-    verdicts = dict(open_engine(name, network).decide(queries))
-    return [verdicts[position] for position in range(len(queries))]
+    """In batches of queries that have the same whole-number inputs."""
+    engine, found = open_engine(name, network), []
+    for _, batch in groupby(queries, key=lambda query: query.box.whole.tolist()):
+        replies = dict(engine.decide_each(list(batch)))
+        found += [replies[position] for position in sorted(replies)]
+    return found
 
 
 def assert_unsafe_point(network, query, point):
@@ -35,11 +39,11 @@ def test_known_answers(engine_name):
     corpus.sort(key=lambda known: id(known.network))
     for network, group in groupby(corpus, key=lambda known: known.network):
         cases = list(group)
-        verdicts = decide(engine_name, network, [known.query for known in cases])
-        for known, verdict in zip(cases, verdicts, strict=True):
-            assert verdict.answer in ANSWERS[known.answer], (known.name, verdict)
+        replies = decide(engine_name, network, [known.query for known in cases])
+        for known, reply in zip(cases, replies, strict=True):
+            assert reply.answer in ANSWERS[known.answer], (known.name, reply)
             if known.answer != "safe":
-                assert_unsafe_point(network, known.query, verdict.point)
+                assert_unsafe_point(network, known.query, reply.point)
 
 
 @engines("native", "smt", "smv")
@@ -57,8 +61,8 @@ def test_native_and_z3_agree_on_real_noise(seed):
     network = random_network(seed)
     query = near_misses(network, seed)[0]
     queries = [
-        query._replace(box=box(query.box.centre, 0.2, rung, grid=False))
-        for rung in (1, 3, 4, 5, 20)
+        query._replace(box=box(query.box.centre, 0.2, level, grid=False))
+        for level in (1, 3, 4, 5, 20)
     ]
     native, z3 = ([v.answer for v in decide(name, network, queries)] for name in ("native", "smt"))
     assert native == z3

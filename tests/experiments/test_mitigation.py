@@ -1,7 +1,7 @@
 import pytest
 
 import fannet
-from fannet.analysis.flips import count_flips, robustness_bias
+from fannet.counting.flips import count_flips, robustness_bias
 from fannet.experiments import datasets, mitigation
 from fannet.experiments.mitigation import Figures
 from fannet.experiments.repairs import ADVERSARIAL, NO_REPAIR, REBALANCE, REPAIRS, Subject

@@ -7,9 +7,9 @@ import pytest
 
 from fannet.engines.native.engine import NativeEngine
 from fannet.engines.protocol import Answer, Query, Unsafe
-from fannet.network.activations import LeakyRelu, Relu, Sigmoid, Tanh
-from fannet.network.layers import RELU, TANH
-from fannet.network.steps import Network
+from fannet.model.network.activations import LeakyRelu, Relu, Sigmoid, Tanh
+from fannet.model.network.layers import RELU, TANH
+from fannet.model.network.steps import Network
 from fannet.proofs import record
 from fannet.proofs.intervals import Intervals
 from fannet.proofs.lagrangian import lower_bounds
@@ -100,13 +100,13 @@ def test_rounding_is_outward_where_large_terms_cancel(seed):
 def last_proof(network, centre, grid):
     """The label, the engine's proof of the widest box that it can prove, and the next box."""
     label, engine, proven = network.evaluate(centre[None]).argmax(), NativeEngine(network), None
-    for rung in range(1, 25):
-        region = box(centre, 0.15, rung, grid=grid)
+    for level in range(1, 25):
+        region = box(centre, 0.15, level, grid=grid)
         query = Query(region, Unsafe.outscored(label, network.outputs), seconds=5, record=True)
-        ((_, verdict),) = engine.decide([query])
-        if verdict.answer is not Answer.PROVEN:
-            return label, proven, region if verdict.answer is Answer.WITNESS else None
-        proven = region, verdict.proof
+        ((_, reply),) = engine.decide_each([query])
+        if reply.answer is not Answer.PROVEN:
+            return label, proven, region if reply.answer is Answer.WITNESS else None
+        proven = region, reply.proof
     return label, proven, None
 
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from fannet.network.steps import Network
+from fannet.model.network.steps import Network
 from fannet.proofs.record import (
     ABOVE,
     BELOW,

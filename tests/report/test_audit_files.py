@@ -9,7 +9,7 @@ import pytest
 import fannet
 from fannet.report.folder import write_report
 from tests import scales
-from tests.analysis.auditing import clinic
+from tests.auditing import clinic
 from tests.report import chromium
 
 SCRIPT = "</script><script>document.title='run'</script>"
@@ -64,7 +64,7 @@ def test_counterexamples_replay_and_stand_beside_their_originals(audited):
     result, frame, folder = audited
     found = pd.read_csv(folder / "counterexamples.csv")
     assert len(found) == result.study.correct.sum()
-    replayed = result.study.classifier.predict(found[[IMAGE, f"'{FORMULA}"]].to_numpy())
+    replayed = result.study.model.predict(found[[IMAGE, f"'{FORMULA}"]].to_numpy())
     assert (replayed != result.study.labels[found.row]).all()
     assert found[f"original.{FORMULA}"].tolist() == frame[FORMULA][found.row].tolist()
 

@@ -10,7 +10,7 @@ from fannet.compiled import inner
 from fannet.counting.kernels.forms import AXES, SYMBOLS, Forms, gap_of
 from fannet.counting.kernels.points import COLUMNS, tanh
 from fannet.counting.kernels.runs import RUN
-from fannet.network.layers import TANH
+from fannet.model.network.layers import TANH
 
 OUTER, INNER = 0, 1
 POINTS = 8200

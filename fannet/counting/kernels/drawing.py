@@ -36,7 +36,7 @@ _FEW = 256  # a cover of so many vectors is tried in full
 
 
 class Haul(NamedTuple):
-    """One row's counterexamples. Position `k` of a level axis is rung `k`.
+    """One row's counterexamples. Position `k` of a level axis is level `k`.
 
     vectors [levels + 2, wanted, features], rivals [levels + 2, wanted]: the first `counts` of each.
     boxes [room, 2, features], shares [room]: the cover, and its running share of the grid.

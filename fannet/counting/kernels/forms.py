@@ -14,7 +14,7 @@ from fannet.arrays import Floats, Ints
 from fannet.compiled import inner
 from fannet.counting.kernels.integers import wide
 from fannet.counting.kernels.points import BLOCK, COLUMNS, Case, Net, add_sums, cell, move_of, tanh
-from fannet.network.layers import LINEAR, RELU, TANH
+from fannet.model.network.layers import LINEAR, RELU, TANH
 
 SAFE, FLIPPED, MIXED, BLIND = range(4)
 """What a bound says of a box. `BLIND`: nothing, since it has too many bends or overflows."""

@@ -18,7 +18,7 @@ from fannet.counting.kernels.forms import AXES, SYMBOLS, Forms, gap_of
 from fannet.counting.kernels.integers import wide
 from fannet.counting.kernels.points import COLUMNS, Case, Net, move_of, tanh
 from fannet.counting.kernels.runs import RUN, add_run, shift_run
-from fannet.network.layers import RELU
+from fannet.model.network.layers import RELU
 
 _SORTED = 2
 _MARGIN, _KEY, _BENDS = range(3)

@@ -10,7 +10,7 @@ from fannet.arrays import Flags, Floats, Ints
 from fannet.compiled import inner, kernel
 from fannet.counting.kernels.chance import State
 from fannet.counting.kernels.integers import wide
-from fannet.network.layers import RELU, TANH
+from fannet.model.network.layers import RELU, TANH
 
 BLOCK = 4
 """Layers are padded to whole blocks of units, which are multiplied in registers."""
@@ -79,7 +79,7 @@ def case_at(cases: Cases, row: int) -> Case:
 
 @inner
 def moved(steps: float, stride: float, lowest: float, highest: float, whole: bool) -> float:
-    """How far `steps` move a feature, as `Ladder.points` has it."""
+    """How far `steps` move a feature, as `Region.points` has it."""
     move = steps * stride
     return min(max(np.trunc(move) if whole else move, lowest), highest)
 

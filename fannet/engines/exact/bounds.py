@@ -8,7 +8,7 @@ import numpy as np
 
 from fannet.arrays import Flags, Floats
 from fannet.engines.exact.network import ExactNetwork, Form, Integers, Layer, over_one_denominator
-from fannet.noise import Box
+from fannet.regions.box import Box
 
 _SLOPE_UNIT = 2**12
 _FINEST = 2.0**-64

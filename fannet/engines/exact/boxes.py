@@ -5,8 +5,8 @@ import math
 import numpy as np
 
 from fannet.arrays import Floats, Ints
-from fannet.network.steps import Affine, Network, gather
-from fannet.noise import BOX_ROUNDING, Box
+from fannet.model.network.steps import Affine, Network, gather
+from fannet.regions.box import BOX_ROUNDING, Box
 
 
 def moving(box: Box) -> list[int]:

@@ -6,7 +6,7 @@ from fannet.arrays import Floats
 from fannet.engines.exact.bounds import Check
 from fannet.engines.exact.boxes import moving
 from fannet.engines.protocol import Query
-from fannet.network.steps import Network
+from fannet.model.network.steps import Network
 
 _MOVES = np.array([1, -1, 2**-3, -(2**-3), 2**-6, -(2**-6)])  # as shares of the box's width
 _SWEEPS = 2

@@ -1,30 +1,26 @@
 """The threads of an engine that asks an outside solver: one thread and one process for each job."""
 
 import logging
-import queue
-import threading
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections import deque
-from collections.abc import Generator, Sequence
+from collections.abc import Iterator
+from contextlib import closing
+from functools import partial
 from time import perf_counter
 
-from fannet.engines.exact.boxes import moving
 from fannet.engines.exact.network import exact_network
 from fannet.engines.exact.process import SolverError
 from fannet.engines.exact.search import MOST_AXES_TO_SPLIT, Search, Solver
-from fannet.engines.protocol import Answer, Query, Verdict
+from fannet.engines.protocol import Answer, Decided, Engine, Queries, Query, Reply, batched
 from fannet.errors import InputError
-from fannet.network.steps import Network
+from fannet.model.network.steps import Network
+from fannet.threads import on_threads
 
-_Finished = queue.SimpleQueue[tuple[int, Verdict] | BaseException]
 
-
-class SolverEngine(ABC):
+class SolverEngine(Engine):
     """Decides queries about the stored weights over the reals."""
 
     name: str
-    real_only = True
-    attack_first = False
 
     def __init__(self, network: Network, *, jobs: int = 1) -> None:
         self.jobs, self._warned = jobs, False
@@ -37,30 +33,23 @@ class SolverEngine(ABC):
     def solver(self) -> Solver:
         """A solver for one thread."""
 
-    def decide(self, queries: Sequence[Query]) -> Generator[tuple[int, Verdict], None, None]:
+    def decide(self, queries: Queries) -> Decided:
         self._warn_if_wide(queries)
-        waiting, finished = deque(enumerate(queries)), _Finished()
+        waiting = deque(range(len(queries)))
         solvers = [self.solver() for _ in range(min(self.jobs, len(queries)))]
-        threads = [
-            threading.Thread(target=self._work, args=(solver, waiting, finished), daemon=True)
-            for solver in solvers
-        ]
-        try:
-            for thread in threads:
-                thread.start()
-            for _ in queries:
-                if isinstance(result := finished.get(), BaseException):
-                    raise result
-                yield result
-        finally:
+
+        def halt() -> None:
             waiting.clear()
             for solver in solvers:
                 solver.process.cancel()
-            for thread in filter(threading.Thread.is_alive, threads):
-                thread.join()
 
-    def _warn_if_wide(self, queries: Sequence[Query]) -> None:
-        widest = max((len(moving(query.box)) for query in queries), default=0)
+        workers = [partial(self._work, solver, queries, waiting) for solver in solvers]
+        with closing(on_threads(workers, halt)) as arrivals:
+            for settled in filter(None, arrivals):
+                yield batched(settled, self.network.inputs)
+
+    def _warn_if_wide(self, queries: Queries) -> None:
+        widest = (queries.boxes.lower < queries.boxes.upper).sum(axis=1).max(initial=0)
         if widest > MOST_AXES_TO_SPLIT and self.network.hidden and not self._warned:
             self._warned = True
             logging.getLogger("fannet").warning(
@@ -68,26 +57,24 @@ class SolverEngine(ABC):
                 f"many rows. It suits up to {MOST_AXES_TO_SPLIT}: consider --features."
             )
 
-    def _work(self, solver: Solver, waiting: deque[tuple[int, Query]], finished: _Finished) -> None:
-        try:
+    def _work(
+        self, solver: Solver, queries: Queries, waiting: deque[int]
+    ) -> Iterator[tuple[int, Reply]]:
+        with closing(solver.process):
             while True:
                 try:
-                    position, query = waiting.popleft()
+                    position = waiting.popleft()
                 except IndexError:
                     return
-                finished.put((position, self._verdict(solver, query)))
-        except BaseException as failure:
-            finished.put(failure)
-        finally:
-            solver.process.close()
+                yield position, self._reply(solver, queries[position])
 
-    def _verdict(self, solver: Solver, query: Query) -> Verdict:
+    def _reply(self, solver: Solver, query: Query) -> Reply:
         started, calls = perf_counter(), solver.process.calls
         try:
-            verdict = Search(self.network, query, solver, started + query.seconds).decide()
+            reply = Search(self.network, query, solver, started + query.seconds).decide()
         except TimeoutError:
-            verdict = Verdict(Answer.TIMEOUT)
+            reply = Reply(Answer.TIMEOUT)
         except SolverError as error:
-            verdict = Verdict(Answer.UNKNOWN, reason=str(error))
+            reply = Reply(Answer.UNKNOWN, reason=str(error))
         seconds = perf_counter() - started
-        return verdict._replace(seconds=seconds, solver_calls=solver.process.calls - calls)
+        return reply._replace(seconds=seconds, solver_calls=solver.process.calls - calls)

@@ -14,9 +14,9 @@ from numpy.typing import NDArray
 
 from fannet.arrays import Floats
 from fannet.errors import InputError
-from fannet.network.activations import Tanh, expand
-from fannet.network.layers import depths, first_units
-from fannet.network.steps import Affine, Network
+from fannet.model.network.activations import Tanh, expand
+from fannet.model.network.layers import depths, first_units
+from fannet.model.network.steps import Affine, Network
 
 Integers = NDArray[Any]
 """An array of Python's integers, which never overflow."""

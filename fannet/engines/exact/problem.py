@@ -12,7 +12,7 @@ from fannet.engines.exact.boxes import output_blur
 from fannet.engines.exact.network import ExactNetwork, Form
 from fannet.engines.protocol import Query, Unsafe
 from fannet.errors import InputError
-from fannet.noise import Box
+from fannet.regions.box import Box
 
 OVERFLOW = "the model's values could overflow"
 

@@ -16,9 +16,8 @@ from fannet.engines.exact.descent import descend
 from fannet.engines.exact.network import ExactNetwork
 from fannet.engines.exact.problem import OVERFLOW, Problem, clause_ranges, limits_for_proof, pose
 from fannet.engines.exact.process import SolverError, SolverProcess
-from fannet.engines.protocol import Answer, Query, Verdict
-from fannet.network.agreement import rounding_reach
-from fannet.noise import Box
+from fannet.engines.protocol import Answer, Query, Reply
+from fannet.regions.box import Box
 
 MOST_AXES_TO_SPLIT = 10
 _DEPTHS = (1.0, 2.0**-5, 2.0**-10, 2.0**-15, 0.0)
@@ -61,15 +60,15 @@ class Search:
         self.check = partial(solver.process.check, deadline)
         self.clauses, self.serials = clause_ranges(query.unsafe), count()
 
-    def decide(self) -> Verdict:
+    def decide(self) -> Reply:
         """Raises `TimeoutError` or `SolverError` if the query stays open."""
         limits = limits_for_proof(self.network, self.query)
         if limits is None:
-            return Verdict(Answer.UNKNOWN, reason=OVERFLOW)
+            return Reply(Answer.UNKNOWN, reason=OVERFLOW)
         pieces = [self._piece(self.query.box, None)]
         point = self._find(pieces, limits)
         if point is None:
-            return Verdict(Answer.PROVEN)
+            return Reply(Answer.PROVEN)
 
         # The solver's point is checked here, so that its word alone never makes a witness.
         stated = list(map(Fraction, self.query.unsafe.limit.tolist()))
@@ -82,15 +81,15 @@ class Search:
             point = deeper if self._meets(deeper, limits) else point
             point = self._deepest(point, pieces, moved(-2))
         if self._meets(point, moved(-1)):
-            return Verdict(Answer.WITNESS, point)
+            return Reply(Answer.WITNESS, point)
         if self._meets(point, moved(2)):
-            return Verdict(Answer.CLOSE, point)
+            return Reply(Answer.CLOSE, point)
         raise SolverError(f"{self.solver.process.name} gave a point that is not unsafe")
 
     def _deepest(self, point: Floats, pieces: list[_Piece], limits: list[Fraction]) -> Floats:
         """A point well within `limits`, or else `point`. Solvers like ties, which do not replay."""
         with np.errstate(all="ignore"):
-            outputs = rounding_reach(self.network.source, point[np.newaxis])[0]
+            outputs = self.network.source.rounding_reach(point[np.newaxis])[0]
             reach = np.nan_to_num(np.abs(self.query.unsafe.matrix) @ outputs, posinf=0.0)
         for share in _DEPTHS:
             deep = [a - Fraction(b) for a, b in zip(limits, share * reach, strict=True)]

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from decimal import Decimal
 
-from fannet.noise import Box
+from fannet.regions.box import Box
 
 
 def unit_name(box: Box, unit: int) -> str:

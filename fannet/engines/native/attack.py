@@ -1,61 +1,44 @@
-"""Find the rung at which rows break, by gradient search. It is nearly always the true one."""
-
-from concurrent.futures import ThreadPoolExecutor, wait
-from time import perf_counter
+"""Find the level at which rows break, by gradient search. It is nearly always the true one."""
 
 import numpy as np
 
 from fannet.arrays import Floats, Ints
 from fannet.engines.native.kernels.attack import lowest_breaks
-from fannet.engines.native.program import prepare
 from fannet.engines.native.workspace import contiguous, new_probe
-from fannet.engines.protocol import Unsafe
-from fannet.network.steps import Network
-from fannet.noise import Box, Ladder
+from fannet.engines.protocol import Unsafe, UnsafeSets
+from fannet.model.network.layers import Layers
+from fannet.regions.box import Box
+from fannet.regions.region import Region
 
 
 def attack(
-    network: Network,
-    ladder: Ladder,
-    rows: Ints,
-    targets: Ints,
-    rungs: Ints,
-    starts: Floats,
-    *,
-    seconds: float = np.inf,
-    jobs: int = 1,
-) -> tuple[Ints, Floats, float]:
-    """Seek points at which `rows` lose their `targets`, below their `rungs`, from `starts`.
+    layers: Layers, region: Region, unsafe: UnsafeSets, below: Ints, starts: Floats, stop: Ints
+) -> tuple[Ints, Floats]:
+    """`Engine.attack`. The points are unsafe over the reals, and have yet to be replayed."""
+    levels, found = np.array(below, np.int64), np.array(starts, float)
+    for first in np.unique(unsafe.first):
+        rows = np.flatnonzero(unsafe.first == first)
+        widest = region.boxes(rows, np.full(len(rows), region.top))
+        lowest, points = levels[rows], found[rows]
+        _search(layers, unsafe.one(rows[0]), widest, region.stride(rows), lowest, points, stop)
+        levels[rows], found[rows] = lowest, points
+    return levels, found
 
-    Returns each row's lowest rung (the given one if none is lower), a point of its box there, and
-    the seconds spent. The points are unsafe over the reals, and have yet to be replayed.
-    """
-    layers = prepare(network).layers
-    rungs, found, stop = np.array(rungs, np.int64), np.array(starts, float), np.zeros(1, np.int64)
 
-    def search(target: int, part: Ints) -> None:
-        unsafe = contiguous(Unsafe.outscored(target, network.outputs))
-        widest = ladder.stack(rows[part], np.full(len(part), ladder.rungs))
-        arrays = (*widest, ladder.unit[rows[part]], rungs[part], found[part])
-        *box, units, lowest, points = (np.array(array, order="C") for array in arrays)
-        probe, sides = new_probe(len(layers.bias)), np.empty((2, network.inputs))
-        lowest_breaks(layers, unsafe, Box(*box), units, lowest, points, probe, sides, stop)
-        rungs[part], found[part] = lowest, points
+def compile_attack(layers: Layers) -> None:
+    none, levels = np.zeros((0, layers.starts[1])), np.zeros(0, np.int64)
+    _search(layers, Unsafe.outscored(0, 2), Box.between(none, none), none, levels, none, levels)
 
-    if not lowest_breaks.signatures:  # type: ignore[attr-defined]
-        search(0, np.zeros(0, np.int64))  # compile here, where Ctrl-C reaches and no clock runs
-    started = perf_counter()
-    with ThreadPoolExecutor(jobs) as pool:
-        try:
-            searches = [
-                pool.submit(search, target, part)
-                for target in np.unique(targets)
-                for part in np.array_split(np.flatnonzero(targets == target), jobs)
-            ]
-            wait(searches, timeout=min(seconds, 1e6))
-        finally:
-            stop[0] = 1
-    for finished in searches:
-        finished.result()
-    points = ladder.stack(rows, np.minimum(rungs, ladder.rungs)).nearest(found)
-    return rungs, points, perf_counter() - started
+
+def _search(
+    layers: Layers,
+    unsafe: Unsafe,
+    boxes: Box,
+    units: Floats,
+    levels: Ints,
+    found: Floats,
+    stop: Ints,
+) -> None:
+    probe, sides = new_probe(len(layers.bias)), np.empty((2, layers.starts[1]))
+    boxes, units = Box._make(map(np.ascontiguousarray, boxes)), np.ascontiguousarray(units)
+    lowest_breaks(layers, contiguous(unsafe), boxes, units, levels, found, probe, sides, stop)

@@ -2,16 +2,30 @@
 
 import threading
 from collections import deque
-from collections.abc import Generator, Sequence
+from collections.abc import Iterator
+from contextlib import closing
 from dataclasses import dataclass, field
+from functools import partial
 from time import perf_counter
 
-from fannet.arrays import Floats
+from fannet.arrays import Floats, Ints
+from fannet.engines.native.attack import attack, compile_attack
 from fannet.engines.native.kernels import state
 from fannet.engines.native.program import Program, prepare
 from fannet.engines.native.workspace import Explored, Workspace
-from fannet.engines.protocol import Answer, Query, Verdict
-from fannet.network.steps import Network
+from fannet.engines.protocol import (
+    Answer,
+    Decided,
+    Engine,
+    Queries,
+    Query,
+    Reply,
+    UnsafeSets,
+    batched,
+)
+from fannet.model.network.steps import Network
+from fannet.regions.region import Region
+from fannet.threads import on_threads
 
 _BUDGET = 40_000_000
 """The work after which a piece hands back its open nodes: about a hundredth of a second. It is not
@@ -20,8 +34,6 @@ measured by the clock, so the tree is the same for any number of jobs."""
 _BROAD = 512
 """Up to this many open nodes the oldest goes first, which meets counterexamples sooner. Past it
 the newest does, which keeps memory level."""
-
-_TICK = 0.02  # seconds between looks at the deadlines
 
 _Path = tuple[int, ...]
 """A piece's place in the tree of pieces. Sorted paths give the order of the proof."""
@@ -32,17 +44,24 @@ _REASONS = {
 }
 
 
-class NativeEngine:
+class NativeEngine(Engine):
     """Bounds and branching in compiled loops, sound for the model as it is deployed."""
 
-    real_only = False
     attack_first = True
 
     def __init__(self, network: Network, *, jobs: int = 1) -> None:
         self.program, self.jobs = prepare(network), jobs
 
-    def decide(self, queries: Sequence[Query]) -> Generator[tuple[int, Verdict], None, None]:
-        if queries:
+    def warm_up(self) -> None:
+        compile_attack(self.program.layers)
+
+    def attack(
+        self, region: Region, unsafe: UnsafeSets, below: Ints, starts: Floats, stop: Ints
+    ) -> tuple[Ints, Floats]:
+        return attack(self.program.layers, region, unsafe, below, starts, stop)
+
+    def decide(self, queries: Queries) -> Decided:
+        if len(queries):
             yield from _Crew(self.program, queries, self.jobs).run()
 
 
@@ -63,8 +82,8 @@ class _Task:
     def expired(self) -> bool:
         return perf_counter() - self.started >= self.query.seconds
 
-    def absorb(self, path: _Path, piece: Explored) -> Verdict | None:
-        """Take in a finished piece. Returns the verdict if that settles the query."""
+    def absorb(self, path: _Path, piece: Explored) -> Reply | None:
+        """Take in a finished piece. Returns the reply if that settles the query."""
         self.running -= 1
         if piece.found in (state.CLOSE, state.WITNESS) and (
             self.best is None or piece.found > self.found or piece.best[-1] < self.best[-1]
@@ -82,53 +101,40 @@ class _Task:
             None if self.best is None else self.best[:-1],
         )
         if self.found == state.WITNESS:
-            return Verdict(Answer.WITNESS, point, seconds=seconds)
+            return Reply(Answer.WITNESS, point, seconds=seconds)
         if unfinished:
-            return Verdict(Answer.TIMEOUT, seconds=seconds)
+            return Reply(Answer.TIMEOUT, seconds=seconds)
         if self.found == state.CLOSE:
-            return Verdict(Answer.CLOSE, point, seconds=seconds)
+            return Reply(Answer.CLOSE, point, seconds=seconds)
         if self.found != state.PROVEN:
-            return Verdict(Answer.UNKNOWN, reason=_REASONS[self.found], seconds=seconds)
+            return Reply(Answer.UNKNOWN, reason=_REASONS[self.found], seconds=seconds)
         proof = b"".join(map(self.proofs.pop, sorted(self.proofs))) if self.query.record else None
-        return Verdict(Answer.PROVEN, proof=proof, seconds=seconds)
+        return Reply(Answer.PROVEN, proof=proof, seconds=seconds)
 
 
 class _Crew:
     """The threads of one call of `decide`. The caller only watches, so Ctrl-C reaches it."""
 
-    def __init__(self, program: Program, queries: Sequence[Query], jobs: int) -> None:
-        constraints = max(len(query.unsafe.limit) for query in queries)
-        recording = any(query.record for query in queries)
-        self._spaces = [Workspace(program, constraints, recording) for _ in range(jobs)]
+    def __init__(self, program: Program, queries: Queries, jobs: int) -> None:
+        starts, unsafe = queries.unsafe.clauses.starts, queries.unsafe
+        constraints = int((starts[unsafe.end] - starts[unsafe.first]).max())
+        self._spaces = [Workspace(program, constraints, queries.record) for _ in range(jobs)]
         self._spaces[0].warm_up(queries[0])
-        self._unstarted, self._unsettled = deque(enumerate(queries)), len(queries)
+        self._queries = queries
+        self._unstarted, self._unsettled = deque(range(len(queries))), len(queries)
         self._active: dict[int, _Task] = {}
         self._working: dict[Workspace, _Task] = {}
-        self._verdicts: deque[tuple[int, Verdict]] = deque()
         self._changed = threading.Condition()
         self._over = threading.Event()
-        self._failure: BaseException | None = None
 
-    def run(self) -> Generator[tuple[int, Verdict], None, None]:
-        threads = [
-            threading.Thread(target=self._work, args=(s,), daemon=True) for s in self._spaces
-        ]
-        try:
-            for thread in threads:
-                thread.start()
-            over = False
-            while not over:
-                over = self._over.wait(_TICK)
+    def run(self) -> Decided:
+        workers = [partial(self._work, space) for space in self._spaces]
+        with closing(on_threads(workers, self._finish)) as arrivals:
+            for settled in arrivals:
                 with self._changed:
                     self._interrupt()
-                while self._verdicts:
-                    yield self._verdicts.popleft()
-        finally:
-            self._finish()
-            for thread in filter(threading.Thread.is_alive, threads):
-                thread.join()
-        if self._failure:
-            raise self._failure
+                if settled:
+                    yield batched(settled, len(self._queries.boxes.whole))
 
     def _finish(self) -> None:
         with self._changed:
@@ -142,15 +148,12 @@ class _Crew:
             if self._over.is_set() or task.position not in self._active or task.expired:
                 space.halt()
 
-    def _work(self, space: Workspace) -> None:
-        try:
-            while (taken := self._take(space)) is not None:
-                task, path, node = taken
-                piece = space.explore(task.query, node, hash((task.query.seed, path)), _BUDGET)
-                self._hand_in(task, path, piece)
-        except BaseException as failure:
-            self._failure = failure
-            self._finish()
+    def _work(self, space: Workspace) -> Iterator[tuple[int, Reply]]:
+        while (taken := self._take(space)) is not None:
+            task, path, node = taken
+            piece = space.explore(task.query, node, hash((task.query.seed, path)), _BUDGET)
+            if reply := self._hand_in(task, path, piece):
+                yield task.position, reply
 
     def _take(self, space: Workspace) -> tuple[_Task, _Path, Floats | None] | None:
         with self._changed:
@@ -171,24 +174,24 @@ class _Crew:
         if own and own.waiting and own.position in self._active:
             return own
         if self._unstarted:
-            position, query = self._unstarted.popleft()
+            position = self._unstarted.popleft()
             task = self._active[position] = _Task(
-                position, query, perf_counter(), deque([((), None)])
+                position, self._queries[position], perf_counter(), deque([((), None)])
             )
             return task
         waiting = (task for task in self._active.values() if task.waiting)
         return min(waiting, key=lambda task: task.running, default=None)
 
-    def _hand_in(self, task: _Task, path: _Path, piece: Explored) -> None:
+    def _hand_in(self, task: _Task, path: _Path, piece: Explored) -> Reply | None:
         with self._changed:
             if task.position not in self._active:
-                return
-            verdict = task.absorb(path, piece)
-            if verdict is None:
+                return None
+            reply = task.absorb(path, piece)
+            if reply is None:
                 self._changed.notify_all()
-                return
+                return None
             del self._active[task.position]
-            self._verdicts.append((task.position, verdict))
             self._unsettled -= 1
             if not self._unsettled:
                 self._finish()
+            return reply

@@ -7,9 +7,9 @@ import numpy as np
 
 from fannet.engines.native.kernels.lanes import LANES
 from fannet.engines.native.kernels.state import Rounding
-from fannet.network.activations import expand
-from fannet.network.layers import Layers, depths, first_units, merge
-from fannet.network.steps import Affine, Network
+from fannet.model.network.activations import expand
+from fannet.model.network.layers import Layers, depths, first_units, merge
+from fannet.model.network.steps import Affine, Network
 
 
 class Program(NamedTuple):

@@ -22,8 +22,8 @@ from fannet.engines.native.kernels.state import (
 from fannet.engines.native.kernels.tableau import Tableau
 from fannet.engines.native.program import Program, padded
 from fannet.engines.protocol import Query, Unsafe
-from fannet.noise import Box
 from fannet.proofs import record
+from fannet.regions.box import Box
 
 _DEPTH = 128  # a deeper search hands its nodes back, and goes on as new pieces
 _CELLS = 2**25  # the largest tableau; memory is touched only as far as it is used

@@ -8,7 +8,7 @@ from fannet.engines.exact.problem import Problem
 from fannet.engines.exact.process import SolverProcess
 from fannet.engines.exact.text import unit_name
 from fannet.engines.smt.script import assertions
-from fannet.noise import Box
+from fannet.regions.box import Box
 
 
 class Z3:

@@ -6,7 +6,7 @@ from fannet.engines.exact.boxes import grid_values, is_uneven, moving
 from fannet.engines.exact.network import Form
 from fannet.engines.exact.problem import Neuron, Problem
 from fannet.engines.exact.text import digits, unit_name
-from fannet.noise import Box
+from fannet.regions.box import Box
 
 
 def logic(box: Box) -> str:

@@ -10,8 +10,8 @@ from fannet.engines.exact.process import SolverError, SolverProcess, ending
 from fannet.engines.smv.circuit import Circuit, TooWideError, build_circuit
 from fannet.engines.smv.install import require_nusmv
 from fannet.engines.smv.models import Steps, word_model
-from fannet.network.steps import Network
-from fannet.noise import Box
+from fannet.model.network.steps import Network
+from fannet.regions.box import Box
 
 _FIRST_BITS, _MOST_BITS = 10, 24
 _LONGEST_TABLE = 256

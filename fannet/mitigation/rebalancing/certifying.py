@@ -1,16 +1,16 @@
 """Certifying a whole training table in little time, for the figures before and after."""
 
-from contextlib import closing
 from dataclasses import replace
 
 import numpy as np
 
-from fannet.analysis.figures import Figures
-from fannet.analysis.study import Study
-from fannet.analysis.tolerance import Progress, certify_study
 from fannet.arrays import Ints
-from fannet.engines.protocol import Answer, Query, Unsafe
+from fannet.certifying.figures import Figures
+from fannet.certifying.prover import Prover
+from fannet.certifying.tolerance import Progress, certify_study
+from fannet.engines.protocol import Answer, UnsafeSets
 from fannet.engines.registry import open_engine
+from fannet.study.study import Study
 
 _RETRIES = 4
 
@@ -25,25 +25,24 @@ def certify_rows(study: Study, rows: Ints, seconds: float, progress: Progress | 
     figures, options, network = (
         certify_study(part, progress).figures,
         part.options,
-        part.classifier.network,
+        part.model.scorer,
     )
     engine = open_engine(options.engine, network, jobs=options.jobs)
+    unsafe = UnsafeSets.outscored(part.labels, network.outputs)
+    prover = Prover(engine, part.region, unsafe, options.seed)
     proven, ceilings, each = figures.proven.copy(), figures.possible.copy(), seconds / 2 / _RETRIES
     for _ in range(_RETRIES):
         unsettled = np.flatnonzero(ceilings - proven > 1)
         if not len(unsettled):
             break
-        rungs = (proven[unsettled] + 2 * ceilings[unsettled]) // 3
-        queries = [
-            Query(box, Unsafe.outscored(int(label), network.outputs), False, each, options.seed)
-            for box, label in zip(
-                part.ladder.boxes(unsettled, rungs), part.labels[unsettled], strict=True
+        levels = (proven[unsettled] + 2 * ceilings[unsettled]) // 3
+        for positions, replies in prover.decide(unsettled, levels, np.full(len(levels), each)):
+            own, tried, holds = (
+                unsettled[positions],
+                levels[positions],
+                replies.answer == Answer.PROVEN,
             )
-        ]
-        with closing(engine.decide(queries)) as verdicts:
-            for position, verdict in verdicts:
-                bound = proven if verdict.answer is Answer.PROVEN else ceilings
-                bound[unsettled[position]] = rungs[position]
+            proven[own[holds]], ceilings[own[~holds]] = tried[holds], tried[~holds]
     return replace(figures, proven=proven)
 
 
@@ -52,11 +51,11 @@ def _restricted(study: Study, rows: Ints) -> Study:
     if len(rows) == len(study):
         return study
     inputs = study.inputs.take(rows)
-    ladder = replace(study.ladder, centre=study.ladder.centre[rows], unit=study.ladder.unit[rows])
+    region = study.region.take(rows)
     return replace(
         study,
         inputs=inputs,
-        ladder=ladder,
+        region=region,
         labels=study.labels[rows],
         predicted=study.predicted[rows],
         patients=study.patients[rows],

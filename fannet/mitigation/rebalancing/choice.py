@@ -10,13 +10,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fannet.analysis.study import Study
 from fannet.arrays import Flags, Floats, Ints
 from fannet.mitigation.folds import deal_folds, thinned
 from fannet.mitigation.rebalancing.sides import Sides, Standing
 from fannet.mitigation.rebalancing.survey import find_breaks, flip_shares
 from fannet.mitigation.rebalancing.tunable import Tunable
 from fannet.mitigation.rebalancing.tuning import Plan, checkpoints
+from fannet.study.study import Study
 
 FOLDS = 4
 ROWS_JUDGED = 2_000
@@ -45,7 +45,7 @@ class _Look(NamedTuple):
     """`correct` is for all the rows that were looked at; the others for the judged among them."""
 
     correct: Flags
-    rungs: Ints
+    levels: Ints
     shares: Floats
 
 
@@ -113,19 +113,19 @@ class _Judge:
             rows[self.judged[rows]],
         )
         return _Look(
-            quick.evaluate(study.ladder.centre[rows]).argmax(axis=1) == study.labels[rows],
-            find_breaks(self.tunable.network(values), study, judged).rungs,
+            quick.evaluate(study.region.centre[rows]).argmax(axis=1) == study.labels[rows],
+            find_breaks(self.tunable.network(values), study, judged).levels,
             flip_shares(quick, study, judged, self.sides.judged),
         )
 
     def score(self, looks: list[_Look], parts: list[Ints]) -> Score:
         """Pool what was seen on each of `parts`."""
         rows, labels = np.concatenate(parts), self.study.labels
-        correct, rungs, shares = map(np.concatenate, zip(*looks, strict=True))
+        correct, levels, shares = map(np.concatenate, zip(*looks, strict=True))
         judged = rows[self.judged[rows]]
         return Score(
-            self.sides.standing(judged, rungs),
-            self.sides.bias(judged[rungs >= 0], shares[rungs >= 0]),
+            self.sides.standing(judged, levels),
+            self.sides.bias(judged[levels >= 0], shares[levels >= 0]),
             np.bincount(labels[rows[correct]], minlength=len(self.may_lose)),
         )
 
@@ -156,5 +156,5 @@ def lost_recall(study: Study, lost: Floats | Ints, may_lose: np.ndarray) -> str 
     """In words, the first class that has `lost` more right rows than it `may_lose`."""
     for k in np.flatnonzero(lost > may_lose + _HAIR)[:1]:
         fall = 100 * lost[k] / np.sum(study.labels == k)
-        return f"lowers the recall of {study.classifier.classes[k]!r} by {fall:.1f} points"
+        return f"lowers the recall of {study.model.classes[k]!r} by {fall:.1f} points"
     return None

@@ -5,10 +5,10 @@
 from dataclasses import dataclass
 from typing import Any
 
-from fannet.analysis.auditing.options import group_list
-from fannet.analysis.options import Options, number
+from fannet.auditing.options import group_list
 from fannet.data.options import Names, option
 from fannet.errors import InputError
+from fannet.study.options import Options, number
 
 RECALL_ALLOWANCE = 0.02
 

@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fannet.analysis.document import Block, to_html
-from fannet.analysis.figures import Figures
-from fannet.analysis.records import study_record
-from fannet.analysis.study import Study
 from fannet.arrays import Floats, Ints
+from fannet.certifying.figures import Figures
 from fannet.mitigation.rebalancing.choice import Choice
 from fannet.mitigation.rebalancing.sides import Sides, Standing
-from fannet.network.head import squash
+from fannet.model.decision import squash
+from fannet.report.document import Block, to_html
+from fannet.report.records import study_record
+from fannet.study.study import Study
 
 if TYPE_CHECKING:
     import onnx
@@ -45,7 +45,7 @@ class Snapshot:
     def curves(self) -> Floats:
         """[2, sides, judged]: certified accuracy, as proven and at best."""
         ends = self.figures.proven, self.figures.possible
-        return np.array([self.sides.curves(self.rows, rungs) for rungs in ends])
+        return np.array([self.sides.curves(self.rows, levels) for levels in ends])
 
     @property
     def gap(self) -> tuple[float, float]:
@@ -70,19 +70,19 @@ class Snapshot:
     def recall(self) -> dict[str, float]:
         study = self.study
         shares = np.bincount(study.labels, study.correct) / np.bincount(study.labels)
-        return dict(zip(study.classifier.classes, shares.tolist(), strict=True))
+        return dict(zip(study.model.classes, shares.tolist(), strict=True))
 
     @cached_property
     def probabilities(self) -> Floats | None:
         """The model's own, if it gives any."""
-        return self.study.classifier.probabilities(self.study.inputs.points)
+        return self.study.model.probabilities(self.study.inputs.points)
 
     @property
     def brier(self) -> float:
         """The mean squared error of the probabilities: summed over classes, halved for two."""
-        shares, network = self.probabilities, self.study.classifier.network
-        if shares is None:  # The last step's bias is the threshold, which is no part of a logit.
-            logits = network.evaluate(self.study.inputs.points) - vars(network.steps[-1])["bias"]
+        shares, network = self.probabilities, self.study.model.scorer
+        if shares is None:
+            logits = network.evaluate(self.study.inputs.points) - network.decision_offset
             shares = squash("softmax", logits)
         errors = shares - np.eye(network.outputs)[self.study.labels]
         return float((errors**2).sum(axis=1).mean() / (2 if network.outputs == 2 else 1))
@@ -120,7 +120,7 @@ class RebalanceResult:
     def changed(self) -> list[dict[str, Any]]:
         """The rows whose label changed, each with its true `label`, `before` and `after`."""
         old, new = self.before.study, self.after.study
-        classes = old.classifier.classes
+        classes = old.model.classes
         return [
             {
                 "row": row,

@@ -8,11 +8,9 @@ import numpy as np
 import onnx
 from threadpoolctl import threadpool_limits
 
-from fannet.analysis.auditing.options import AuditOptions
-from fannet.analysis.auditing.request import prepare_audit
-from fannet.analysis.options import Options
-from fannet.analysis.study import Study
-from fannet.analysis.tolerance import Progress, Stages, every_stage
+from fannet.auditing.options import AuditOptions
+from fannet.auditing.request import prepare_audit
+from fannet.certifying.tolerance import Progress, Stages, every_stage
 from fannet.data.reading import TableSource
 from fannet.files import check_output, write_file
 from fannet.mitigation.rebalancing.certifying import certify_rows
@@ -23,6 +21,8 @@ from fannet.mitigation.rebalancing.result import RebalanceResult, Snapshot
 from fannet.mitigation.rebalancing.sides import Sides
 from fannet.mitigation.rebalancing.tunable import Tunable
 from fannet.mitigation.rebalancing.tuning import Plan
+from fannet.study.options import Options
+from fannet.study.study import Study
 
 CERTIFYING_SECONDS = 60.0
 
@@ -93,7 +93,7 @@ def _repair(
     study: Study, sides: Sides, allowance: float, progress: Progress | None = None
 ) -> _Repair:
     """The tuning and the choice, without the certification before and after."""
-    tunable = Tunable(study.classifier)
+    tunable = Tunable(study.model)
     deliver(tunable, tunable.initial, study)  # finds what cannot be written, before the long work
     with threadpool_limits(1):  # the products are small, and their sums then repeat exactly
         choice = choose(tunable, study, sides, Plan(allowance=allowance), progress)
@@ -114,6 +114,6 @@ def _refutation(before: Snapshot, after: Snapshot) -> str | None:
 
 
 def _unchanged(study: Study, choice: Choice, obstacle: str | None) -> _Repair:
-    tunable = Tunable(study.classifier)
+    tunable = Tunable(study.model)
     model, _ = deliver(tunable, tunable.initial, study)
     return _Repair(model, study, replace(choice, values=None, checkpoint=0, obstacle=obstacle))

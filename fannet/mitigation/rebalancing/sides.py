@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fannet.analysis.auditing.grouping import Grouping
-from fannet.analysis.flips.formula import b_r
-from fannet.analysis.study import Study
 from fannet.arrays import Flags, Floats, Ints
+from fannet.auditing.grouping import Grouping
+from fannet.counting.flips.formula import b_r
 from fannet.data.names import quoted
 from fannet.errors import InputError
+from fannet.study.study import Study
 
 LEAST_ROWS = 3
 
@@ -33,7 +33,7 @@ class Sides:
     """The classes; or, given a `grouping`, the groups within each class, as an audit has them.
 
     codes [rows]: each row's side. families [sides]: those of one family are compared.
-    judged: the rungs that the figures average over.
+    judged: the levels that the figures average over.
     """
 
     names: tuple[str, ...]
@@ -44,7 +44,7 @@ class Sides:
 
     @classmethod
     def of(cls, study: Study, grouping: Grouping | None = None) -> "Sides":
-        classes, at = study.classifier.classes, study.options.at_rung
+        classes, at = study.model.classes, study.options.at_level
         groups = grouping or Grouping.whole(len(study))
         found, codes = np.unique(study.labels * len(groups) + groups.codes, return_inverse=True)
         labels, members = np.divmod(found, len(groups))
@@ -52,7 +52,7 @@ class Sides:
             classes[label] + (f", {groups.title} {groups.names[member]}" if grouping else "")
             for label, member in zip(labels, members, strict=True)
         )
-        judged = range(1, study.levels.rungs + 1) if at is None else range(at, at + 1)
+        judged = range(1, study.levels.top + 1) if at is None else range(at, at + 1)
         sides = cls(names, codes, labels * (grouping is not None), judged, grouping)
         if absent := [name for k, name in enumerate(classes) if k not in labels]:
             raise InputError(
@@ -87,17 +87,17 @@ class Sides:
         )
         return [sides for sides in own if len(sides) > 1]
 
-    def curves(self, rows: Ints, rungs: Ints) -> Floats:
-        """[sides, judged]: the share of each side's `rows` whose `rungs` reach each level."""
+    def curves(self, rows: Ints, levels: Ints) -> Floats:
+        """[sides, judged]: the share of each side's `rows` whose `levels` reach each level."""
         span = self.judged.stop + 1
-        cells = self.codes[rows] * span + np.minimum(rungs + 1, span - 1)
+        cells = self.codes[rows] * span + np.minimum(levels + 1, span - 1)
         tallies = np.bincount(cells, minlength=len(self) * span).reshape(len(self), span)
         reaching = np.cumsum(tallies[:, ::-1], axis=1)[:, ::-1]
         return reaching[:, self.judged.start + 1 :] / np.maximum(reaching[:, :1], 1)
 
-    def standing(self, rows: Ints, rungs: Ints) -> Standing:
-        """Of `rows`, which hold up to `rungs`; -1 is misclassified."""
-        curves = self.curves(rows, rungs)
+    def standing(self, rows: Ints, levels: Ints) -> Standing:
+        """Of `rows`, which hold up to `levels`; -1 is misclassified."""
+        curves = self.curves(rows, levels)
         gaps = np.max([np.ptp(curves[own], axis=0) for own in self.contests], axis=0)
         own = curves[self.counted]
         return Standing(float(gaps.mean()), float(own.min(axis=0).mean()), float(own.mean()))

@@ -5,12 +5,12 @@ from collections.abc import Callable
 
 import numpy as np
 
-from fannet.analysis.document import Block, Grid, Text
-from fannet.analysis.wording import decision_text, noise_text, note_blocks, warning_blocks
 from fannet.data.names import counted, listed
 from fannet.mitigation.rebalancing.choice import FOLDS
 from fannet.mitigation.rebalancing.result import RebalanceResult, Snapshot
 from fannet.mitigation.rebalancing.sides import LEAST_ROWS
+from fannet.report.document import Block, Grid, Text
+from fannet.report.wording import decision_text, noise_text, note_blocks, warning_blocks
 
 _CHANGES_SHOWN = 20
 
@@ -35,7 +35,7 @@ def rebalance_summary(result: RebalanceResult) -> list[Block]:
     certified[f"Weakest {word}"] = each(_weakest)
     certified[f"{word.capitalize()} gap"] = each(lambda own: _points(*own.gap))
     plain = {"Accuracy": each(lambda own: f"{own.accuracy:.1%}")}
-    for name in study.classifier.classes:
+    for name in study.model.classes:
         plain[f"Recall of {name}"] = [f"{own.recall[name]:.1%}" for own in shown]
     plain["Brier score (lower is better)"] = each(lambda own: f"{own.brier:.4f}")
 
@@ -44,7 +44,7 @@ def rebalance_summary(result: RebalanceResult) -> list[Block]:
     allowance = 100 * result.recall_allowance
     facts = [
         ("Noise", noise_text(study)),
-        ("Decision", decision_text(study.classifier)),
+        ("Decision", decision_text(study.model)),
         (
             "Allowance",
             f"no class's recall on these rows may fall by more than {allowance:g} points",
@@ -124,9 +124,7 @@ def _held_out(result: RebalanceResult) -> list[tuple[str, str]]:
         return []
     score, count = choice.held_out[choice.checkpoint], len(choice.held_out) - 1
     shares = score.right / np.bincount(study.labels)
-    recalls = (
-        f"{n} {share:.1%}" for n, share in zip(study.classifier.classes, shares, strict=True)
-    )
+    recalls = (f"{n} {share:.1%}" for n, share in zip(study.model.classes, shares, strict=True))
     return [
         (
             "Chosen",

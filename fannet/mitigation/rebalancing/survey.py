@@ -4,10 +4,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fannet.analysis.study import Study
 from fannet.arrays import Floats, Ints
-from fannet.engines.native.attack import attack
-from fannet.network.steps import Network
+from fannet.certifying.prover import Prover
+from fannet.engines.protocol import UnsafeSets
+from fannet.engines.registry import DEFAULT_ENGINE, open_engine
+from fannet.model.network.steps import Network
+from fannet.study.study import Study
 
 _DRAWS = 64
 
@@ -15,31 +17,31 @@ _DRAWS = 64
 class Breaks(NamedTuple):
     """What the native engine's search for counterexamples finds, for each of some rows.
 
-    rungs: the highest rung with no counterexample; -1 if the row is misclassified.
-    points [rows, inputs]: the counterexample one rung higher, where there is one.
+    levels: the highest level with no counterexample; -1 if the row is misclassified.
+    points [rows, inputs]: the counterexample one level higher, where there is one.
     """
 
-    rungs: Ints
+    levels: Ints
     points: Floats
 
 
 def find_breaks(network: Network, study: Study, rows: Ints) -> Breaks:
-    ladder, labels = study.ladder, study.labels[rows]
-    points, rungs = ladder.centre[rows], np.full(len(rows), -1)
+    region, labels = study.region, study.labels[rows]
+    points, levels = region.centre[rows], np.full(len(rows), -1)
     right = network.evaluate(points).argmax(axis=1) == labels
-    ceilings, starts = np.full(right.sum(), ladder.rungs + 1), _far_corners(study, rows[right])
-    broken, found, _ = attack(
-        network, ladder, rows[right], labels[right], ceilings, starts, jobs=study.options.jobs
-    )
-    rungs[right], points[right] = broken - 1, found
-    return Breaks(rungs, points)
+    ceilings, starts = np.full(right.sum(), region.top + 1), _far_corners(study, rows[right])
+    engine = open_engine(DEFAULT_ENGINE, network, jobs=study.options.jobs)
+    prover = Prover(engine, region, UnsafeSets.outscored(study.labels, network.outputs))
+    broken, found = prover.attack_all(rows[right], ceilings, starts)
+    levels[right], points[right] = broken - 1, found
+    return Breaks(levels, points)
 
 
 def _far_corners(study: Study, rows: Ints) -> Floats:
     """Each row's corner towards the other classes: a start for where the network is flat."""
-    ladder, labels = study.ladder, study.labels
-    means = np.array([ladder.centre[labels == k].mean(axis=0) for k in range(labels.max() + 1)])
-    return ladder.points(rows, ladder.rungs * np.sign(means.mean(axis=0) - means)[labels[rows]])
+    region, labels = study.region, study.labels
+    means = np.array([region.centre[labels == k].mean(axis=0) for k in range(labels.max() + 1)])
+    return region.points(rows, region.top * np.sign(means.mean(axis=0) - means)[labels[rows]])
 
 
 def flip_shares(network: Network, study: Study, rows: Ints, judged: range) -> Floats:
@@ -48,6 +50,6 @@ def flip_shares(network: Network, study: Study, rows: Ints, judged: range) -> Fl
     for level in np.linspace(judged.start, judged.stop - 1, _DRAWS):
         noise = random.uniform(-level, level, (len(rows), network.inputs))
         flips += (
-            network.evaluate(study.ladder.points(rows, noise)).argmax(axis=1) != study.labels[rows]
+            network.evaluate(study.region.points(rows, noise)).argmax(axis=1) != study.labels[rows]
         )
     return flips / _DRAWS

@@ -13,9 +13,9 @@ import onnx
 
 from fannet.arrays import Floats, Ints
 from fannet.errors import InputError
-from fannet.network.classifier import Classifier
-from fannet.network.steps import Affine, Link, Network, Step, gather
-from fannet.network.stores import numbers_in, rewritten, stores_of
+from fannet.model.model import Model
+from fannet.model.network.steps import Affine, Link, Network, Step, as_network, gather
+from fannet.model.network.stores import numbers_in, rewritten, stores_of
 
 
 class _Slot(NamedTuple):
@@ -41,12 +41,15 @@ class _Entrywise(Step):
     def pull_back(self, x: Floats, gradient: Floats) -> Floats:
         return gradient * (self.factor / self.divisor)
 
+    def carry_error(self, x: Floats, error: Floats) -> Floats:
+        return error * np.abs(self.factor / self.divisor)
+
 
 class Tunable:
     """`initial` holds every stored number that may change. Other `values` are laid out alike."""
 
-    def __init__(self, classifier: Classifier) -> None:
-        self._classifier, self._original = classifier, classifier.network
+    def __init__(self, classifier: Model) -> None:
+        self._classifier, self._original = classifier, as_network(classifier.scorer, "Fine-tuning")
         model = onnx.load_model_from_string(classifier.onnx_bytes)
         stores, links = stores_of(model), _tuned_links(self._original, model)
         if not any(part == "weight" for _, part in links):

@@ -11,14 +11,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fannet.analysis.study import Study
 from fannet.arrays import Flags, Floats, Ints
 from fannet.mitigation.folds import thinned
 from fannet.mitigation.rebalancing.sides import Sides
 from fannet.mitigation.rebalancing.survey import find_breaks
 from fannet.mitigation.rebalancing.tunable import Tunable
 from fannet.mitigation.training.adam import Adam
-from fannet.network.steps import Network
+from fannet.model.network.steps import Network
+from fannet.study.study import Study
 
 _BATCH = 256  # inputs of each kind in a step
 _POOL = 1024  # rows searched for counterexamples in a round
@@ -125,15 +125,15 @@ class _Tuner:
         )
         self.random = np.random.default_rng(study.options.seed)
         self._draw_pool()
-        points = study.ladder.centre[self.pool]
+        points = study.region.centre[self.pool]
         self.sizes, self.moves = tunable.step_sizes(points), np.zeros(len(tunable.initial))
         self.adam = Adam([self.moves], plan.rate)
         # The losses expect logits. Far larger or smaller scores are brought to that scale.
-        margins, _ = _margins(study.classifier.network.evaluate(points), study.labels[self.pool])
+        margins, _ = _margins(study.model.scorer.evaluate(points), study.labels[self.pool])
         usual = float(np.median(np.abs(margins))) or 1.0
         self.temperature = usual / float(np.clip(usual, *_USUAL_MARGINS))
         self.weights: _Weights | None = None
-        self.defence = np.zeros(len(study.classifier.classes))
+        self.defence = np.zeros(len(study.model.classes))
 
     @property
     def values(self) -> Floats:
@@ -141,21 +141,21 @@ class _Tuner:
 
     def search(self) -> None:
         """Aim each row of a fresh pool at its counterexample, if the engine finds one."""
-        study, ladder = self.study, self.study.ladder
+        study, region = self.study, self.study.region
         if self.adam.steps and len(self.rows) > _POOL:
             self._draw_pool()
         network = self.tunable.network(self.values)
-        rungs, points = find_breaks(network, study, self.pool)
-        own = np.flatnonzero((rungs >= 0) & (rungs < ladder.rungs))
+        levels, points = find_breaks(network, study, self.pool)
+        own = np.flatnonzero((levels >= 0) & (levels < region.top))
         rows, rivals = (
             self.pool[own],
             _margins(network.evaluate(points), study.labels[self.pool])[1],
         )
-        reach = ladder.unit[rows] * (rungs[own, np.newaxis] + 1)
-        self.aims[own] = (points[own] - ladder.centre[rows]) / np.where(reach > 0, reach, np.inf)
+        reach = region.stride(rows) * (levels[own, np.newaxis] + 1)
+        self.aims[own] = (points[own] - region.centre[rows]) / np.where(reach > 0, reach, np.inf)
         self.rivals[own] = rivals[own]
         if self.weights is None:
-            limits = 1 - self.sides.curves(self.pool, rungs).mean(axis=1)
+            limits = 1 - self.sides.curves(self.pool, levels).mean(axis=1)
             self.weights = _Weights(self.sides, self.plan, limits)
 
     def step(self) -> None:
@@ -166,11 +166,11 @@ class _Tuner:
         drawn = np.searchsorted(self.chances, random.random(_BATCH) * self.chances[-1])
         noisy, heights = self.pool[drawn], random.random((2, _BATCH, 1))
         levels = judged.start - 0.5 + heights * len(judged)
-        scatter = plan.widening * random.uniform(-1, 1, (_BATCH, study.ladder.centre.shape[1]))
+        scatter = plan.widening * random.uniform(-1, 1, (_BATCH, study.region.centre.shape[1]))
         points = [
-            study.ladder.centre[clean],
-            study.ladder.points(noisy, levels[0] * scatter),
-            study.ladder.points(noisy, levels[1] * self.aims[drawn]),
+            study.region.centre[clean],
+            study.region.points(noisy, levels[0] * scatter),
+            study.region.points(noisy, levels[1] * self.aims[drawn]),
         ]
         network = self.tunable.differentiable(self.values)
         trace, labels = network.trace(np.vstack(points)), study.labels[np.r_[clean, noisy, noisy]]
@@ -233,7 +233,7 @@ class _Tuner:
         self.pool = self.rows[thinned(self.sides.codes[self.rows], _POOL, seed)]
         codes = self.sides.codes[self.pool]
         self.chances = np.cumsum(1 / np.maximum(np.bincount(codes)[codes], 10))
-        self.aims = np.zeros((len(self.pool), self.study.ladder.centre.shape[1]))
+        self.aims = np.zeros((len(self.pool), self.study.region.centre.shape[1]))
         self.rivals = np.full(len(self.pool), -1)
 
 

@@ -4,8 +4,8 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
-from fannet.analysis.options import number, whole_number
 from fannet.data.options import TableOptions, one_of, option, switch
+from fannet.study.options import number, whole_number
 
 
 def _epsilon(given: Any) -> float:

@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from fannet.analysis.auditing.grouping import Grouping
-from fannet.analysis.document import Block, Grid, Text, to_html
+from fannet.auditing.grouping import Grouping
 from fannet.data.labelled import Labelled
 from fannet.data.names import counted, listed
 from fannet.mitigation.svm.figures import Bounds, L2Figures
 from fannet.mitigation.svm.options import SvmOptions
 from fannet.mitigation.svm.problem import LEAST_EPSILON
 from fannet.mitigation.svm.selection import FOLDS, Setting
+from fannet.report.document import Block, Grid, Text, to_html
 
 if TYPE_CHECKING:
     import onnx

@@ -9,7 +9,7 @@ import numpy as np
 import onnx
 from onnx import helper
 
-from fannet.analysis.auditing.grouping import Grouping, group_rows
+from fannet.auditing.grouping import Grouping, group_rows
 from fannet.data.labelled import Labelled, read_labelled
 from fannet.data.labels import positions_among
 from fannet.data.marks import find_marks
@@ -30,7 +30,7 @@ from fannet.mitigation.svm.selection import (
     Setting,
     Trainer,
 )
-from fannet.network.writing import dense_model
+from fannet.model.network.writing import dense_model
 
 ROWS_VALIDATED = 3_000
 

@@ -4,10 +4,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
-from fannet.analysis.options import number, whole_number
 from fannet.data.options import TableOptions, one_of, option
 from fannet.errors import InputError
 from fannet.mitigation.training.recipes import PRESETS, Recipe
+from fannet.study.options import number, whole_number
 
 MAX_LAYERS, MAX_WIDTH = 16, 4096
 

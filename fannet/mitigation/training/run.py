@@ -8,8 +8,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fannet.analysis.document import Block, Grid, Text, to_html
-from fannet.analysis.wording import note_blocks, out_of
 from fannet.arrays import Flags, Ints
 from fannet.data.labelled import Labelled, read_labelled
 from fannet.data.marks import find_marks
@@ -21,6 +19,8 @@ from fannet.files import check_output, write_file
 from fannet.mitigation.training.fitting import fit, set_aside
 from fannet.mitigation.training.options import TrainOptions
 from fannet.mitigation.training.recipes import Recipe
+from fannet.report.document import Block, Grid, Text, to_html
+from fannet.report.wording import note_blocks, out_of
 
 if TYPE_CHECKING:
     import onnx

@@ -5,8 +5,8 @@
 from dataclasses import dataclass
 from typing import Any
 
-from fannet.analysis.options import Options, number, whole_number
 from fannet.data.options import Names, name_list, one_of, option
+from fannet.study.options import Options, number, whole_number
 
 PRESETS = ("default", "paper")
 

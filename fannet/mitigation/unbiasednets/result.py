@@ -8,9 +8,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fannet.analysis.document import Block, Grid, Text, to_html
-from fannet.analysis.inputs import Inputs
-from fannet.analysis.wording import noise_text, note_blocks, tolerance_text, warning_blocks
 from fannet.arrays import Flags
 from fannet.data.marks import MARK, Marks
 from fannet.data.names import counted
@@ -20,6 +17,9 @@ from fannet.mitigation.unbiasednets.account import Account
 from fannet.mitigation.unbiasednets.alleviation import Diversified
 from fannet.mitigation.unbiasednets.detection import Detection
 from fannet.mitigation.unbiasednets.options import DiversifyOptions
+from fannet.report.document import Block, Grid, Text, to_html
+from fannet.report.wording import noise_text, note_blocks, tolerance_text, warning_blocks
+from fannet.study.inputs import Inputs
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -7,10 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from fannet.analysis.inputs import Inputs, read_inputs
-from fannet.analysis.study import labels_and_predictions, prepare
-from fannet.analysis.tolerance import Progress
 from fannet.arrays import Ints
+from fannet.certifying.tolerance import Progress
 from fannet.data.marks import MARK, find_marks
 from fannet.data.reading import TableSource, read_table
 from fannet.errors import InputError
@@ -19,6 +17,8 @@ from fannet.mitigation.unbiasednets.alleviation import Evidence, Training, allev
 from fannet.mitigation.unbiasednets.detection import detect
 from fannet.mitigation.unbiasednets.options import DiversifyOptions
 from fannet.mitigation.unbiasednets.result import DiversifyResult
+from fannet.study.inputs import Inputs, read_inputs
+from fannet.study.study import labels_and_predictions, prepare
 
 
 def diversify(
@@ -64,7 +64,7 @@ def diversify_table(
         others = read_table(detect_on, options)
         study = prepare(model, others, find_marks(others, options).ignored_by(options))
         layout = replace(marks.ignored_by(options), threshold=None)
-        inputs = read_inputs(study.classifier, table, layout)
+        inputs = read_inputs(study.model, table, layout)
         labels = labels_and_predictions(inputs)[0]
     files = (*study.files, *filter(None, [table.path]))
     if out is not None:
@@ -88,6 +88,6 @@ def diversify_table(
 def _as_training(inputs: Inputs, labels: Ints, options: DiversifyOptions) -> Training:
     if len(np.unique(labels)) < 2:
         raise InputError(f"{inputs.table.name}: has one class only, so there is no bias to remove.")
-    categorical = np.array([column.kind == "category" for column in inputs.classifier.columns])
+    categorical = np.array([column.kind == "category" for column in inputs.model.columns])
     categorical[[inputs.find(name, "--categorical") for name in options.categorical or ()]] = True
-    return Training(inputs.cells, labels, inputs.names, inputs.classifier.classes, categorical)
+    return Training(inputs.cells, labels, inputs.names, inputs.model.classes, categorical)

@@ -12,7 +12,6 @@ from sklearn.base import clone
 from sklearn.utils import check_consistent_length, check_random_state
 from sklearn.utils.validation import validate_data
 
-from fannet.analysis.study import prepare
 from fannet.arrays import Flags, Ints
 from fannet.data.labels import positions_among
 from fannet.data.names import quoted
@@ -22,6 +21,7 @@ from fannet.mitigation.unbiasednets.alleviation import Evidence, Training, allev
 from fannet.mitigation.unbiasednets.detection import Detection, detect
 from fannet.mitigation.unbiasednets.options import PARAMETERS, DiversifyOptions
 from fannet.mitigation.unbiasednets.values import Values
+from fannet.study.study import prepare
 
 _LABEL = "class of the row"
 
@@ -157,7 +157,7 @@ class UnbiasedNets(BaseSampler):
         )
         table = frame.assign(**{_LABEL: np.array(training.classes)[training.labels]})
         detection = detect(prepare(model, table, options), options)
-        return detection, positions_among(training.classes, detection.study.classifier.classes)
+        return detection, positions_among(training.classes, detection.study.model.classes)
 
 
 def _is_numeric(dtype: Any) -> bool:

@@ -9,8 +9,8 @@ from fannet.engines.exact.network import exact_network
 from fannet.engines.exact.problem import clause_ranges, pose
 from fannet.engines.protocol import Unsafe
 from fannet.errors import InputError
-from fannet.network.activations import Sigmoid
-from fannet.network.steps import Network
+from fannet.model.network.activations import Sigmoid
+from fannet.model.network.steps import Network
 from tests.engines import corpus
 from tests.engines.corpus import affine, box, chain, every_point, random_network
 

@@ -78,8 +78,8 @@ def once_running(engine_name):
 def test_time_runs_out(engine_name):
     network, query = hard()
     earlier = psutil.Process().children()
-    [(_, verdict)] = open_engine(engine_name, network).decide([query._replace(seconds=0.7)])
-    assert verdict.answer is Answer.TIMEOUT
+    [(_, reply)] = open_engine(engine_name, network).decide_each([query._replace(seconds=0.7)])
+    assert reply.answer is Answer.TIMEOUT
     assert psutil.Process().children() == earlier
 
 
@@ -88,7 +88,7 @@ def test_a_killed_solver_leaves_its_query_open_and_the_next_is_answered(engine_n
     network, query = hard()
     once_running(lambda processes: processes[-1].kill())
     easy = query._replace(box=box(np.ones(12), np.eye(12)[0], 1), unsafe=at_most(2))
-    (_, killed), (_, following) = open_engine(engine_name, network).decide([query, easy])
+    (_, killed), (_, following) = open_engine(engine_name, network).decide_each([query, easy])
     assert killed.answer is Answer.UNKNOWN
     assert "ended by signal 9" in killed.reason
     assert following.answer is Answer.WITNESS
@@ -99,12 +99,12 @@ def test_closing_stops_the_solver(engine_name, once_running):
     network, query = hard()
     running = threading.Event()
     once_running(lambda _: running.set())
-    verdicts = open_engine(engine_name, network).decide(
+    replies = open_engine(engine_name, network).decide_each(
         [query._replace(unsafe=at_most(-1e9)), query]
     )
-    assert next(verdicts)[1].answer is Answer.PROVEN
+    assert next(replies)[1].answer is Answer.PROVEN
     assert running.wait(30)
-    verdicts.close()
+    replies.close()
 
 
 @engines("smt", "smv")
@@ -113,7 +113,7 @@ def test_nothing_outlives_the_parent(engine_name, ending, tmp_path):
     code = (
         "import signal; signal.signal(signal.SIGINT, signal.default_int_handler)\n"
         "from tests.engines.exact.test_processes import hard, open_engine\n"
-        f"network, query = hard(); list(open_engine({engine_name!r}, network).decide([query]))"
+        f"network, query = hard(); list(open_engine({engine_name!r}, network).decide_each([query]))"
     )
     root, scratch = Path(__file__).parents[3], os.environ | {"TMPDIR": str(tmp_path)}
     with subprocess.Popen([sys.executable, "-c", code], cwd=root, env=scratch) as parent:

@@ -8,10 +8,10 @@ from fannet.engines.native.kernels import bounds
 from fannet.engines.native.program import prepare
 from fannet.engines.native.workspace import Workspace
 from fannet.engines.protocol import Query, Unsafe
-from fannet.network.activations import LeakyRelu, Relu, Tanh, expand
-from fannet.network.layers import RELU, TANH
-from fannet.network.steps import Affine, Network
-from fannet.noise import Box
+from fannet.model.network.activations import LeakyRelu, Relu, Tanh, expand
+from fannet.model.network.layers import RELU, TANH
+from fannet.model.network.steps import Affine, Network
+from fannet.regions.box import Box
 
 
 @numba.njit

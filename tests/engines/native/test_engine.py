@@ -9,8 +9,8 @@ import fannet
 from fannet.engines.native import engine
 from fannet.engines.native.workspace import Workspace
 from fannet.engines.protocol import Answer, Query, Unsafe
-from fannet.network.loading import load_classifier
-from fannet.noise import Box
+from fannet.model.loading import load_model
+from fannet.regions.box import Box
 from tests.engines.native.networks import random_case
 
 HOPELESS = (60, 128, 128, 128, 128, 2)
@@ -33,12 +33,12 @@ def test_a_row_out_of_time_keeps_true_bounds():
     result = fannet.certify(model, table, noise="relative", max_noise=100, timeout=0.05)
     late = [outcome for outcome in result.outcomes if outcome.status == "timeout"]
     assert late
-    assert all(0 <= outcome.proven < outcome.broken.rung - 1 for outcome in late)
+    assert all(0 <= outcome.proven < outcome.broken.level - 1 for outcome in late)
 
 
 def hard_and_easy():
     model, _, table = random_case(6, HOPELESS, rows=1)
-    network, row = load_classifier(model).network, table.to_numpy()[0, :-1]
+    network, row = load_model(model).scorer, table.to_numpy()[0, :-1]
     unsafe = Unsafe(np.array([[1.0, 0.0]]), np.array([-9.0]), np.array([0, 1]))
     return network, [Query(Box.between(row - r, row + r), unsafe) for r in (2.0, 0.0)]
 
@@ -46,17 +46,17 @@ def hard_and_easy():
 def test_closing_stops_the_threads():
     network, queries = hard_and_easy()
     before = set(threading.enumerate())
-    verdicts = engine.NativeEngine(network, jobs=2).decide(queries)
-    position, verdict = next(verdicts)
-    verdicts.close()
-    assert (position, verdict.answer) == (1, Answer.PROVEN)
+    replies = engine.NativeEngine(network, jobs=2).decide_each(queries)
+    position, reply = next(replies)
+    replies.close()
+    assert (position, reply.answer) == (1, Answer.PROVEN)
     assert set(threading.enumerate()) <= before
 
 
 def test_each_query_has_its_own_time():
     network, (hard, easy) = hard_and_easy()
-    verdicts = engine.NativeEngine(network).decide([hard._replace(seconds=0.05), easy])
-    assert [verdict.answer for _, verdict in verdicts] == [Answer.TIMEOUT, Answer.PROVEN]
+    replies = engine.NativeEngine(network).decide_each([hard._replace(seconds=0.05), easy])
+    assert [reply.answer for _, reply in replies] == [Answer.TIMEOUT, Answer.PROVEN]
 
 
 def test_an_error_in_a_thread_is_raised_and_proves_nothing(monkeypatch):
@@ -68,4 +68,4 @@ def test_an_error_in_a_thread_is_raised_and_proves_nothing(monkeypatch):
     monkeypatch.setattr(Workspace, "warm_up", lambda *arguments: None)
     monkeypatch.setattr(Workspace, "explore", fail)
     with pytest.raises(MemoryError):
-        next(engine.NativeEngine(network, jobs=2).decide(queries))
+        next(engine.NativeEngine(network, jobs=2).decide_each(queries))

@@ -8,7 +8,7 @@ import pytest
 
 import fannet
 from fannet.engines.native.engine import NativeEngine
-from fannet.network.writing import dense_model
+from fannet.model.network.writing import dense_model
 from tests.engines.native.networks import least_margin, random_case, scores, table_of
 
 SHAPES = [(2, 8, 3), (3, 6, 6, 2), (12, 10, 2), (10, 7, 7, 2), (5, 4, 4, 4, 3)]
@@ -25,7 +25,7 @@ def test_tolerances_equal_a_milp(sizes, attack):
     result = fannet.certify(model, table, noise="relative", step=2, max_noise=80, jobs=1)
     for outcome, (*row, label) in zip(result.outcomes, table.to_numpy(), strict=True):
         unit = 0.02 * np.abs(row)
-        safe, wider = (unit * rung for rung in (outcome.proven, outcome.proven + 1))
+        safe, wider = (unit * level for level in (outcome.proven, outcome.proven + 1))
         assert outcome.status == "decided"
         assert least_margin(*layers, row - safe, row + safe, int(label)) > 0
         assert (

@@ -6,13 +6,13 @@ import pytest
 import fannet
 from fannet.engines.native.engine import NativeEngine
 from fannet.engines.protocol import Answer, Query, Unsafe
-from fannet.network.activations import Relu
-from fannet.network.loading import load_classifier
-from fannet.network.steps import Affine, Network
-from fannet.network.writing import dense_model
-from fannet.noise import Box
+from fannet.model.loading import load_model
+from fannet.model.network.activations import Relu
+from fannet.model.network.steps import Affine, Network
+from fannet.model.network.writing import dense_model
+from fannet.regions.box import Box
 from tests.engines.native.networks import table_of
-from tests.network.graphs import Graph
+from tests.model.graphs import Graph
 
 
 def only_row(model, row, label, **options):
@@ -21,8 +21,8 @@ def only_row(model, row, label, **options):
 
 def answer(network, lower, upper, real=False):
     box = Box.between(np.array(lower, float), np.array(upper, float))
-    ((_, verdict),) = NativeEngine(network).decide([Query(box, Unsafe.outscored(0, 2), real)])
-    return verdict.answer
+    ((_, reply),) = NativeEngine(network).decide_each([Query(box, Unsafe.outscored(0, 2), real)])
+    return reply.answer
 
 
 @pytest.mark.parametrize("between", ["Identity", "Relu"])
@@ -31,10 +31,10 @@ def test_a_cancelling_pair_of_layers(between):
     g = Graph(("N", 1))
     kept = g.Sub(getattr(g, between)(g.Add(g.x, [1e8])), [1e8])
     model = g.model(g.Gemm(kept, [[1.0, 0.0]], [0.0, 1.0]))
-    classifier = load_classifier(model)
+    classifier = load_model(model)
     assert classifier.predict(np.array([[5.0], [3.9]])).tolist() == [0, 1]
-    assert answer(classifier.network, [3], [7], real=True) == Answer.PROVEN
-    assert answer(classifier.network, [3], [7]) != Answer.PROVEN
+    assert answer(classifier.scorer, [3], [7], real=True) == Answer.PROVEN
+    assert answer(classifier.scorer, [3], [7]) != Answer.PROVEN
     assert only_row(model, [5], 0).proven < 20
 
 
@@ -42,7 +42,7 @@ def test_a_saturated_head():
     """Class 1 always has the higher logit, but once both sigmoids round to 1, class 0 wins."""
     g = Graph(("N", 1))
     model = g.model(g.Sigmoid(g.Gemm(g.x, [[1.0, 1.0]], [0.0, 12.0])))
-    assert load_classifier(model).predict(np.array([[8.0], [18.0]])).tolist() == [1, 0]
+    assert load_model(model).predict(np.array([[8.0], [18.0]])).tolist() == [1, 0]
     outcome = only_row(model, [8], 1, max_noise=200, step=5)
     assert 0 < outcome.proven * 5 < 125
 
@@ -51,7 +51,7 @@ def test_a_saturated_head():
 def test_a_tie_is_not_safe(grid):
     """The margin is 0 at exactly 25%, where onnxruntime still gives the first class."""
     outcome = only_row(dense_model([[[1], [0]]], [[0, 6]]), [8], 0, grid=grid)
-    assert (outcome.status, outcome.proven, outcome.broken.rung) == ("borderline", 24, 26)
+    assert (outcome.status, outcome.proven, outcome.broken.level) == ("borderline", 24, 26)
     assert outcome.close == pytest.approx([6])
 
 

@@ -12,20 +12,20 @@ NEEDS_SOLVER = Query(box([0], 1, 4), at_most(0))
 HOLDS = "-- no counterexample found with bound 0"
 
 
-def verdict_of(network, query):
-    return dict(engine.SmvEngine(network).decide([query]))[0]
+def reply_of(network, query):
+    return dict(engine.SmvEngine(network).decide_each([query]))[0]
 
 
 def test_traces_that_only_rounding_makes_unsafe_are_excluded(nusmv):
-    verdict = verdict_of(DISTANCE, Query(box([0], 1, 4), at_most(0.5 - 1e-9)))
-    assert verdict.answer is Answer.PROVEN
-    assert verdict.solver_calls == 3  # 0 and 1, and then the proof
+    reply = reply_of(DISTANCE, Query(box([0], 1, 4), at_most(0.5 - 1e-9)))
+    assert reply.answer is Answer.PROVEN
+    assert reply.solver_calls == 3  # 0 and 1, and then the proof
 
 
 def test_real_noise_stays_open(nusmv):
-    verdict = verdict_of(CANCELLING, NEEDS_SOLVER._replace(box=box([0], 1, 4, grid=False)))
-    assert verdict.answer is Answer.UNKNOWN
-    assert "whole steps" in verdict.reason
+    reply = reply_of(CANCELLING, NEEDS_SOLVER._replace(box=box([0], 1, 4, grid=False)))
+    assert reply.answer is Answer.UNKNOWN
+    assert "whole steps" in reply.reason
 
 
 @pytest.mark.parametrize(
@@ -42,6 +42,6 @@ def test_real_noise_stays_open(nusmv):
 )
 def test_a_broken_checker_gives_no_answer(monkeypatch, code):
     monkeypatch.setattr(engine, "require_nusmv", lambda: [sys.executable, "-S", "-c", code])
-    verdict = verdict_of(CANCELLING, NEEDS_SOLVER)
-    assert verdict.answer is Answer.UNKNOWN
-    assert verdict.reason.startswith("NuSMV failed")
+    reply = reply_of(CANCELLING, NEEDS_SOLVER)
+    assert reply.answer is Answer.UNKNOWN
+    assert reply.reason.startswith("NuSMV failed")

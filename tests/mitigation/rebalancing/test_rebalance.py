@@ -10,10 +10,10 @@ from sklearn.model_selection import FixedThresholdClassifier
 import fannet
 from fannet.mitigation.rebalancing import run
 from fannet.mitigation.rebalancing.tuning import Plan
-from fannet.network.loading import load_classifier
+from fannet.model.loading import load_model
 from tests.mitigation.rebalancing import lopsided
 from tests.mitigation.rebalancing.lopsided import OPTIONS
-from tests.network.graphs import EXPORTS
+from tests.model.graphs import EXPORTS
 
 
 @pytest.fixture(autouse=True)
@@ -23,7 +23,7 @@ def short_plan(monkeypatch):
 
 def certified(model, rows):
     by_class = fannet.certify(model, rows, **OPTIONS).by_class.values()
-    return [own.certified_by_rung()[1:, 0].mean() / len(own) for own in by_class]
+    return [own.certified_by_level()[1:, 0].mean() / len(own) for own in by_class]
 
 
 def test_the_weak_class_gains_on_rows_that_it_never_saw():
@@ -43,10 +43,10 @@ def test_the_printed_figures_are_those_of_the_file(tmp_path):
     assert proven == pytest.approx(certified(out, rows))
 
     cells = rows[["a", "b"]].to_numpy()
-    old, new = load_classifier(lopsided.model(3.5)), load_classifier(out)
+    old, new = load_model(lopsided.model(3.5)), load_model(out)
     changed = np.flatnonzero(old.predict(cells) != new.predict(cells)).tolist()
     assert [row["row"] for row in found["changed"]] == changed != []
-    chance = 1 / (1 + np.exp(-new.network.evaluate(cells) @ [-1, 1]))
+    chance = 1 / (1 + np.exp(-new.scorer.evaluate(cells) @ [-1, 1]))
     assert found["after"]["brier"] == pytest.approx(
         brier_score_loss(rows["label"] == "ill", chance)
     )
@@ -95,7 +95,7 @@ def test_an_estimators_names_and_threshold_go_into_the_file():
     estimator = FixedThresholdClassifier(LogisticRegression(), threshold=0.02)
     estimator.fit(rows[["b", "a"]], rows["label"])
     result = fannet.rebalance(estimator, rows, **OPTIONS)
-    new = load_classifier(result.model)
+    new = load_model(result.model)
     assert result.improved
     assert (new.classes, [column.name for column in new.columns]) == (("ill", "well"), ["b", "a"])
     assert new.threshold.value == 0.02

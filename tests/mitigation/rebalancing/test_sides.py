@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from fannet.analysis.figures import Figures
+from fannet.certifying.figures import Figures
 from fannet.mitigation.rebalancing.result import Snapshot
 from fannet.mitigation.rebalancing.sides import Sides
 
@@ -13,10 +13,10 @@ def sides(judged=range(1, 3)):
 
 
 def test_a_standing_worked_out_on_paper():
-    rungs = np.array([2, 2, -1, 0, 1, 1, 1, 5])
-    assert sides().curves(ROWS, rungs).tolist() == [[0.5, 0.5], [1, 0.25]]
-    assert sides().standing(ROWS, rungs) == (0.375, 0.375, 0.5625)
-    assert sides(range(2, 3)).standing(ROWS, rungs) == (0.25, 0.25, 0.375)
+    levels = np.array([2, 2, -1, 0, 1, 1, 1, 5])
+    assert sides().curves(ROWS, levels).tolist() == [[0.5, 0.5], [1, 0.25]]
+    assert sides().standing(ROWS, levels) == (0.375, 0.375, 0.5625)
+    assert sides(range(2, 3)).standing(ROWS, levels) == (0.25, 0.25, 0.375)
 
 
 def test_open_rows_make_the_gap_a_range():

@@ -1,10 +1,10 @@
 import numpy as np
 
 from fannet import Options
-from fannet.analysis.study import prepare
-from fannet.analysis.tolerance import certify_study
+from fannet.certifying.tolerance import certify_study
 from fannet.mitigation.rebalancing.survey import find_breaks
-from fannet.network.writing import dense_model
+from fannet.model.network.writing import dense_model
+from fannet.study.study import prepare
 from tests.mitigation.rebalancing import lopsided
 
 
@@ -17,6 +17,6 @@ def test_rows_break_where_the_network_is_flat_around_them():
         class_names=lopsided.CLASSES,
     )
     study = prepare(model, lopsided.rows(20), Options(**lopsided.OPTIONS))
-    found = find_breaks(study.classifier.network, study, np.arange(20)).rungs
-    assert found[study.labels == 1].max() < study.levels.rungs
+    found = find_breaks(study.model.scorer, study, np.arange(20)).levels
+    assert found[study.labels == 1].max() < study.levels.top
     assert found.tolist() == certify_study(study).figures.proven.tolist()

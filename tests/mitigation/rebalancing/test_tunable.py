@@ -6,17 +6,17 @@ from onnx import helper, numpy_helper
 
 from fannet import InputError
 from fannet.mitigation.rebalancing.tunable import Tunable
-from fannet.network.loading import load_classifier
-from tests.network.graphs import EXPORTS, Graph, points_of
-from tests.network.test_exports import ACCEPTED
+from fannet.model.loading import load_model
+from tests.model.graphs import EXPORTS, Graph, points_of
+from tests.model.test_exports import ACCEPTED
 
 
-def check_tuning(classifier, points):
+def check_tuning(model, points):
     """Move the weights along a gradient, and compare with the file that is written."""
-    tunable, random = Tunable(classifier), np.random.default_rng(0)
+    tunable, random = Tunable(model), np.random.default_rng(0)
     network = tunable.differentiable(tunable.initial)
     trace = network.trace(points)
-    assert trace[-1] == pytest.approx(classifier.network.evaluate(points), abs=1e-5)
+    assert trace[-1] == pytest.approx(model.scorer.evaluate(points), abs=1e-5)
     by_score = random.normal(size=trace[-1].shape)
     by_score -= by_score.mean(axis=1, keepdims=True)
     gradient, _ = tunable.gradients(network, trace, by_score)
@@ -27,20 +27,20 @@ def check_tuning(classifier, points):
 
     values = tunable.initial + 0.05 * move
     written, wanted = (
-        load_classifier(tunable.model(values)),
+        load_model(tunable.model(values)),
         tunable.network(values).evaluate(points),
     )
     assert np.abs(wanted - trace[-1]).max() > 0.01
-    assert written.network.evaluate(points) == pytest.approx(wanted, abs=1e-2)
-    assert (written.columns, written.classes) == (classifier.columns, classifier.classes)
-    assert written.threshold == classifier.threshold
+    assert written.scorer.evaluate(points) == pytest.approx(wanted, abs=1e-2)
+    assert (written.columns, written.classes) == (model.columns, model.classes)
+    assert written.threshold == model.threshold
     written.check_agreement(points)
 
 
 @pytest.mark.parametrize("name", ACCEPTED)
 def test_every_export_takes_new_weights(name):
-    classifier = load_classifier(EXPORTS / name / "model.onnx")
-    check_tuning(classifier, points_of(classifier, pd.read_csv(EXPORTS / name / "test.csv")))
+    model = load_model(EXPORTS / name / "model.onnx")
+    check_tuning(model, points_of(model, pd.read_csv(EXPORTS / name / "test.csv")))
 
 
 def constant(graph, *shape):
@@ -60,11 +60,11 @@ def constant(graph, *shape):
 )
 def test_weights_in_constant_nodes_are_tuned(weights):
     graph = Graph()
-    classifier = load_classifier(
+    model = load_model(
         graph.model(graph.Add(graph.MatMul(graph.x, weights(graph)), constant(graph, 3)))
     )
-    assert len(Tunable(classifier).initial) == 15
-    check_tuning(classifier, graph.weights(20, 4))
+    assert len(Tunable(model).initial) == 15
+    check_tuning(model, graph.weights(20, 4))
 
 
 def test_the_scaler_and_a_constant_shared_with_it_stay():
@@ -72,13 +72,13 @@ def test_the_scaler_and_a_constant_shared_with_it_stay():
     shared = constant(graph, 4)
     scaled = graph.Div(graph.Sub(graph.x, shared), graph.weights(4))
     model = graph.model(graph.Add(graph.MatMul(scaled, graph.weights(4, 4)), shared))
-    assert len(Tunable(load_classifier(model)).initial) == 16
+    assert len(Tunable(load_model(model)).initial) == 16
 
 
 def test_a_weight_of_zero_stays_zero():
     graph = Graph()
     weights = graph.weights(4, 2) * [[1], [0], [1], [1]]
-    tunable = Tunable(load_classifier(graph.model(graph.MatMul(graph.x, weights))))
+    tunable = Tunable(load_model(graph.model(graph.MatMul(graph.x, weights))))
     assert np.array_equal(tunable.step_sizes(graph.weights(9, 4)) == 0, weights.ravel() == 0)
 
 
@@ -86,14 +86,14 @@ def test_computed_weights_are_refused():
     graph = Graph()
     model = graph.model(graph.MatMul(graph.x, graph.Neg(graph.weights(4, 2))))
     with pytest.raises(InputError, match="constant folding"):
-        Tunable(load_classifier(model))
+        Tunable(load_model(model))
 
 
 def test_all_but_the_numbers_is_kept():
     path = EXPORTS / "sk_mlp_string_binary" / "model.onnx"
     old = onnx.load(path)
     helper.set_model_props(old, {"owner": "ward 3"})
-    tunable = Tunable(load_classifier(old))
+    tunable = Tunable(load_model(old))
     new = tunable.model(tunable.initial + 1)
     assert new != old
     for model in (old, new):

@@ -10,7 +10,7 @@ from fannet.mitigation.training.fitting import fit, set_aside
 from fannet.mitigation.training.kernels.rowwise import descend
 from fannet.mitigation.training.recipes import PRESETS, Recipe
 from fannet.mitigation.training.selection import mrmr
-from fannet.network.loading import load_classifier
+from fannet.model.loading import load_model
 
 QUICK = Recipe(hidden=(6, 5), epochs=30, rate=0.03)
 RANDOM = np.random.default_rng(0)
@@ -70,7 +70,7 @@ def test_a_seed_repeats_a_network_that_onnxruntime_agrees_with(recipe):
     first, again, other = (fit(CELLS, LABELS, recipe, seed=seed) for seed in (1, 1, 2))
     assert first.to_onnx() == again.to_onnx() != other.to_onnx()
     assert first.accuracy(CELLS, LABELS) > 0.9
-    assert (load_classifier(first.to_onnx()).predict(CELLS) == first.predict(CELLS)).all()
+    assert (load_model(first.to_onnx()).predict(CELLS) == first.predict(CELLS)).all()
 
 
 def test_weights_move_the_boundary_towards_the_lighter_class():

@@ -19,7 +19,7 @@ def test_each_preset_writes_a_model_with_its_names(preset, tmp_path):
     trained = fannet.train(IRIS / "train.csv", preset=preset, seed=1, out=tmp_path / "m.onnx")
     shuffled = pd.read_csv(IRIS / "test.csv").iloc[:, ::-1]
     result = fannet.certify(tmp_path / "m.onnx", shuffled, max_noise=1)
-    assert result.study.classifier.classes == ("setosa", "versicolor", "virginica")
+    assert result.study.model.classes == ("setosa", "versicolor", "virginica")
     assert min(result.accuracy, trained.accuracy) > 0.8
 
 

@@ -1,4 +1,4 @@
-"""Gradient search for the lowest rung at which a row breaks. It proves nothing."""
+"""Gradient search for the lowest level at which a row breaks. It proves nothing."""
 
 import math
 
@@ -9,8 +9,8 @@ from fannet.compiled import inner, kernel
 from fannet.engines.native.kernels import points
 from fannet.engines.native.kernels.state import Probe
 from fannet.engines.protocol import Unsafe
-from fannet.network.layers import Layers
-from fannet.noise import Box
+from fannet.model.network.layers import Layers
+from fannet.regions.box import Box
 
 _STEPS = 10
 
@@ -21,28 +21,28 @@ def lowest_breaks(
     unsafe: Unsafe,
     boxes: Box,
     units: Floats,
-    rungs: Ints,
+    levels: Ints,
     found: Floats,
     probe: Probe,
     sides: Floats,
     stop: Ints,
 ) -> None:
-    """Lower each row's entry of `rungs` for as long as an unsafe point turns up at the one below.
+    """Lower each row's entry of `levels` for as long as an unsafe point turns up at the one below.
 
-    boxes: each row's widest box, stacked. units, found [rows, inputs]: each row's move per rung,
+    boxes: each row's widest box, stacked. units, found [rows, inputs]: each row's move per level,
     and its unsafe point, which is also where the search starts. sides [2, inputs]: scratch.
     stop [1]: set from outside to end the search.
     """
     inputs = layers.starts[1]
-    for row in range(len(rungs)):
+    for row in range(len(levels)):
         box = Box(
             boxes.centre[row], boxes.lower[row], boxes.upper[row], boxes.stride[row], boxes.whole
         )
         point, unit = found[row], units[row]
         for clause in range(len(unsafe.starts) - 1):
-            while rungs[row] > 1 and not stop[0]:
-                rung = rungs[row] - 1
-                _set_sides(box, unit, rung, sides)
+            while levels[row] > 1 and not stop[0]:
+                level = levels[row] - 1
+                _set_sides(box, unit, level, sides)
                 probe.best[inputs] = math.inf
                 for start in range(2):
                     for j in range(inputs):
@@ -55,15 +55,15 @@ def lowest_breaks(
                         break
                 if not probe.best[inputs] < 0.0:
                     break
-                rungs[row] = _shrink(layers, unsafe, clause, box, unit, rung, probe, sides)
+                levels[row] = _shrink(layers, unsafe, clause, box, unit, level, probe, sides)
                 for j in range(inputs):
                     point[j] = probe.best[j]
 
 
 @inner
-def _set_sides(box: Box, unit: Floats, rung: int, sides: Floats) -> None:
+def _set_sides(box: Box, unit: Floats, level: int, sides: Floats) -> None:
     for j in range(len(unit)):
-        move = np.trunc(rung * unit[j]) if box.whole[j] else rung * unit[j]
+        move = np.trunc(level * unit[j]) if box.whole[j] else level * unit[j]
         sides[0, j] = max(box.centre[j] - move, box.lower[j])
         sides[1, j] = min(box.centre[j] + move, box.upper[j])
 
@@ -75,22 +75,22 @@ def _shrink(
     clause: int,
     box: Box,
     unit: Floats,
-    rung: int,
+    level: int,
     probe: Probe,
     sides: Floats,
 ) -> int:
-    """Pull the unsafe `probe.best` towards the centre, by bisection. Returns its new rung."""
+    """Pull the unsafe `probe.best` towards the centre, by bisection. Returns its new level."""
     safe, inputs = 0, len(unit)
-    while rung - safe > 1:
-        middle = (safe + rung) // 2
+    while level - safe > 1:
+        middle = (safe + level) // 2
         _set_sides(box, unit, middle, sides)
         for j in range(inputs):
-            x = box.centre[j] + (probe.best[j] - box.centre[j]) * middle / rung
+            x = box.centre[j] + (probe.best[j] - box.centre[j]) * middle / level
             probe.value[j] = points.nearest(box, j, x, sides[0, j], sides[1, j])
         if points.margin(layers, unsafe, clause, probe.value)[0] < 0.0:
-            rung = middle
+            level = middle
             for j in range(inputs):
                 probe.best[j] = probe.value[j]
         else:
             safe = middle
-    return rung
+    return level

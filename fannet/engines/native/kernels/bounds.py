@@ -21,7 +21,7 @@ from fannet.engines.native.kernels.state import (
     Rounding,
 )
 from fannet.engines.protocol import Unsafe
-from fannet.network.layers import RELU, TANH, Layers
+from fannet.model.network.layers import RELU, TANH, Layers
 from fannet.proofs import record
 
 MIDDLE, RADIUS, ERROR, MASS = range(4)

@@ -14,9 +14,9 @@ from fannet.engines.native.kernels.tableau import (
     Z_ROW,
     Tableau,
 )
-from fannet.network.layers import RELU, Layers
-from fannet.noise import Box
+from fannet.model.network.layers import RELU, Layers
 from fannet.proofs import record
+from fannet.regions.box import Box
 
 Split = tuple[int, float, bool]
 """A unit (-1 for none), the place to cut its range, and whether to search above that first."""

@@ -21,7 +21,7 @@ from fannet.engines.native.kernels.tableau import (
     Z_ROW,
     Tableau,
 )
-from fannet.network.layers import LINEAR, RELU, Layers
+from fannet.model.network.layers import LINEAR, RELU, Layers
 
 _DEEP = 0.07  # the least that a cut removes, as a share of the height of the neuron's triangle
 _SLACK = 0.01  # a cut with more slack, as a share of the neuron's range, is discarded

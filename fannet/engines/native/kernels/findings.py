@@ -16,9 +16,9 @@ from fannet.engines.native.kernels.state import (
     Probe,
 )
 from fannet.engines.protocol import Unsafe
-from fannet.network.layers import Layers
-from fannet.noise import Box
+from fannet.model.network.layers import Layers
 from fannet.proofs import record
+from fannet.regions.box import Box
 
 
 @inner

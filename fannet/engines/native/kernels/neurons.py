@@ -3,7 +3,7 @@
 import math
 
 from fannet.compiled import inner
-from fannet.network.layers import RELU, TANH
+from fannet.model.network.layers import RELU, TANH
 from fannet.proofs.record import STEEP
 
 

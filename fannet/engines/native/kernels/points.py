@@ -9,13 +9,13 @@ from fannet.compiled import inner
 from fannet.engines.native.kernels import lanes, neurons
 from fannet.engines.native.kernels.state import Probe
 from fannet.engines.protocol import Unsafe
-from fannet.network.layers import RELU, TANH, Layers
-from fannet.noise import BOX_ROUNDING, Box
+from fannet.model.network.layers import RELU, TANH, Layers
+from fannet.regions.box import BOX_ROUNDING, Box
 
 
 @inner
 def step_value(box: Box, j: int, steps: float) -> float:
-    """`fannet.noise.stepped` for one coordinate."""
+    """`fannet.regions.box.stepped` for one coordinate."""
     move = steps * box.stride[j]
     return box.centre[j] + (np.trunc(move * (1 + BOX_ROUNDING)) if box.whole[j] else move)
 

@@ -14,7 +14,7 @@ from fannet.engines.native.kernels.state import (
     Scratch,
 )
 from fannet.engines.protocol import Unsafe
-from fannet.network.layers import Layers
+from fannet.model.network.layers import Layers
 
 
 @inlined

@@ -19,7 +19,7 @@ from fannet.engines.native.kernels.tableau import (
     Tableau,
 )
 from fannet.engines.protocol import Unsafe
-from fannet.network.layers import RELU, Layers
+from fannet.model.network.layers import RELU, Layers
 
 _CUT_ROUNDS = 6
 _CUT_GAIN = 0.05  # cutting stops when a round closes less of the gap

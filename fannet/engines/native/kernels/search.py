@@ -33,8 +33,8 @@ from fannet.engines.native.kernels.state import (
 )
 from fannet.engines.native.kernels.tableau import GOAL, MOVABLE, SLOT, Z_ROW, Tableau
 from fannet.engines.protocol import Unsafe
-from fannet.network.layers import Layers
-from fannet.noise import BOX_ROUNDING, Box
+from fannet.model.network.layers import Layers
+from fannet.regions.box import BOX_ROUNDING, Box
 
 _NARROWING = 0.45  # neurons are narrowed again while a round leaves less than this of the gap
 _HUNTING = 16  # one part in this many of a long search goes to random restarts

@@ -26,7 +26,7 @@ from fannet.engines.native.kernels.tableau import (
     C,
     Tableau,
 )
-from fannet.network.layers import LINEAR, RELU, TANH
+from fannet.model.network.layers import LINEAR, RELU, TANH
 
 OPTIMAL, INFEASIBLE, UNFINISHED = range(3)
 

@@ -14,7 +14,7 @@ from fannet.compiled import inner
 from fannet.engines.native.kernels import bounds, lanes, neurons
 from fannet.engines.native.kernels.state import WORK, Dual, Log, Node
 from fannet.engines.protocol import Unsafe
-from fannet.network.layers import LINEAR, RELU, Layers
+from fannet.model.network.layers import LINEAR, RELU, Layers
 
 ITEM, A, B, C, OBJECTIVE, ZERO, FIRST_VARIABLE = range(7)
 """Rows. The first four describe each column's facet."""

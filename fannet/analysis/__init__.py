@@ -1,1 +1,0 @@
-"""Tolerance search, bias metrics, sensitivity and the audit."""

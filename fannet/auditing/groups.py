@@ -1,0 +1,98 @@
+"""Group bias: the group gap, and the DRDP and DREO of Franco, Oneto and Anguita (ESANN 2023)."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from fannet.arrays import Ints
+from fannet.auditing.gaps import RISK, Comparison, Gap, compare
+from fannet.auditing.grouping import Grouping
+from fannet.certifying.figures import Figures
+from fannet.study.study import Study
+
+
+@dataclass(frozen=True, eq=False)
+class Parity:
+    """How groups differ when the class at position `positive` is the positive one.
+
+    drdp: in the share of all rows that are proven to get the positive label.
+    base_rates: in the share that truly have it, which DRDP cannot tell from bias.
+    """
+
+    positive: int
+    drdp: Comparison
+    base_rates: Comparison
+
+    @property
+    def base_rate_gap(self) -> Gap | None:
+        return self.base_rates.gap(1)
+
+
+@dataclass(frozen=True, eq=False)
+class GroupBias:
+    """What an audit finds about one grouping.
+
+    gap: certified accuracy, compared within each class. In the positive class, that is DREO.
+    parity: by positive label.
+    frozen: each group's share of noisy cells that cannot move.
+    """
+
+    gap: Comparison
+    parity: dict[str, Parity]
+    frozen: tuple[float, ...]
+
+    @property
+    def grouping(self) -> Grouping:
+        return self.gap.groups
+
+
+def class_grouping(study: Study) -> Grouping:
+    return Grouping("class", study.model.classes, study.labels)
+
+
+def compare_in(
+    study: Study,
+    figures: Figures,
+    groups: Grouping,
+    *,
+    within: Grouping | None = None,
+    risk: float = RISK,
+) -> Comparison:
+    """`compare`, with the study's patients, level and seed."""
+    return compare(
+        figures,
+        groups,
+        within=within,
+        patients=study.patients,
+        at=study.options.at_level,
+        risk=risk,
+        seed=study.options.seed,
+    )
+
+
+def group_bias(
+    study: Study,
+    certified: Figures,
+    kept: Figures,
+    grouping: Grouping,
+    positives: Sequence[int],
+    risk: float = RISK,
+) -> GroupBias:
+    """`kept` says how far each row keeps the label that the model gives it, right or wrong."""
+    gap = compare_in(study, certified, grouping, within=class_grouping(study), risk=risk)
+    parity = {study.model.classes[k]: _parity(study, kept, grouping, k) for k in positives}
+    frozen = np.bincount(grouping.codes, study.frozen.mean(axis=1)) / grouping.sizes
+    return GroupBias(gap, parity, tuple(frozen.tolist()))
+
+
+def _parity(study: Study, kept: Figures, grouping: Grouping, positive: int) -> Parity:
+    def if_positive(levels: Ints) -> Ints:
+        return np.where(study.predicted == positive, levels, -1)
+
+    proven_positive = Figures(if_positive(kept.proven), if_positive(kept.possible), kept.top)
+    truly = np.where(study.labels == positive, 1, -1)
+    base_rates = compare(
+        Figures(truly, truly, 1), grouping, patients=study.patients, seed=study.options.seed
+    )
+    return Parity(positive, compare_in(study, proven_positive, grouping), base_rates)

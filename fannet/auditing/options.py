@@ -1,0 +1,61 @@
+"""The options of an audit. Importing this loads no numerical library."""
+
+# ruff: noqa: RUF009 (`option` makes a dataclass field)
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from fannet.data.options import Names, one_of, option
+from fannet.errors import InputError
+from fannet.study.options import RunOptions, file_path, whole_number
+
+GROUP_HELP = (
+    "Compare the patient groups in this column. Cut a number with age:50,65, and cross columns "
+    "with sex+age:50. May be repeated."
+)
+
+
+def group_list(given: Any) -> Names:
+    """One text or several. Commas separate cut points, so a text is never split here."""
+    several = isinstance(given, Iterable) and not isinstance(given, str)
+    texts = [str(text).strip() for text in (given if several else [given])]
+    if not all(texts):
+        raise InputError("--group takes a column, such as sex or age:50,65, and cannot be empty.")
+    return tuple(dict.fromkeys(texts))
+
+
+@dataclass(frozen=True, kw_only=True)
+class AuditOptions(RunOptions):
+    """`RunOptions`, and whom to compare."""
+
+    out: Path | None = option(
+        None,
+        file_path,
+        "DIR",
+        "Write report.html, which holds no patient's values, and the rows' files here, and a "
+        "journal from which the same command goes on after an interruption.",
+    )
+    group: Names = option((), group_list, "COLUMN", GROUP_HELP)
+    min_group: int | None = option(
+        None,
+        whole_number(1, 10**9),
+        "N",
+        "Leave a group out of --require-gap in each class where it has under N patients.",
+    )
+    positive: str | None = option(
+        None, str, "LABEL", "The positive class, for DRDP and DREO. Default: each in turn."
+    )
+    counts: str = option(
+        "auto",
+        one_of("auto", "exact", "sampled"),
+        "METHOD",
+        "How to count counterexamples: auto (the default), exact or sampled.",
+    )
+    detector: str = option(
+        "verifier",
+        one_of("verifier", "fgsm"),
+        "NAME",
+        "Where the replayed B_R gets its counterexamples: verifier (the default) or fgsm.",
+    )

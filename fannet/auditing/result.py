@@ -1,0 +1,131 @@
+"""The result of an audit."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from fannet.auditing.gap_gate import require_gap
+from fannet.auditing.gaps import Comparison
+from fannet.auditing.groups import GroupBias
+from fannet.auditing.judgement import Judgement, Question, judge
+from fannet.auditing.options import AuditOptions
+from fannet.auditing.records import audit_record, row_columns
+from fannet.auditing.summary import audit_summary
+from fannet.auditing.verdict import Verdict, no_verdict, verdict_on
+from fannet.certifying.figures import Figures
+from fannet.certifying.gate import Gate
+from fannet.certifying.result import ToleranceResult
+from fannet.counting.flips import Flips, RobustnessBias
+from fannet.regions.levels import Level
+from fannet.report.document import Block, to_html
+from fannet.study.study import Study
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class AuditResult:
+    """Who breaks sooner, by how much, and through which measurements.
+
+    certification: what `fannet.certify` gives.
+    flips, bias: the counts of counterexamples, and the B_R figures built on them.
+    class_gap: certified accuracy, class against class.
+    groups: one for each grouping that was asked for.
+    kept: how far each row keeps its label, right or wrong; None unless there are groups.
+    sensitivity: for each noisy feature, the tolerances when it alone is noisy.
+    min_group: the fewest patients that a group needs in a class, to count in the gate.
+    """
+
+    certification: ToleranceResult
+    flips: Flips
+    bias: RobustnessBias
+    class_gap: Comparison
+    groups: tuple[GroupBias, ...]
+    kept: Figures | None
+    sensitivity: dict[str, Figures]
+    min_group: int
+
+    @property
+    def study(self) -> Study:
+        return self.certification.study
+
+    @property
+    def tolerance(self) -> Level | None:
+        """The highest level at which every correct row is proven; None if no row is correct."""
+        return self.certification.tolerance
+
+    @property
+    def focus(self) -> int:
+        """The level for figures that are given at one level only: that of `at`, or the highest."""
+        return self.study.options.at_level or self.study.levels.top
+
+    @property
+    def class_gap_among_correct(self) -> Comparison:
+        """The class gap on the correct rows, which is the gap in loss to noise."""
+        return self.class_gap.among_correct
+
+    @property
+    def comparisons(self) -> list[Comparison]:
+        """Certified accuracy among the classes, then among the groups of each grouping."""
+        return [self.class_gap, *(group.gap for group in self.groups)]
+
+    @cached_property
+    def losses(self) -> list[Judgement]:
+        """For each of the `comparisons`, the numbers that say whom noise harms."""
+        return [judge(Question.LOSS, each) for each in self.comparisons]
+
+    @cached_property
+    def baselines(self) -> list[Judgement]:
+        """For each of the `comparisons`, those that say whom the model gets wrong anyway."""
+        return [judge(Question.BASELINE, each) for each in self.comparisons]
+
+    @property
+    def only_class(self) -> str | None:
+        """The class that the model gives every row, if there is one. It then gets no verdict."""
+        predicted = self.study.predicted
+        if (predicted != predicted[0]).any():
+            return None
+        return self.study.model.classes[int(predicted[0])]
+
+    @cached_property
+    def verdict(self) -> Verdict:
+        if self.only_class is not None:
+            return no_verdict([each.groups.title for each in self.comparisons], self.only_class)
+        return verdict_on(self.losses, self.baselines, self.study.levels)
+
+    def require_gap(self, most: float | str, min_group: int | None = None) -> Gate:
+        """A gate that is true if no class or group gap passes `most`, such as 0.1.
+
+        A group is left out of each class in which it has under `min_group` patients.
+        """
+        fewest = AuditOptions.of(min_group=min_group).min_group or self.min_group
+        groupings = [group.gap for group in self.groups]
+        return require_gap(self.class_gap, groupings, self.study, most, fewest)
+
+    def to_dict(self) -> dict[str, Any]:
+        """What `fannet audit --json` prints."""
+        record = audit_record(self)
+        return record | {"rows": list(record["rows"])}
+
+    def to_frame(self) -> "pd.DataFrame":
+        """One line for each row: that of `certify`, with its groups and its count."""
+        import pandas as pd
+
+        frame = self.certification.to_frame()
+        added = pd.DataFrame(row_columns(self))
+        split = frame.columns.get_loc("counterexample_level")
+        return pd.concat([frame.iloc[:, :split], added, frame.iloc[:, split:]], axis="columns")
+
+    def summary(self) -> list[Block]:
+        """The result in words and tables, as the terminal and a notebook show it."""
+        return audit_summary(self)
+
+    def _repr_html_(self) -> str:
+        return to_html(self.summary())
+
+    def __repr__(self) -> str:
+        return (
+            f"AuditResult(verdict={self.verdict.state.value!r}, tolerance={self.tolerance}, "
+            f"rows={len(self.study)}, groups={[group.grouping.title for group in self.groups]})"
+        )

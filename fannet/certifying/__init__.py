@@ -1,0 +1,1 @@
+"""Finding each row's tolerance, keeping the work, and having it confirmed."""

@@ -1,0 +1,1 @@
+"""Certificates: what they claim, and checking that with no search."""

@@ -1,0 +1,186 @@
+"""What a certificate claims: written from a study, and read back into one.
+
+It states each thing once, and nothing that the model and the table determine, such as a box.
+"""
+
+import math
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+import fannet
+from fannet.arrays import Floats
+from fannet.certifying.outcomes import Outcome
+from fannet.data.noise_file import NoiseSize
+from fannet.data.options import TableOptions
+from fannet.data.roles import row_names
+from fannet.errors import InputError
+from fannet.proofs.certificate import Reader
+from fannet.regions.levels import MAX_LEVELS, Levels
+from fannet.report.records import Record, study_record
+from fannet.study.agreement import ROWS_COMPARED
+from fannet.study.inputs import Inputs
+from fannet.study.noise_plan import NoisePlan, build_region, plan_noise
+from fannet.study.options import Options
+from fannet.study.study import Study, labels_and_predictions
+
+# No option that names a file is among these: a certificate makes nothing be read or written.
+_SETTINGS = (*(f.name for f in fields(TableOptions)), "classes", "threshold", "features", "fixed")
+_KINDS = ("relative", "absolute", "range", "std", "file")
+_NUMBER, _NOTHING = (int, float), (type(None),)
+
+
+def claim_record(study: Study, arithmetic: str) -> Record:
+    """Sizes of noise from another table are stated, since the checker is not given that table."""
+    record, stated = study_record(study), study.plan.source is not None
+    return {
+        "fannet": fannet.__version__,
+        "model_sha256": list(study.model.digests.values()),
+        "data_sha256": study.table.digest,
+        "arithmetic": arithmetic,
+        "noise": "file" if stated else study.levels.kind,
+        "noise_sizes": record["noise_sizes"] if stated else None,
+        **{key: record[key] for key in ("step", "max_noise", "at", "grid")},
+        "settings": {name: getattr(study.options, name) for name in _SETTINGS},
+    }
+
+
+def row_claims(study: Study, outcomes: Iterable[Outcome]) -> Iterator[Record]:
+    classes, levels = study.model.classes, study.levels
+    for outcome in outcomes:
+        found = outcome.broken
+        yield {
+            "row": outcome.row,
+            "label": classes[study.labels[outcome.row]],
+            "tolerance": None if outcome.proven < 0 else levels[outcome.proven],
+            "counterexample": found
+            and {
+                "level": levels[found.level],
+                "predicted": classes[found.predicted],
+                "point": found.point.tolist(),
+            },
+        }
+
+
+class Example(NamedTuple):
+    """The claim that `point` lies in the box at `level`, and is given the class `predicted`."""
+
+    level: int
+    point: Floats
+    predicted: str
+
+
+class RowClaim(NamedTuple):
+    """Row `row`, of class `label`, is safe up to level `proven`; -1 says it is misclassified."""
+
+    row: int
+    label: str
+    proven: int
+    example: Example | None
+
+
+@dataclass(frozen=True, eq=False)
+class Claims:
+    """Reads a certificate's claims. One of the wrong shape raises `InputError`."""
+
+    file: Reader
+    record: Record
+
+    def get(self, key: str, kinds: tuple[type, ...], within: Any = None) -> Any:
+        record = self.record if within is None else within
+        if not isinstance(record, dict) or key not in record or type(record[key]) not in kinds:
+            raise self.file.malformed(f"{key!r} is missing, or of the wrong type")
+        if type(record[key]) in _NUMBER and not abs(record[key]) < 1e200:
+            raise self.file.malformed(f"{key!r} is too large, or is no number")
+        return record[key]
+
+    @cached_property
+    def levels(self) -> Levels:
+        kind, step = self.get("noise", (str,)), self.get("step", _NUMBER)
+        top = self.get("max_noise", _NUMBER)
+        if kind in _KINDS and 1e-30 < step <= top < 1e30 and round(top / step) <= MAX_LEVELS:
+            levels = replace(Levels.choose(kind, step, step, None), top=round(top / step))
+            if levels[levels.top] == top:
+                return levels
+        raise self.file.malformed("'noise', 'step' and 'max_noise' do not make a set of levels")
+
+    @cached_property
+    def _levels(self) -> dict[float, int]:
+        return {level: index for index, level in enumerate([0, *self.levels.values])}
+
+    def level(self, key: str, within: Any = None) -> int:
+        """The level of the level under `key`; -1 for none."""
+        level = self.get(key, _NUMBER + _NOTHING, within)
+        if level is not None and level not in self._levels:
+            raise self.file.malformed(f"the {key!r} {level} is not one of its levels")
+        return self._levels.get(level, -1)
+
+    def options(self) -> Options:
+        settings, levels, at = self.get("settings", (dict,)), self.levels, self.level("at")
+        grid, kinds = self.get("grid", (bool,)), (str, bool, list, *_NUMBER, *_NOTHING)
+        given = {name: self.get(name, kinds, settings) for name in _SETTINGS}
+        noise = None if levels.kind == "file" else levels.kind
+        try:
+            options = Options.of(**given, noise=noise, grid=grid, engine=None, jobs=1)
+        except InputError as error:
+            raise self.file.malformed(str(error).removesuffix(".")) from None
+        # The levels are the recorded ones, whatever this release would choose by default.
+        vars(options).update(levels=levels, at=levels[at] if at > 0 else None)
+        return options
+
+    def study(self, inputs: Inputs, options: Options) -> Study:
+        """The question that the certificate answers, with boxes made from `inputs`."""
+        labels, predicted = labels_and_predictions(inputs)
+        inputs.model.check_agreement(inputs.points[:: 1 + len(labels) // ROWS_COMPARED])
+        stated = self.levels.kind == "file"
+        sizes = self.get("noise_sizes", (dict,) if stated else _NOTHING)
+        plan = self._stated_plan(inputs, sizes) if stated else plan_noise(inputs, options)
+        region = build_region(inputs, plan, self.levels, options.grid)
+        names = row_names(inputs.table, inputs.roles)
+        return Study(options, inputs, labels, predicted, plan, region, *names)
+
+    def _stated_plan(self, inputs: Inputs, stated: Record) -> NoisePlan:
+        sizes, fixed = {}, {}
+        for j, name in enumerate(inputs.names):
+            if name not in stated or inputs.model.columns[j].kind == "category":
+                fixed[j] = "no noise is stated"
+                continue
+            own = self.get(name, (dict,), stated)
+            low, high = (self.get(end, _NUMBER + _NOTHING, own) for end in ("min", "max"))
+            size = sizes[j] = NoiseSize(
+                self.get("size", _NUMBER, own),
+                self.get("percent", (bool,), own),
+                -math.inf if low is None else float(low),
+                math.inf if high is None else float(high),
+            )
+            if not (size.size > 0 and size.minimum <= size.maximum):
+                raise self.file.malformed(f"the noise of {name!r} has no size, or crossed limits")
+        if not sizes or len(sizes) < len(stated):
+            raise self.file.malformed("'noise_sizes' must name numeric inputs of the model")
+        return NoisePlan(sizes, fixed)
+
+    def rows(self, study: Study) -> Iterator[RowClaim]:
+        """In the table's order. Rows may be missing, but none comes twice."""
+        width, last = study.model.scorer.inputs, -1
+        longest = 1_000 + 40 * width + 24 * max(map(len, study.model.classes))
+        for line in self.file.rows(longest):
+            row = self.get("row", (int,), line)
+            if not last < row < len(study):
+                raise self.file.malformed(f"row {row} is out of order, or not in the table")
+            found, last = self.get("counterexample", (dict, *_NOTHING), line), row
+            example = None if found is None else self._example(row, found, width)
+            yield RowClaim(
+                row, self.get("label", (str,), line), self.level("tolerance", line), example
+            )
+
+    def _example(self, row: int, found: Record, width: int) -> Example:
+        point, level = self.get("point", (list,), found), self.level("level", found)
+        numbers = all(type(x) is float or (type(x) is int and abs(x) < 1e300) for x in point)
+        if level < 1 or len(point) != width or not numbers:
+            raise self.file.malformed(
+                f"row {row}'s counterexample needs a level, and {width} numbers"
+            )
+        return Example(level, np.array(point, float), self.get("predicted", (str,), found))

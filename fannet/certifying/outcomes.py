@@ -1,0 +1,135 @@
+"""What the tolerance search learns about rows, in levels and in the scorer's coordinates."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import NamedTuple
+
+import numpy as np
+
+from fannet.arrays import Batch, Flags, Floats, Ints, Objects
+
+
+class Status(StrEnum):
+    DECIDED = "decided"
+    BORDERLINE = "borderline"
+    TIMEOUT = "timeout"
+    UNKNOWN = "unknown"
+    MISCLASSIFIED = "misclassified"
+
+    @property
+    def code(self) -> int:
+        """Its position in `STATUSES`, which is what arrays hold."""
+        return STATUSES.index(self)
+
+
+STATUSES = tuple(Status)
+OPEN = (Status.TIMEOUT, Status.UNKNOWN)
+"""The statuses that more time could change."""
+
+
+class Break(NamedTuple):
+    """A point of the row's region at `level`, to which the model gives the class `predicted`."""
+
+    level: int
+    point: Floats
+    predicted: int
+
+
+class Outcome(NamedTuple):
+    """One entry of `Outcomes`: row `row` keeps its class throughout its region at level `proven`.
+
+    broken: the replayed counterexample at the lowest level known, if any.
+    close: for a borderline row, the point at level `proven + 1` whose margin is within rounding.
+    proof: the engine's record of the proof at `proven`, if one was asked for and `proven > 0`.
+    queries, solver_queries: how many queries were asked, and how many needed an outside solver.
+    """
+
+    row: int
+    status: Status
+    proven: int
+    broken: Break | None = None
+    close: Floats | None = None
+    reason: str | None = None
+    proof: bytes | None = None
+    queries: int = 0
+    solver_queries: int = 0
+
+
+@dataclass(eq=False)
+class Outcomes(Batch):
+    """A batch of `Outcome`. `status` holds codes.
+
+    `broken` is the level of a row's counterexample, or 0 if none is known. `point` [rows, inputs]
+    and `predicted` count only where one is.
+    """
+
+    row: Ints
+    status: Ints
+    proven: Ints
+    broken: Ints
+    point: Floats
+    predicted: Ints
+    close: Objects
+    reason: Objects
+    proof: Objects
+    queries: Ints
+    solver_queries: Ints
+
+    @staticmethod
+    def blank(rows: Ints, inputs: int, status: Status, proven: int) -> "Outcomes":
+        """Outcomes with no counterexample, to fill in."""
+        count = len(rows)
+        return Outcomes(
+            row=np.array(rows, np.int64),
+            status=np.full(count, status.code),
+            proven=np.full(count, proven),
+            broken=np.zeros(count, np.int64),
+            point=np.zeros((count, inputs)),
+            predicted=np.zeros(count, np.int64),
+            close=np.full(count, None),
+            reason=np.full(count, None),
+            proof=np.full(count, None),
+            queries=np.zeros(count, np.int64),
+            solver_queries=np.zeros(count, np.int64),
+        )
+
+    @staticmethod
+    def of(each: Iterable[Outcome], inputs: int) -> "Outcomes":
+        """Single outcomes as a batch. A counterexample may come with an empty point."""
+        each = list(each)
+        batch = Outcomes.blank(np.array([one.row for one in each]), inputs, Status.DECIDED, 0)
+        for place, one in enumerate(each):
+            batch.status[place] = one.status.code
+            for name in ("proven", "close", "reason", "proof", "queries", "solver_queries"):
+                getattr(batch, name)[place] = getattr(one, name)
+            if one.broken:
+                batch.broken[place], point, batch.predicted[place] = one.broken
+                batch.point[place, : len(point)] = point
+        return batch
+
+    def __getitem__(self, place: int) -> Outcome:
+        found = Break(int(self.broken[place]), self.point[place], int(self.predicted[place]))
+        return Outcome(
+            int(self.row[place]),
+            STATUSES[self.status[place]],
+            int(self.proven[place]),
+            found if found.level else None,
+            self.close[place],
+            self.reason[place],
+            self.proof[place],
+            int(self.queries[place]),
+            int(self.solver_queries[place]),
+        )
+
+    def __iter__(self) -> Iterator[Outcome]:
+        return map(self.__getitem__, range(len(self)))
+
+    def are(self, *statuses: Status) -> Flags:
+        """The rows that have one of these statuses."""
+        return np.isin(self.status, [status.code for status in statuses])
+
+    def possible(self, top: int) -> Ints:
+        """Each row's highest level with no known counterexample; -1 if it is misclassified."""
+        unbroken = np.where(self.proven < 0, -1, top)
+        return np.where(self.broken > 0, self.broken - 1, unbroken)

@@ -1,0 +1,67 @@
+"""Puts one question to an engine: can noise of this level make this row's scores unsafe?
+
+This is the only place where rows and levels become an engine's boxes. Every point that comes back
+lies in its row's region.
+"""
+
+from contextlib import closing
+from dataclasses import dataclass
+
+import numpy as np
+
+from fannet.arrays import Floats, Ints
+from fannet.engines.protocol import WITH_POINT, Decided, Engine, Queries, Replies, UnsafeSets
+from fannet.regions.region import Region
+from fannet.threads import all_parts, parts_of
+
+_ATTACKED_AT_ONCE = 1024
+
+
+@dataclass(frozen=True, eq=False)
+class Prover:
+    """`Engine`'s three methods, for `rows` of `region`.
+
+    unsafe: one set for each row of the region.
+    seed: row `k` is searched with the seed `seed + k`, whatever batch it is in.
+    """
+
+    engine: Engine
+    region: Region
+    unsafe: UnsafeSets
+    seed: int = 0
+    real: bool = False
+    record: bool = False
+
+    def attack(self, rows: Ints, below: Ints, starts: Floats, stop: Ints) -> tuple[Ints, Floats]:
+        region, unsafe = self.region.take(rows), self.unsafe.take(rows)
+        levels, points = self.engine.attack(region, unsafe, below, starts, stop)
+        return levels, self.region.nearest(rows, np.minimum(levels, region.top), points)
+
+    def attack_all(self, rows: Ints, below: Ints, starts: Floats) -> tuple[Ints, Floats]:
+        """`attack` on all the engine's threads."""
+        levels, points, jobs = np.array(below), np.array(starts), self.engine.jobs
+
+        def attack(part: slice, stop: Ints) -> None:
+            levels[part], points[part] = self.attack(rows[part], below[part], starts[part], stop)
+
+        self.engine.warm_up()
+        all_parts(attack, parts_of(len(rows), min(-(-len(rows) // jobs), _ATTACKED_AT_ONCE)), jobs)
+        return levels, points
+
+    def screen(self, rows: Ints, levels: Ints, stop: Ints) -> Replies:
+        queries = self._queries(rows, levels, np.full(len(rows), np.inf))
+        return self._inside(rows, levels, self.engine.screen(queries, stop))
+
+    def decide(self, rows: Ints, levels: Ints, seconds: Floats) -> Decided:
+        with closing(self.engine.decide(self._queries(rows, levels, seconds))) as decided:
+            for positions, replies in decided:
+                yield positions, self._inside(rows[positions], levels[positions], replies)
+
+    def _queries(self, rows: Ints, levels: Ints, seconds: Floats) -> Queries:
+        boxes, unsafe = self.region.boxes(rows, levels), self.unsafe.take(rows)
+        return Queries(boxes, unsafe, seconds, self.seed + rows, self.real, self.record)
+
+    def _inside(self, rows: Ints, levels: Ints, replies: Replies) -> Replies:
+        if len(own := np.flatnonzero(np.isin(replies.answer, WITH_POINT))):
+            replies.point[own] = self.region.nearest(rows[own], levels[own], replies.point[own])
+        return replies

@@ -1,0 +1,78 @@
+"""Holds what a search found to the user's own model, on the table's own cells.
+
+Each check is a few batched passes over the rows.
+"""
+
+import numpy as np
+
+from fannet.arrays import Floats, Ints
+from fannet.certifying.outcomes import Outcomes, Status
+from fannet.errors import RefutedProofError
+from fannet.study.study import Study
+from fannet.threads import all_parts, parts_of
+
+_VALUES_AT_ONCE = 2**19
+
+
+def least_margin_points(study: Study, rows: Ints, levels: Ints) -> Floats:
+    """The corner [rows, inputs] of each row's box towards which its margin falls at the centre.
+
+    That is the point of least margin of a two-class linear model, and an estimate for others.
+    """
+    with np.errstate(all="ignore"):
+        gradient = study.model.scorer.loss_gradient(study.region.centre[rows], study.labels[rows])
+    return study.region.points(rows, np.copysign(levels[:, np.newaxis], gradient))
+
+
+def check_proofs(study: Study, rows: Ints, levels: Ints, *, real: bool = False) -> None:
+    """Try the boxes of `rows`, proven at `levels`, at their points of least margin.
+
+    Proofs that are `real` make no claim about rounding, so only a larger difference counts.
+    """
+
+    def check(part: slice, _: Ints) -> None:
+        own = rows[part]
+        points = least_margin_points(study, own, levels[part])
+        labels, difference = study.inputs.compare(own, points)
+        if not real:
+            refuse_refuted(study, own[labels != study.labels[own]])
+        if difference:
+            raise difference
+
+    all_parts(check, _parts(study, len(rows)), study.options.jobs)
+
+
+def confirm_counterexamples(study: Study, outcomes: Outcomes) -> None:
+    """Replay every counterexample on its row's own cells.
+
+    A cluster has only a fitted object's export, and the two may differ within rounding. A point
+    that the object does not confirm then becomes a close call in `outcomes`.
+    """
+    broken = np.flatnonzero(outcomes.broken)
+
+    def confirm(part: slice, _: Ints) -> None:
+        places = broken[part]
+        rows, points = outcomes.row[places], outcomes.point[places]
+        labels, difference = study.inputs.compare(rows, points)
+        flipped = labels != study.labels[rows]
+        inside = (study.region.nearest(rows, outcomes.proven[places], points) == points).all(axis=1)
+        refuse_refuted(study, rows[flipped & inside])
+        if difference:
+            raise difference
+        for place in places[~flipped]:
+            outcomes.broken[place] = 0
+            if outcomes.status[place] == Status.DECIDED.code:
+                outcomes.status[place] = Status.BORDERLINE.code
+                outcomes.close[place] = outcomes.point[place]
+
+    all_parts(confirm, _parts(study, len(broken)), study.options.jobs)
+
+
+def refuse_refuted(study: Study, rows: Ints) -> None:
+    """Stop if there are any `rows`, which lost their class inside a proven box."""
+    if len(rows):
+        raise RefutedProofError.about(study.model.name, study.row_name(int(rows[0])))
+
+
+def _parts(study: Study, rows: int) -> list[slice]:
+    return parts_of(rows, _VALUES_AT_ONCE // study.model.scorer.values_per_row)

@@ -1,0 +1,175 @@
+"""`fannet.certify`: the noise tolerance of every row of a table."""
+
+import json
+import logging
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, nullcontext
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from fannet.certifying.certificates.claims import claim_record, row_claims
+from fannet.certifying.replaying import check_proofs, confirm_counterexamples
+from fannet.certifying.result import ToleranceResult, gather, unsearched
+from fannet.certifying.searcher import Searcher, open_searcher
+from fannet.data.reading import TableSource
+from fannet.errors import DisagreementError, InputError, RefutedProofError
+from fannet.files import check_output, write_file
+from fannet.proofs.certificate import Writer
+from fannet.study.options import RunOptions
+from fannet.study.study import Study, prepare
+
+RESULT_FILE = "tolerance.json"
+AUDIT_FILES = ("report.html", "rows.html", "rows.csv", "counterexamples.csv", "audit.json")
+
+Progress = Callable[[int, int], None]
+"""Told how many rows are finished, and of how many: at the start, and as rows finish."""
+
+Stages = Callable[[str, str], AbstractContextManager[Progress | None]]
+"""Given what a stage is doing and what it counts, opens the `Progress` to tell of it."""
+
+
+def every_stage(progress: Progress | None = None) -> Stages:
+    """Stages that all tell the same `progress`, or none."""
+    return lambda doing, things: nullcontext(progress)
+
+
+def certify(
+    model: Any, data: TableSource, *, progress: Progress | None = None, **options: Any
+) -> ToleranceResult:
+    """Prove how much noise leaves each row's label alone, and find a noisy input that changes it.
+
+    `model` is the path of an ONNX file, an `onnx.ModelProto` or a fitted scikit-learn pipeline.
+    `data` is the path of a CSV, TSV, xlsx or Parquet file, or a DataFrame. The other keywords are
+    the fields of `fannet.Options`, such as `label`, `features`, `noise`, `max_noise` and `at`,
+    and `out`, `certificate`, `cross_check` and `scheduler`. Bad input raises `fannet.InputError`.
+
+        result = fannet.certify("models/iris/model.onnx", "models/iris/test.csv", at=5)
+        result.tolerance, result.certified(5, label="virginica"), result.to_frame()
+    """
+    chosen = RunOptions.of(**options)
+    return run_tolerance(prepare(model, data, chosen), chosen, every_stage(progress))
+
+
+def run_tolerance(study: Study, options: RunOptions, stages: Stages) -> ToleranceResult:
+    check_results(study, options, [RESULT_FILE])
+    with certifying(study, options, stages) as (result, _):
+        if options.out is not None:
+            text = json.dumps(result.to_dict(), allow_nan=False)
+            write_file(options.out / RESULT_FILE, f"{text}\n", study.files)
+            logging.getLogger("fannet").info(
+                f"Wrote {options.out / RESULT_FILE}. It and the journal hold patients' values."
+            )
+    return result
+
+
+def check_results(study: Study, options: RunOptions, names: Iterable[str]) -> None:
+    """Refuse to start if a file of these `names` in `out`, or the certificate, would be lost."""
+    results = [options.out / name for name in names] if options.out else []
+    for path in results:
+        check_output(path, study.files)
+    others = filter(None, [*results, options.out, options.save_noise])
+    if options.certificate and options.certificate.resolve() in {p.resolve() for p in others}:
+        raise InputError(f"{options.certificate}: is another output of this run; rename it.")
+
+
+@contextmanager
+def certifying(
+    study: Study, options: RunOptions, stages: Stages
+) -> Iterator[tuple[ToleranceResult, Searcher]]:
+    """The steps that `tolerance` and `audit` share: search, certificate and cross-check.
+
+    Yields the result, and the searcher, with its journal and cluster open for further searches.
+    """
+    from fannet.certifying.cross_check import cross_check, second_engine
+
+    logger = logging.getLogger("fannet")
+    with _withdrawing(study, options) as outputs, ExitStack() as stack:
+        # Whatever can be refused is, before the long work.
+        if options.cross_check:
+            second_engine(study, options.cross_check)
+        writer = Writer(options.certificate, study.files) if options.certificate else None
+        if writer:
+            stack.callback(writer.close)
+        searcher = stack.enter_context(open_searcher(study, options))
+        if searcher.journal:
+            outputs.append(searcher.journal.path)
+        if writer and options.traits.real_only:
+            logger.warning(
+                f"--engine {options.engine} keeps no record of its proofs, so fannet check will "
+                "list every tolerance above 0 in this certificate as unchecked, and fail."
+            )
+
+        with stages("Certifying", "rows") as progress:
+            result = _search(searcher, progress, record=bool(writer), writer=writer)
+        if writer:
+            writer.finish(
+                claim_record(study, result.arithmetic), row_claims(study, result.outcomes)
+            )
+            logger.info(f"Wrote {options.certificate}. It holds patients' values.")
+        if options.cross_check:
+            with stages("Cross-checking", "levels") as progress:
+                second = cross_check(study, result.outcomes, options.cross_check, progress)
+            result = result.with_cross_check(second)
+            if result.contradicted:
+                logger.error(str(second))
+        yield result, searcher
+
+
+@contextmanager
+def _withdrawing(study: Study, options: RunOptions) -> Iterator[list[Path]]:
+    """If the proofs turn out not to hold, rename the run's outputs, and any that are added.
+
+    That includes those of an earlier run, which this one would have replaced.
+    """
+    outputs = [options.certificate] if options.certificate else []
+    if options.out:
+        audited = (options.out / AUDIT_FILES[-1]).exists()
+        names = (RESULT_FILE, *AUDIT_FILES) if audited else (RESULT_FILE,)
+        outputs += [options.out / name for name in names]
+    try:
+        yield outputs
+    except (RefutedProofError, DisagreementError):
+        for path in filter(Path.is_file, outputs):
+            if any(map(path.samefile, study.files)):
+                continue
+            try:
+                path.replace(path.with_name(f"{path.name}.withdrawn"))
+                done = f"It is now {path.name}.withdrawn."
+            except OSError as error:
+                done = f"Delete it; it cannot be renamed: {error.strerror}."
+            logging.getLogger("fannet").error(f"{path} may hold false proofs. {done}")
+        raise
+
+
+def certify_study(
+    study: Study, progress: Progress | None = None, *, record: bool = False
+) -> ToleranceResult:
+    """The search alone, on this machine. With `record`, outcomes keep their proofs."""
+    return _search(Searcher.local(study), progress, record=record)
+
+
+def _search(
+    searcher: Searcher, progress: Progress | None, *, record: bool, writer: Writer | None = None
+) -> ToleranceResult:
+    """A `writer` takes each proof as it comes, so that they are never all in memory."""
+    study, done = searcher.study, 0
+    rows, outcomes = np.flatnonzero(study.correct), unsearched(study)
+    if progress:
+        progress(0, len(rows))
+    with closing(searcher.search(study.region, study.labels, rows, record=record)) as search:
+        for found in search:
+            if writer:
+                for row, proof in zip(found.row.tolist(), found.proof, strict=True):
+                    if proof is not None:
+                        writer.add_proof(row, proof)
+                found.proof[:] = None
+            outcomes.put(found.row, found)
+            done += len(found)
+            if progress:
+                progress(done, len(rows))
+    proven = np.flatnonzero(outcomes.proven > 0)
+    check_proofs(study, proven, outcomes.proven[proven], real=study.options.traits.real_only)
+    confirm_counterexamples(study, outcomes)
+    return gather(study, outcomes)

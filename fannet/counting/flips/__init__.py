@@ -1,0 +1,37 @@
+"""How many grid noise vectors misclassify each row, and the robustness bias built on that.
+
+    flips = count_flips(study, outcomes)              # outcomes: the tolerance search's
+    bias = robustness_bias(study, outcomes, flips)
+
+    flips.of(row)[level - 1]                           # Count(low, high, estimate, method)
+    flips.mean_share(study.labels == 0)               # the share of random noise that breaks rows
+    bias.b_r.value, bias.b_r.weaker, bias.b_r_replay.shares, bias.matrix, bias.lean
+
+For JSON, add `flips.row_record(row)` to each row, and put `flips.to_dict()` under "counts" and
+`bias.to_dict()` under "bias". Everything here speaks of the stored weights over the reals, and a
+tie counts as a flip.
+"""
+
+from fannet.counting.flips.bias import DETECTORS, Lean, RobustnessBias, robustness_bias
+from fannet.counting.flips.counts import Count, Flips, Method, Shares
+from fannet.counting.flips.figure import BiasFigure
+from fannet.counting.flips.formula import b_r, ratios
+from fannet.counting.flips.intervals import CONFIDENCE
+from fannet.counting.flips.run import METHODS, count_flips
+
+__all__ = [
+    "CONFIDENCE",
+    "DETECTORS",
+    "METHODS",
+    "BiasFigure",
+    "Count",
+    "Flips",
+    "Lean",
+    "Method",
+    "RobustnessBias",
+    "Shares",
+    "b_r",
+    "count_flips",
+    "ratios",
+    "robustness_bias",
+]

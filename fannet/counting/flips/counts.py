@@ -1,0 +1,250 @@
+"""The counts of misclassifying grid vectors, for each row and level."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from enum import StrEnum
+from fractions import Fraction
+from functools import cache, cached_property
+from operator import eq, truediv
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fannet.arrays import Flags, Floats, Ints
+from fannet.counting.exact import Tally
+from fannet.counting.flips.intervals import CONFIDENCE, binomial_interval
+from fannet.counting.flips.witnesses import Witnesses
+from fannet.counting.grid import Grid
+from fannet.counting.sampled import rivals_of
+from fannet.study.study import Study
+
+
+class Method(StrEnum):
+    EXACT = "exact"
+    """Proven, with `low == high`."""
+    BOUNDED = "bounded"
+    """Proven to lie in [low, high]."""
+    SAMPLED = "sampled"
+    """Not proven: [low, high] is a confidence interval."""
+
+
+class Count(NamedTuple):
+    """How many grid vectors of one level misclassify one row."""
+
+    low: int
+    high: int
+    estimate: int
+    method: Method
+
+
+class Shares(NamedTuple):
+    """Misclassified shares from 0 to 1, in arrays of one shape. NaN where there are no rows."""
+
+    low: Floats
+    estimate: Floats
+    high: Floats
+
+
+_METHODS = tuple(Method)
+_EXACT, _BOUNDED, _SAMPLED = range(3)
+
+
+class _Proven(NamedTuple):
+    """[rows, levels]: proven bounds on each share, and the position of its method in `Method`."""
+
+    low: Floats
+    high: Floats
+    methods: NDArray[np.int8]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Flips:
+    """The counts of a study's correct rows. Position `k - 1` of a level axis is level `k`.
+
+    safe [rows]: the level up to which a row is proven to have no flip.
+    tallies: the proven bounds of the rows that were counted, from level 1 up to some level.
+    hits [rows, levels]: the flips among `draws` random vectors, where a count is not exact.
+    """
+
+    study: Study
+    grid: Grid
+    safe: Ints
+    tallies: dict[int, Tally]
+    witnesses: Witnesses
+    hits: NDArray[np.int16]
+    draws: int
+
+    @cached_property
+    def grid_sizes(self) -> list[int]:
+        """How many vectors each level has: (2 * level + 1) ** noisy features."""
+        noisy = len(self.study.features)
+        return [(2 * level + 1) ** noisy for level in range(1, self.study.levels.top + 1)]
+
+    @property
+    def method(self) -> Method:
+        """The weakest method among all counts."""
+        return _METHODS[self._proven.methods.max(initial=_EXACT)]
+
+    @property
+    def methods(self) -> list[Method]:
+        """The weakest method at each level."""
+        return [_METHODS[code] for code in self._proven.methods.max(axis=0, initial=_EXACT)]
+
+    @cached_property
+    def real_witnesses(self) -> tuple[Ints, NDArray[np.int16]]:
+        """The levels and vectors of the witnesses that flip their rows over the reals.
+
+        Counts are over the reals, and onnxruntime may flip a row by its rounding alone. One step
+        further is then tried. A row with no such witness has a level one past the top.
+        """
+        top, vectors = self.study.levels.top, self.witnesses.vectors.copy()
+        levels = np.full(len(vectors), top + 1)
+        rows = np.flatnonzero(self.witnesses.levels <= top)
+        for _ in range(2):
+            if not len(rows):
+                break
+            flipped = rivals_of(self.grid, rows, vectors[rows, np.newaxis])[:, 0] >= 0
+            levels[rows[flipped]] = np.abs(vectors[rows[flipped]]).max(axis=1)
+            rows = rows[~flipped]
+            vectors[rows] = np.clip(vectors[rows] + np.sign(vectors[rows]), -top, top)
+        return levels, vectors
+
+    @cached_property
+    def first_flips(self) -> Ints:
+        """[rows]: the lowest level with a known flip, or one past the top."""
+        first = self.real_witnesses[0].copy()
+        for row, tally in self.tallies.items():
+            if tally.low[-1]:
+                first[row] = min(first[row], max(tally.low.count(0), self.safe[row]) + 1)
+        seen = self.hits > 0
+        return np.where(seen.any(axis=1), np.minimum(first, seen.argmax(axis=1) + 1), first)
+
+    def of(self, row: int) -> list[Count] | None:
+        """A row's count at each level; None if it is misclassified without noise."""
+        if not self.study.correct[row]:
+            return None
+        counts, codes = [], self._proven.methods[row].tolist()
+        for level, (low, high, hits, code) in enumerate(
+            zip(*self._bounds(row), self.hits[row].tolist(), codes, strict=True)
+        ):
+            estimate = low
+            if code != _EXACT:
+                *ends, estimate = self._sampled(level, hits)
+                if code == _SAMPLED and ends[0] <= high and low <= ends[1]:
+                    low, high = max(low, ends[0]), min(high, ends[1])
+                estimate = min(max(estimate, low), high)
+            counts.append(Count(low, high, estimate, _METHODS[code]))
+        return counts
+
+    @cached_property
+    def shares(self) -> Shares:
+        """[rows, levels]: the counts as shares of the grid; NaN for a misclassified row."""
+        low, high, methods = self._proven
+        if (sampled := methods == _SAMPLED).any():
+            least, most = (end[self.hits] for end in self._intervals)
+            sampled &= (least <= high) & (low <= most)
+            low, high = (
+                np.where(sampled, np.clip(end, low, high), old)
+                for end, old in ((least, low), (most, high))
+            )
+        estimate = np.clip(self.hits / self.draws, low, high)
+        correct = self.study.correct[:, np.newaxis]
+        return Shares(*(np.where(correct, part, np.nan) for part in (low, estimate, high)))
+
+    def mean_share(self, rows: Flags, *, over_levels: bool = False, figures: int = 1) -> Shares:
+        """[levels]: the share of random grid noise that breaks the correct ones among `rows`.
+
+        `over_levels` averages the levels too. A sampled interval holds together with those of
+        `figures` in all.
+        """
+        chosen, axis = rows & self.study.correct, None if over_levels else 0
+        low, high, methods = (part[chosen] for part in self._proven)
+        seen, sampled = self.hits[chosen] / self.draws, methods == _SAMPLED
+        estimate = np.where(sampled, seen, np.clip(seen, low, high)).sum(axis)
+        least, most = low.sum(axis), high.sum(axis)
+        if sampled.any():
+            cells, hits = sampled.sum(axis), (self.hits[chosen] * sampled).sum(axis)
+            ends = binomial_interval(hits, cells * self.draws, figures)
+            least, most = (
+                np.clip(proven.sum(axis, where=~sampled) + cells * end, least, most)
+                for proven, end in zip((low, high), ends, strict=True)
+            )
+        count = (low.size if over_levels else len(low)) or np.nan
+        return Shares(least / count, np.clip(estimate, least, most) / count, most / count)
+
+    def row_record(self, row: int) -> dict[str, Any]:
+        """The JSON keys `flips` ([low, high] per level), `flips_method` and `flips_estimate`."""
+        if (counts := self.of(row)) is None:
+            return dict.fromkeys(["flips", "flips_method", "flips_estimate"])
+        return {
+            "flips": [[count.low, count.high] for count in counts],
+            "flips_method": [count.method.value for count in counts],
+            "flips_estimate": [count.estimate for count in counts],
+        }
+
+    def to_dict(self) -> dict[str, Any]:
+        """What holds for all counts, and how many rows have each method as their weakest."""
+        rows = np.bincount(self._proven.methods[self.study.correct].max(axis=1), minlength=3)
+        sampled = self.method is Method.SAMPLED
+        return {
+            "method": self.method.value,
+            "arithmetic": "real",
+            "confidence": CONFIDENCE if sampled else None,
+            "draws": self.draws if self.method is not Method.EXACT else None,
+            "grid_sizes": list(self.grid_sizes),
+            "rows": {method.value: int(count) for method, count in zip(Method, rows, strict=True)},
+        }
+
+    def __repr__(self) -> str:
+        return f"Flips(rows={int(self.study.correct.sum())}, method={self.method.value!r})"
+
+    def _bounds(self, row: int) -> tuple[list[int], list[int]]:
+        """The proven bounds on a row's counts."""
+        sizes, tally = self.grid_sizes, self.tallies.get(row)
+        low, high = (list(tally.low), list(tally.high)) if tally else ([], [])
+        low += [low[-1] if low else 0] * (len(sizes) - len(low))
+        high += sizes[len(high) :]
+        safe = self.safe[row]
+        low[:safe] = high[:safe] = [0] * safe
+        for level in range(self.first_flips[row] - 1, len(sizes)):
+            if low[level]:
+                break
+            low[level], high[level] = 1, max(high[level], 1)
+        return low, high
+
+    @cached_property
+    def _proven(self) -> _Proven:
+        levels, sizes = np.arange(1, len(self.grid_sizes) + 1), self.grid_sizes
+        unsafe = (levels > self.safe[:, np.newaxis]) & self.study.correct[:, np.newaxis]
+        low = (levels >= self.first_flips[:, np.newaxis]) * np.array([1 / size for size in sizes])
+        high, methods = unsafe.astype(float), unsafe * np.int8(_SAMPLED)
+        for row, tally in self.tallies.items():
+            least, most = self._bounds(row)
+            low[row], high[row] = list(map(truediv, least, sizes)), list(map(truediv, most, sizes))
+            if tally.timed_out:
+                methods[row, : len(tally.low)] = _BOUNDED
+            methods[row, list(map(eq, least, most))] = _EXACT
+        return _Proven(low, high, methods)
+
+    @cached_property
+    def _intervals(self) -> tuple[Floats, Floats]:
+        """The interval of a share, for each number of hits."""
+        return binomial_interval(np.arange(self.draws + 1), self.draws)
+
+    @cached_property
+    def _sampled(self) -> Callable[[int, int], tuple[int, int, int]]:
+        """From a level's position and its hits, the interval and estimate as whole vectors."""
+        (lows, highs), sizes, draws = self._intervals, self.grid_sizes, self.draws
+
+        @cache
+        def convert(level: int, hits: int) -> tuple[int, int, int]:
+            low, high = (Fraction(ends[hits]) * sizes[level] for ends in (lows, highs))
+            return (
+                math.floor(low),
+                math.ceil(high),
+                (2 * hits * sizes[level] + draws) // (2 * draws),
+            )
+
+        return convert

@@ -1,0 +1,128 @@
+"""Choosing how to count each row, and counting.
+
+Every choice rests on estimates of work, never on the clock, so that results repeat.
+"""
+
+import numpy as np
+
+from fannet.arrays import Ints
+from fannet.certifying.outcomes import Outcomes
+from fannet.certifying.replaying import refuse_refuted
+from fannet.certifying.tolerance import Progress
+from fannet.counting.exact import Tally, count_rows, is_within
+from fannet.counting.flips.counts import Flips
+from fannet.counting.flips.witnesses import Witnesses
+from fannet.counting.grid import Grid
+from fannet.counting.sampled import sample_rows
+from fannet.data.names import quoted
+from fannet.errors import InputError
+from fannet.model.network.steps import as_network
+from fannet.study.study import Study
+
+METHODS = ("auto", "exact", "sampled")
+MAX_COUNTS = 50_000_000
+MAX_DIGITS = 4_000  # Python neither prints nor parses whole numbers much longer
+
+# A unit of work is roughly a nanosecond.
+_EXACT_WORK = 1.5e10
+_EXACT_ROW_WORK = 1.5e9  # on average
+_LOW_LEVELS_SHARE = 0.05
+"""The share of that work which is spent on the low levels when not all can be exact."""
+_OVERRUN = 3.0
+"""How many times its share of the work a row may take, before it is sampled instead."""
+_NARROW = 10  # moving features up to which exact counting is considered
+_SAMPLING_WORK = 8e9
+_DRAWS = (8, 4096)
+
+
+def count_flips(
+    study: Study,
+    outcomes: Outcomes,
+    *,
+    method: str = "auto",
+    progress: Progress | None = None,
+) -> Flips:
+    """Count the grid vectors that misclassify each correct row, at each level.
+
+    `outcomes` are the tolerance search's: the levels that they prove need no counting. "auto" is
+    exact where the work allows and samples the rest; "exact" works on each row until its timeout.
+    """
+    top, options = study.levels.top, study.options
+    if method not in METHODS:
+        raise InputError(f"The counting method is one of {quoted(METHODS)}, not {method!r}.")
+    if len(study.features) * np.log10(2 * top + 1) > MAX_DIGITS:
+        raise InputError(
+            f"{len(study.features):,} noisy features at {top:,} levels make counts of more than "
+            f"{MAX_DIGITS:,} digits. Raise --step, or lower --max-noise."
+        )
+    if len(study) * top > MAX_COUNTS:
+        raise InputError(
+            f"{len(study):,} rows at {top:,} levels make more than {MAX_COUNTS:,} counts. "
+            "Raise --step, or lower --max-noise."
+        )
+    noisy = np.array(list(study.plan.sizes))
+    grid = Grid(
+        as_network(study.model.scorer, "Counting"),
+        study.region,
+        noisy,
+        study.labels,
+        options.seed,
+        options.jobs,
+    )
+    witnesses, safe = Witnesses(study, outcomes), np.zeros(len(study), np.int64)
+    safe[outcomes.row] = np.maximum(outcomes.proven, 0)
+    refuse_refuted(study, np.flatnonzero(witnesses.levels <= safe))
+    rows = np.flatnonzero(study.correct & (safe < top))
+    meter = _Meter(progress, int(study.correct.sum()), len(rows))
+
+    counted, reach, work = _plan(grid, rows, safe, method)
+    finished = meter.advance if reach == top else None
+    found = count_rows(grid, counted, reach, work=work, seconds=options.timeout, finished=finished)
+    tallies = dict(zip(counted.tolist(), found, strict=True))
+
+    firsts = np.array([_first_open(safe[row], tallies.get(row)) for row in rows.tolist()], np.int64)
+    rows, firsts = rows[firsts <= top], firsts[firsts <= top]
+    witnesses.seek(rows)
+    refuse_refuted(study, np.flatnonzero(witnesses.levels <= safe))
+    affordable = _SAMPLING_WORK / (max((top + 1 - firsts).sum(), 1) * grid.net.cost)
+    draws, hits = int(np.clip(affordable, *_DRAWS)) // 8 * 8, np.zeros((len(study), top), np.int16)
+    hits[rows] = sample_rows(grid, rows, firsts, draws, meter.advance)
+    return Flips(study, grid, safe, tallies, witnesses, hits, draws)
+
+
+def _plan(grid: Grid, rows: Ints, safe: Ints, method: str) -> tuple[Ints, int, float]:
+    """The rows to count exactly, the level up to which, and the work allowed for each."""
+    top = grid.region.top
+    if method == "exact":
+        return rows, top, np.inf
+    rows = rows[grid.moving[rows].sum(axis=1) <= _NARROW] if method == "auto" else rows[:0]
+    work = min(_EXACT_WORK, _EXACT_ROW_WORK * len(rows))
+    while len(rows) and not is_within(grid, rows, top, work):
+        if top == grid.region.top:
+            work *= _LOW_LEVELS_SHARE
+        top = top * 3 // 4
+        rows = rows[safe[rows] < top]
+    return rows, max(top, 1), _OVERRUN * work / max(len(rows), 1)
+
+
+def _first_open(safe: int, tally: Tally | None) -> int:
+    """The lowest level whose count is not known exactly."""
+    if tally is None:
+        return safe + 1
+    if tally.low == tally.high:
+        return max(safe, len(tally.low)) + 1
+    return max(safe, sum(map(int.__eq__, tally.low, tally.high))) + 1
+
+
+class _Meter:
+    """Tells `progress` of finished rows. A row that is both counted and sampled is told once."""
+
+    def __init__(self, progress: Progress | None, total: int, left: int) -> None:
+        self.progress, self.total, self.done = progress, total, 0
+        self.advance(slice(0, 0))
+        self.advance(slice(left, total))
+
+    def advance(self, part: slice) -> None:
+        self.done = min(self.done + part.stop - part.start, self.total)
+        if self.progress:
+            self.progress(self.done, self.total)

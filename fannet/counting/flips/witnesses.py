@@ -1,0 +1,73 @@
+"""A grid vector that flips each row, at as low a level as can be found.
+
+Sampling misses rare flips, so these keep such a row's count from reading 0.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from fannet.arrays import Floats, Ints
+from fannet.certifying.outcomes import Outcomes
+from fannet.certifying.prover import Prover
+from fannet.certifying.search import search_rows
+from fannet.engines.protocol import UnsafeSets
+from fannet.engines.registry import DEFAULT_ENGINE, open_engine
+from fannet.study.study import Study
+
+_SECONDS = 10.0  # for all the rows that need the engine
+_ROW_SECONDS = 1.0
+
+
+class Witnesses:
+    """vectors [rows, features]: each row's witness. levels [rows]: its level, or the top plus 1."""
+
+    def __init__(self, study: Study, outcomes: Outcomes) -> None:
+        self.study, self.region = study, replace(study.region, grid=True)
+        self.vectors = np.zeros((len(study), len(study.features)), np.int16)
+        self.levels = np.full(len(study), study.region.top + 1)
+        self._broken = self.levels.copy()
+        self._take(outcomes)
+
+    def seek(self, rows: Ints) -> None:
+        """Search the grid itself, since a real-valued counterexample need not round to a flip."""
+        study, region, options = self.study, self.region, self.study.options
+        if not len(rows):
+            return
+        engine = open_engine(DEFAULT_ENGINE, study.model.scorer, jobs=options.jobs)
+        unsafe = UnsafeSets.outscored(study.labels, len(study.model.classes))
+        prover = Prover(engine, region, unsafe, options.seed)
+        # The attack also replaces witnesses of the same level: unlike them, it repeats.
+        above = np.minimum(self.levels[rows], region.top) + 1
+        levels, points = prover.attack_all(rows, above, region.centre[rows])
+        found = levels < above
+        self._offer(rows[found], levels[found], points[found])
+
+        if len(rows := rows[self.levels[rows] > self._broken[rows]]):
+            seconds = min(options.timeout, _ROW_SECONDS, _SECONDS * options.jobs / len(rows))
+            for outcomes in search_rows(study.model, prover, study.labels, rows, seconds=seconds):
+                self._take(outcomes)
+
+    def _take(self, outcomes: Outcomes) -> None:
+        found = outcomes.take(outcomes.broken > 0)
+        if len(found):
+            self._broken[found.row] = np.minimum(self._broken[found.row], found.broken)
+            self._offer(found.row, found.broken, found.point)
+
+    def _offer(self, rows: Ints, levels: Ints, points: Floats) -> None:
+        """Keep the grid vectors nearest to `points` that the model misclassifies."""
+        region, reach = self.region, levels[:, np.newaxis]
+        unit = region.stride(rows)
+        exact = (points - region.centre[rows]) / np.where(unit > 0, unit, np.inf)
+        # A whole number is rounded towards its centre, so the nearest step may be the farther one.
+        near, far = (
+            np.clip(f(np.abs(exact)) * np.sign(exact), -reach, reach) for f in (np.floor, np.ceil)
+        )
+        misses = [np.abs(region.points(rows, steps) - points) for steps in (near, far)]
+        steps = np.where(misses[0] <= misses[1], near, far)
+        predicted = self.study.model.predict(region.points(rows, steps))
+        levels = np.abs(steps).max(axis=1).astype(np.int64)
+        kept = (predicted != self.study.labels[rows]) & (predicted >= 0)
+        kept &= (levels > 0) & (levels <= self.levels[rows])
+        self.levels[rows[kept]] = levels[kept]
+        self.vectors[rows[kept]] = steps[kept][:, list(self.study.plan.sizes)]

@@ -1,0 +1,1 @@
+"""Properties and queries in the formats of other verifiers."""

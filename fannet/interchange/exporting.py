@@ -1,0 +1,188 @@
+"""`export`: one row's query at one noise level, as a file for an outside solver."""
+
+import os
+import sys
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import fannet
+from fannet.data.reading import TableSource
+from fannet.engines.exact.boxes import moving, step_range
+from fannet.engines.exact.network import exact_network
+from fannet.engines.exact.problem import Problem, whole_problem
+from fannet.engines.exact.text import comments
+from fannet.engines.protocol import Query, Unsafe
+from fannet.engines.smt.script import assertions, logic
+from fannet.engines.smv.circuit import TooWideError, build_circuit
+from fannet.engines.smv.models import exported_word_model, real_model
+from fannet.errors import InputError
+from fannet.files import check_output, write_file
+from fannet.interchange.vnnlib.classifiers import scores_model, unsafe_comparisons
+from fannet.interchange.vnnlib.writing import property_text
+from fannet.model.network.steps import as_network
+from fannet.study.options import Options
+from fannet.study.study import Study, prepare
+
+FORMATS = ("smv", "nuxmv", "smt2", "vnnlib")
+
+_SMV_BITS = 14
+_MOST_TABLE_ENTRIES = 2_000_000
+
+_FilePath = str | os.PathLike[str]
+
+
+def export(
+    model: Any,
+    data: TableSource,
+    *,
+    row: int,
+    level: float,
+    format: str,
+    out: _FilePath | None = None,
+    network: _FilePath | None = None,
+    **options: Any,
+) -> str:
+    """The text of the query "can noise of `level` change the label of `row`?", counted from 0.
+
+    format: smv (NuSMV; whole steps), nuxmv, smt2 (z3) or vnnlib.
+    out: also write the text to this file.
+    network: for vnnlib, write the model's scores as plain ONNX here, and speak of that file.
+    The other arguments are those of `fannet.certify`.
+    """
+    paths = (Path(path).expanduser() if path else None for path in (out, network))
+    return export_query(model, data, Options.of(**options), row, level, format, *paths)
+
+
+def export_query(
+    model: Any,
+    data: TableSource,
+    options: Options,
+    row: int,
+    level: float | str,
+    form: str,
+    out: Path | None = None,
+    network: Path | None = None,
+) -> str:
+    _check_request(options, form, out, network)
+    study = prepare(model, data, _up_to(level, options, grid=options.grid or form == "smv"))
+    index = study.levels.top
+    if not isinstance(row, int | np.integer) or not 0 <= row < len(study):
+        raise InputError(f"--row {row}: {study.table.name} has rows 0 to {len(study) - 1}.")
+    for path in filter(None, (out, network)):
+        check_output(path, study.files)
+
+    unsafe = Unsafe.outscored(int(study.labels[row]), len(study.model.classes))
+    query = Query(study.region.box(row, index), unsafe, real=True)
+    notes = _notes(study, row, index, query, "X_" if form == "vnnlib" else "x")
+    try:
+        if form == "vnnlib":
+            text = _vnnlib(study, row, query, notes, network)
+        else:
+            exact = exact_network(as_network(study.model.scorer, "An exported query"))
+            text = _WRITERS[form](whole_problem(exact, query, bounded=form == "smv"), notes)
+    except (InputError, TooWideError) as error:
+        cause = str(error).removesuffix(".")
+        raise InputError(f"{study.model.name}: cannot write {form}: {cause}.") from None
+    if out:
+        write_file(out, text, study.files)
+    return text
+
+
+def _check_request(options: Options, form: str, out: Path | None, network: Path | None) -> None:
+    if form not in FORMATS:
+        raise InputError(f"--format takes one of {', '.join(FORMATS)}, not {form!r}.")
+    if network and form != "vnnlib":
+        raise InputError("--network goes with --format vnnlib. The other formats hold the network.")
+    if out and network and out.resolve() == network.resolve():
+        raise InputError("--out and --network need two different files.")
+    if options.grid and form == "vnnlib":
+        raise InputError("VNN-LIB has no whole steps. Leave out --grid, or choose another format.")
+
+
+def _up_to(level: float | str, options: Options, *, grid: bool) -> Options:
+    """Options whose highest level is `level`. Only on a grid must that be a number of steps."""
+    try:
+        size = Options.of(at=level, step=level, max_noise=level, jobs=1).at or 0.0
+    except InputError:
+        raise InputError(f"--level takes a number above 0, not {level!r}.") from None
+    if grid:
+        replace(options.levels, top=sys.maxsize).index_of(size, "--level")
+    step = float(options.levels.step) if grid else size
+    return replace(options, step=step, max_noise=size, at=None, grid=grid)
+
+
+def _notes(study: Study, row: int, level: int, query: Query, prefix: str) -> list[str]:
+    model, box = study.model, query.box
+    steps = f", in whole steps of {study.levels.text(1)[1:]}," * study.options.grid
+    noise = study.levels.phrase(level).replace("±", "up to ") + steps
+    notes = [
+        f"Written by fannet {fannet.__version__} for the model {model.name}",
+        f"and row {row}, counted from 0, of {study.table.name}.",
+        f"Can noise of {noise} change the label?",
+        f"A point is unsafe if another class scores at least as high as the true one, which is: "
+        f"{model.classes[study.labels[row]]}",
+        "This is about the stored weights over the reals, without a deployed model's rounding.",
+    ]
+    if not study.correct[row]:
+        notes.append("The model gets this row wrong without any noise.")
+    notes.append("")
+    for j, name in enumerate(study.inputs.names):
+        low, high = box.lower[j], box.upper[j]
+        span = f"from {low:.12g} to {high:.12g}" if low < high else f"fixed at {low:.12g}"
+        notes.append(f"{prefix}{j} {span}: {name}")
+    return notes
+
+
+def _smt2(problem: Problem, notes: list[str]) -> str:
+    meaning = [
+        "",
+        "Run: z3 -model FILE",
+        "  unsat: proven. No allowed point is unsafe.",
+        "  sat: the values of x0, x1 ... are unsafe, or tie. z3 likes ties, which may not replay.",
+    ]
+    header = [*comments(";", [*notes, *meaning]), f"(set-logic {logic(problem.box)})"]
+    return "\n".join([*header, *assertions(problem), "(check-sat)", ""])
+
+
+def _smv(problem: Problem, notes: list[str]) -> str:
+    sums = len(problem.neurons) + len(problem.clauses)
+    entries = sums * sum(len(step_range(problem.box, j)) for j in moving(problem.box))
+    if entries > _MOST_TABLE_ENTRIES:
+        raise InputError(
+            f"its tables would have {entries:,} entries, and the limit is {_MOST_TABLE_ENTRIES:,}. "
+            "Raise --step, or name fewer --features"
+        )
+    return exported_word_model(build_circuit(problem, _SMV_BITS), notes)
+
+
+_WRITERS: dict[str, Callable[[Problem, list[str]], str]] = {
+    "smv": _smv,
+    "nuxmv": real_model,
+    "smt2": _smt2,
+}
+
+
+def _vnnlib(study: Study, row: int, query: Query, notes: list[str], network: Path | None) -> str:
+    model, target = study.model, int(study.labels[row])
+    outputs, unsafe = unsafe_comparisons(model, target, plain=network is not None)
+    notes = [
+        *notes,
+        "",
+        f"Run, for example: Marabou {network or 'MODEL.onnx'} FILE",
+        "  unsat: proven. No point of the box is unsafe.",
+        "  sat: the values of X_0, X_1 ... are unsafe, or tie.",
+    ]
+    if query.box.stride[moving(query.box)].any():
+        notes.append(
+            "VNN-LIB has no whole numbers, so a point for sat may give fractions for them."
+        )
+    if network:
+        notes.append("That network holds the model's layers, merged and then rounded to float32.")
+        write_file(network, scores_model(model).SerializeToString(), study.files, public=True)
+    else:
+        notes.append("If the verifier lacks one of the model's operators, export with --network.")
+    return property_text(query.box, outputs, unsafe, notes)

@@ -1,0 +1,157 @@
+"""`verify`: decide a VNN-LIB property of a network with the native engine."""
+
+import os
+from collections.abc import Callable
+from contextlib import closing
+from dataclasses import dataclass
+from fractions import Fraction
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+
+from fannet.arrays import Floats
+from fannet.engines.protocol import Answer, Query, Reply
+from fannet.engines.registry import DEFAULT_ENGINE, open_engine
+from fannet.errors import InputError
+from fannet.interchange.vnnlib.formula import Case
+from fannet.interchange.vnnlib.queries import check_fit, inside, query_of
+from fannet.interchange.vnnlib.reading import read_property
+from fannet.interchange.vnnlib.writing import witness_text
+from fannet.model.agreement import outputs_differ
+from fannet.model.loading import load_network
+from fannet.model.network.steps import Network
+from fannet.study.options import Options
+
+FORMAT = 1
+
+_DEPTHS = (2.0**-12, 2.0**-6, 1.0)
+"""Shares of the worst-case rounding by which to seek a witness, once one has failed to replay."""
+_BOXES_COMPARED = 16
+_TOO_CLOSE = "the network comes within rounding of the unsafe outputs, and no witness replays"
+
+
+@dataclass(frozen=True)
+class Verification:
+    """The answer about a property. `str` gives it in VNN-COMP's format.
+
+    inputs, outputs: for `sat`, a point of the property's box, and what onnxruntime makes of it.
+    reason: why the answer is `unknown`.
+    """
+
+    answer: Literal["sat", "unsat", "timeout", "unknown"]
+    inputs: tuple[Fraction, ...] = ()
+    outputs: tuple[float, ...] = ()
+    reason: str | None = None
+
+    def __str__(self) -> str:
+        if self.answer != "sat":
+            return self.answer
+        return f"sat\n{witness_text(self.inputs, self.outputs)}"
+
+    def to_dict(self) -> dict[str, Any]:
+        witness = {"inputs": list(map(float, self.inputs)), "outputs": list(self.outputs)}
+        return {
+            "format": FORMAT,
+            "answer": self.answer,
+            "arithmetic": "real",
+            "witness": witness if self.answer == "sat" else None,
+            "reason": self.reason,
+        }
+
+
+def verify(
+    model: Any,
+    vnnlib: str | os.PathLike[str],
+    *,
+    timeout: float = 300.0,
+    jobs: int | None = None,
+    seed: int = 0,
+) -> Verification:
+    """Is there an input that meets every assertion of the VNN-LIB 1.0 file `vnnlib`?
+
+    `model` is a path or an `onnx.ModelProto`. `unsat` is a proof about the stored weights over
+    the reals. `timeout` is the seconds of search for the whole property.
+    """
+    options = Options.of(timeout=timeout, jobs=jobs, seed=seed)
+    wanted = read_property(Path(vnnlib).expanduser())
+    network, run = load_network(model)
+    try:
+        check_fit(wanted, network)
+        queries = [query_of(case, network)._replace(seed=options.seed) for case in wanted.cases]
+    except InputError as error:
+        raise InputError(f"{vnnlib}: {error}") from None
+    boxes = [query.box for query in queries[:_BOXES_COMPARED]]
+    points = np.array([point for box in boxes for point in (box.lower, box.centre, box.upper)])
+    if boxes and outputs_differ(network, points, run(points)):
+        raise InputError(
+            f"The model as fannet reads it and onnxruntime disagree within the inputs of {vnnlib}. "
+            "A proof would be about another model, so none is attempted."
+        )
+    return _Verifier(network, run, options).decide(list(zip(wanted.cases, queries, strict=True)))
+
+
+class _Verifier:
+    def __init__(self, network: Network, run: Callable[[Floats], Floats], options: Options) -> None:
+        self.network, self.run, self.seconds = network, run, options.timeout
+        self.engine = open_engine(DEFAULT_ENGINE, network, jobs=options.jobs)
+
+    def decide(self, boxes: list[tuple[Case, Query]]) -> Verification:
+        """Each box first gets its share of the time, so that a hard one hides no easy witness."""
+        answer = Verification("unsat")
+        for last_round in (False, True):
+            unfinished = []
+            for done, (case, query) in enumerate(boxes):
+                share = self.seconds / (1 if last_round else len(boxes) - done)
+                found = self._decide_box(case, query._replace(seconds=share))
+                if found.answer == "sat":
+                    return found
+                if found.answer == "timeout":
+                    unfinished.append((case, query))
+                elif found.answer == "unknown":
+                    answer = found
+            boxes = unfinished
+        return Verification("timeout") if boxes else answer
+
+    def _decide_box(self, case: Case, query: Query) -> Verification:
+        reply = self._ask(query)
+        if reply.answer is Answer.PROVEN:
+            return Verification("unsat")
+        if reply.answer is Answer.TIMEOUT:
+            return Verification("timeout")
+        if reply.point is None:
+            return Verification("unknown", reason=reply.reason)
+        if witness := self._replay(case, reply.point):
+            return witness
+        unsafe = query.unsafe
+        with np.errstate(all="ignore"):
+            reach = np.abs(unsafe.matrix) @ self.network.rounding_reach(reply.point[None])[0]
+        for share in _DEPTHS if np.isfinite(reach).all() else ():
+            deeper = unsafe._replace(limit=unsafe.limit - share * reach)
+            point = self._ask(query._replace(unsafe=deeper)).point
+            if point is None:
+                break
+            if witness := self._replay(case, point):
+                return witness
+        return Verification("unknown", reason=_TOO_CLOSE)
+
+    def _ask(self, query: Query) -> Reply:
+        if self.seconds <= 0:
+            return Reply(Answer.TIMEOUT)
+        timed = query._replace(seconds=min(query.seconds, self.seconds))
+        with closing(self.engine.decide_each([timed])) as replies:
+            _, reply = next(replies)
+        self.seconds -= reply.seconds
+        return reply
+
+    def _replay(self, case: Case, point: Floats) -> Verification | None:
+        """A witness must meet the property both as onnxruntime runs it and in float64."""
+        inputs = inside(case, point, self.network.precision)
+        points = np.array([inputs], float)
+        outputs = self.run(points)[0]
+        if not np.isfinite(outputs).all():
+            return None
+        for values in (outputs.tolist(), self.network.evaluate(points)[0].tolist()):
+            if not any(all(part.holds(values) for part in clause) for clause in case.clauses):
+                return None
+        return Verification("sat", tuple(inputs), tuple(outputs.tolist()))

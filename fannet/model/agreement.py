@@ -1,0 +1,56 @@
+"""Tells a misread model from one that only rounds differently."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fannet.arrays import Floats, Ints
+from fannet.model.decision import Readout, squash
+from fannet.model.scorer import Scorer
+
+# The slack pays for the float64 evaluation here, and for an estimator's unrounded weights.
+_SLACK = 3.0
+_HEAD_ROUNDING = 1e-5
+_RAW_FLOAT64_ROUNDING = 1e-12
+
+
+class Difference(NamedTuple):
+    row: int
+    subject: str
+
+
+def outputs_differ(scorer: Scorer, points: Floats, outputs: Floats) -> bool:
+    """Whether rounding cannot explain the raw `outputs` at `points`, of a graph with no label."""
+    with np.errstate(all="ignore"):
+        labels = scorer.evaluate(points).argmax(axis=1)
+    readout = Readout("", "raw", tuple(range(scorer.outputs)))
+    return first_difference(scorer, points, labels, [(readout, outputs)]) is not None
+
+
+def first_difference(
+    scorer: Scorer, points: Floats, labels: Ints, shown: list[tuple[Readout, Floats]]
+) -> Difference | None:
+    """A point at which rounding cannot explain the `labels` or the outputs `shown`."""
+    with np.errstate(all="ignore"):
+        scores = scorer.evaluate(points)
+        logits = scores - scorer.decision_offset
+        excesses = {"the label": scores.max(axis=1) - scores[np.arange(len(points)), labels]}
+        excesses["the label"][labels < 0] = np.inf
+        for readout, actual in shown:
+            expected = squash(readout.form, logits)[:, readout.positions]
+            if readout.form == "log_softmax":  # The logarithm of a softmax underflows.
+                expected, actual = np.exp(expected), np.exp(actual)
+            exact = readout.form == "raw" and scorer.precision == actual.dtype.name == "float64"
+            rounding = _RAW_FLOAT64_ROUNDING if exact else _HEAD_ROUNDING
+            excess = np.abs(expected - actual) - rounding * (1 + np.abs(expected))
+            excesses[f"the output {readout.output!r}"] = excess.max(axis=1)
+
+        for subject, excess in excesses.items():
+            suspects = np.flatnonzero(excess > 0)
+            if len(suspects):
+                # Two scores can each move by the reach, and no head stretches their difference.
+                reach = 2 * _SLACK * scorer.rounding_reach(points[suspects]).max(axis=1)
+                beyond = suspects[excess[suspects] > reach]
+                if len(beyond):
+                    return Difference(int(beyond[0]), subject)
+    return None

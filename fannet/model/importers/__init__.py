@@ -1,0 +1,1 @@
+"""From ONNX files and fitted objects to a model."""

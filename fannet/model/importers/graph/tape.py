@@ -1,0 +1,184 @@
+"""The record of what a graph computes. Every scalar in it is a numbered cell."""
+
+from bisect import bisect_right
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from enum import Enum
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fannet.arrays import Floats, Ints
+from fannet.model.limits import MAX_ENTRIES, check_limit
+from fannet.model.network.steps import Link, Step
+
+ZERO = -1
+"""The cell that always holds 0, such as padding."""
+
+FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
+
+
+@dataclass(eq=False, kw_only=True)
+class Draft:
+    """An operator's flat result. Entry `i` is cell `first + i`, and reads `cells[i]`."""
+
+    operator: str
+    cells: Ints
+    first: int = 0
+
+    @property
+    def span(self) -> slice:
+        return slice(self.first, self.first + len(self.cells))
+
+
+@dataclass(eq=False, kw_only=True)
+class Linear(Draft):
+    """Entry `i` is `(weight[i] @ cells[i] + bias[i]) / divisor[i]`.
+
+    roundings: the most that any term passes through, unfused; 0 if the result is exact.
+    dot: whether it is a matrix product, into which the runtime may fold its neighbours.
+    columns: the length of the last axis of a matrix product's result.
+    reciprocal: whether its weight is one that the graph computes as `1 / c`.
+    imputes: whether it stands for an imputer, which a missing value does not get past.
+    bias_size: the sum of the magnitudes that the runtime makes the bias from, if there are several.
+    """
+
+    weight: Floats
+    bias: Floats
+    dtype: np.dtype
+    roundings: int
+    divisor: Floats | None = None
+    dot: bool = False
+    columns: int = 1
+    reciprocal: bool = False
+    imputes: bool = False
+    bias_size: Floats | None = None
+    weight_link: Link | None = None
+    bias_link: Link | None = None
+
+
+@dataclass(eq=False, kw_only=True)
+class Bend(Draft):
+    """An activation. `make` takes `operator` and `sources`; `neurons` is its cost per entry."""
+
+    make: Callable[..., Step]
+    neurons: int = 1
+
+
+@dataclass(eq=False, kw_only=True)
+class Squash(Draft):
+    """A head, which no step can express. Entry `i` belongs to the logit `cells[i, 0]`.
+
+    The form "same" rescales probabilities that already sum to 1.
+    """
+
+    form: Literal["softmax", "log_softmax", "same"]
+
+
+class Keep(Enum):
+    VALUE = "the column's own value"
+
+
+class Code(NamedTuple):
+    """A function of one column: `table[value]`, where None stands for missing, or `otherwise`.
+
+    truncated: whether the column's own value has been cast to an integer.
+    """
+
+    column: int
+    table: dict[Any, Any]
+    otherwise: Any = Keep.VALUE
+    truncated: bool = False
+
+    def at(self, key: Any) -> Any:
+        return self.table.get(key, key if self.otherwise is Keep.VALUE else self.otherwise)
+
+
+@dataclass(eq=False, kw_only=True)
+class Lookup(Draft):
+    """Imputed or encoded columns, a `Code` for each entry."""
+
+    codes: list[Code]
+
+
+@dataclass(eq=False)
+class Tape:
+    """Drafts in the order of computing. Cells below `columns` are the table's own.
+
+    batch: the fixed batch size, or None. The graph is read as if it were 1.
+    categories: the values that encoders know, by column, in order (as the keys of a dictionary).
+    strict: the columns in which an unknown category is an error.
+    """
+
+    columns: int
+    batch: int | None
+    drafts: list[Draft] = field(default_factory=list)
+    categories: dict[int, dict[Any, None]] = field(default_factory=dict)
+    strict: set[int] = field(default_factory=set)
+    _entries: int = 0
+
+    @property
+    def size(self) -> int:
+        return self.drafts[-1].span.stop if self.drafts else self.columns
+
+    def reserve(self, entries: int) -> None:
+        """Count an array that is about to be made."""
+        self._entries += max(entries, 0)
+        check_limit(self._entries, MAX_ENTRIES, "weights and values")
+
+    def append(self, draft: Draft) -> Ints:
+        """Record a draft, and return its cells."""
+        draft.first = self.size
+        self.reserve(draft.cells.size)
+        self.drafts.append(draft)
+        return np.arange(draft.first, draft.span.stop)
+
+    def locate(self, cell: int) -> tuple[Draft | None, int]:
+        """The draft that computes `cell`, and which of its entries that is."""
+        if cell < self.columns:
+            return None, cell
+        draft = self.drafts[bisect_right(self.drafts, cell, key=lambda draft: draft.first) - 1]
+        return draft, cell - draft.first
+
+    def before_casts(self, cell: int) -> int:
+        """The cell that `cell` is a copy of, but for its type and the rounding of a head."""
+        while True:
+            draft, entry = self.locate(cell)
+            same = isinstance(draft, Squash) and draft.form == "same"
+            if draft is None or not (same or draft.operator == "Cast") or isinstance(draft, Lookup):
+                return cell
+            cell = int(draft.cells[entry, 0])
+
+    def mix(
+        self,
+        operator: str,
+        terms: list[tuple[ArrayLike, Ints]],
+        dtype: np.dtype,
+        roundings: int,
+        bias: ArrayLike = 0.0,
+        **extras: Any,
+    ) -> Ints:
+        """Record `bias + sum(factor * cells)` over `terms`, whose cells all have one shape."""
+        shape = terms[0][1].shape
+        self.reserve(terms[0][1].size * len(terms))
+        cells, weight = np.empty((*shape, len(terms)), np.int64), np.empty((*shape, len(terms)))
+        for place, (factor, term) in enumerate(terms):
+            cells[..., place], weight[..., place] = term, factor
+        draft = Linear(
+            operator=operator,
+            cells=cells.reshape(-1, len(terms)),
+            weight=weight.reshape(-1, len(terms)),
+            bias=spread(bias, shape),
+            dtype=dtype,
+            roundings=roundings,
+            **extras,
+        )
+        return self.append(draft).reshape(shape)
+
+
+def spread(values: ArrayLike, shape: tuple[int, ...], dtype: type = np.float64) -> Any:
+    """`values` broadcast to `shape`, then flattened."""
+    full: Any = np.empty(shape, dtype)
+    full[...] = values
+    return full.ravel()

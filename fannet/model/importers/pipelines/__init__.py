@@ -1,0 +1,1 @@
+"""From a fitted scikit-learn object to an ONNX graph that computes the same."""

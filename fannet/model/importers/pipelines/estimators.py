@@ -1,0 +1,236 @@
+"""Exports a fitted scikit-learn classifier, with what skl2onnx would drop or get wrong."""
+
+import copy
+import warnings
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import onnx
+import pandas as pd
+from scipy.sparse import issparse
+from skl2onnx import convert_sklearn
+from skl2onnx.common.data_types import FloatTensorType, StringTensorType
+from sklearn.base import is_regressor
+from sklearn.compose import ColumnTransformer
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
+from sklearn.ensemble import VotingClassifier
+from sklearn.feature_selection import RFE
+from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import FixedThresholdClassifier
+from sklearn.multiclass import OneVsRestClassifier
+from sklearn.neural_network import MLPClassifier
+from sklearn.pipeline import Pipeline
+
+from fannet.errors import InputError
+from fannet.model import original
+from fannet.model.decision import Threshold
+from fannet.model.importers.pipelines import converters, preprocessing
+from fannet.model.importers.pipelines.supported import checked_role, flatten
+from fannet.model.model import Model
+
+_OPSETS = {"": 18, "ai.onnx.ml": 2}
+
+
+@dataclass(frozen=True, eq=False)
+class Exported:
+    """An estimator as ONNX, and the threshold to read that with."""
+
+    model: onnx.ModelProto
+    threshold: Threshold | None
+    predictions: original.OwnPredictions
+    originals: dict[int, dict[str, Any]]
+
+    def adopt(self, classifier: Model) -> Model:
+        return original.adopt(classifier, self.predictions, self.originals)
+
+
+def export(estimator: Any, sample: Any, given: Threshold | None) -> Exported:
+    """Export in float32. A threshold that is `given` replaces the estimator's own."""
+    transformers, final, wrapper = _unwrap(estimator)
+    if not hasattr(final, "classes_"):
+        raise InputError("it is not fitted. Call fit first.")
+    if np.ndim(final.classes_[0]) or _is_multilabel(final):
+        raise InputError("it gives several labels to a row, and fannet needs one.")
+
+    threshold, method = given, _usual_method(final)
+    if wrapper is not None and given is None:
+        threshold, method = _own_threshold(wrapper, final)
+    stand_in = _stand_in(final, method)
+    if stand_in is None and threshold is not None and len(final.classes_) == 2:
+        raise InputError(
+            f"a threshold applies to the probabilities of {_inexact(final)}, which cannot be "
+            "exported exactly. Use LogisticRegression, or put a threshold on the raw score with "
+            "FixedThresholdClassifier(response_method='decision_function')."
+        )
+    if stand_in is None:
+        method = "decision_function"
+        stand_in = _stand_in(final, method)
+
+    prepared = preprocessing.prepare(transformers)
+    steps = [(f"step{n}", step) for n, step in enumerate([*prepared.transformers, stand_in])]
+    options = {"raw_scores": True} if method == "decision_function" else {}
+    inputs = _inputs(estimator, (transformers or [final])[0], prepared, sample)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            model = convert_sklearn(
+                Pipeline(steps),
+                "estimator",
+                inputs,
+                target_opset=_OPSETS,
+                options={id(stand_in): {"zipmap": False, **options}},
+                **converters.CUSTOM,
+            )
+    except Exception as error:  # The converters raise errors of every kind.
+        reason = str(error).strip().partition("\n")[0][:300].rstrip(".")
+        raise InputError(f"skl2onnx cannot export it: {reason}.") from error
+    cut = (method, given.value) if given else None
+    predictions = original.OwnPredictions(estimator, final.classes_.tolist(), {}, cut)
+    return Exported(model, threshold, predictions, prepared.originals)
+
+
+def _unwrap(estimator: Any) -> tuple[list[Any], Any, Any]:
+    """The transformers in order, the classifier after them, and any wrapper with a threshold."""
+    if is_regressor(estimator):
+        raise InputError("it is no classifier, and fannet needs one.")
+    steps, wrapper = flatten(estimator), None
+    while steps:
+        last = steps.pop()
+        if checked_role(last) == "threshold":
+            wrapper = last if wrapper is None else wrapper
+            steps += flatten(getattr(last, "estimator_", last.estimator))
+        elif isinstance(last, RFE):
+            if not hasattr(last, "estimator_"):
+                raise InputError("it is not fitted. Call fit first.")
+            steps += [last, *flatten(last.estimator_)]
+        else:
+            checked_role(last, "linear", "classifier")
+            return steps, last, wrapper
+    raise InputError("it ends in no classifier, and fannet needs one.")
+
+
+def _is_multilabel(final: Any) -> bool:
+    if isinstance(final, MLPClassifier):
+        return final.out_activation_ == "logistic" and final.n_outputs_ > 1
+    if hasattr(final, "_label_binarizer"):  # The ridge classifiers.
+        return final._label_binarizer.y_type_.startswith("multilabel")
+    return bool(getattr(final, "multilabel_", False))
+
+
+def _usual_method(final: Any) -> str:
+    return "predict_proba" if hasattr(final, "predict_proba") else "decision_function"
+
+
+def _stand_in(final: Any, method: str) -> Any:
+    """A classifier that exports well, and whose `method` gives the same scores, or else None.
+
+    Linear classifiers all become a logistic regression, whose export takes the label from the raw
+    scores. Some other exports take it from saturating probabilities, or fail.
+    """
+    count = len(final.classes_)
+    if not hasattr(final, method):
+        raise InputError(f"{type(final).__name__} has no {method} to put a threshold on.")
+    if isinstance(final, MLPClassifier):
+        network = copy.copy(final)
+        network.classes_ = np.arange(count)
+        return network
+    if isinstance(final, VotingClassifier):
+        return _voting_stand_in(final)
+
+    parts = _linear_parts(final)
+    if count > 2 and hasattr(final, "support_vectors_"):
+        raise InputError(
+            f"{type(final).__name__} is supported with two classes only, since it decides among "
+            "more by votes. Use LinearSVC, or wrap it in OneVsRestClassifier."
+        )
+    factor = _logit_factor(parts, count) if method == "predict_proba" else 1
+    if factor is None:
+        return None
+    weights = np.vstack([p.coef_.toarray() if issparse(p.coef_) else p.coef_ for p in parts])
+    biases = np.zeros(len(weights)) + np.hstack([part.intercept_ for part in parts])
+    linear = LogisticRegression()
+    linear.coef_, linear.intercept_ = factor * weights, factor * biases
+    linear.classes_, linear.n_features_in_ = np.arange(count), weights.shape[1]
+    return linear
+
+
+def _linear_parts(final: Any) -> list[Any]:
+    parts = final.estimators_ if isinstance(final, OneVsRestClassifier) else [final]
+    for part in parts:
+        checked_role(part, "linear")
+    return parts
+
+
+def _logit_factor(parts: list[Any], count: int) -> int | None:
+    """The multiple of the raw scores whose sigmoid or softmax is `predict_proba`, if any is."""
+    first = parts[0]
+    multi_class = getattr(first, "multi_class", None)  # Up to scikit-learn 1.7.
+    logistic = isinstance(first, LogisticRegression)
+    if count == 2 and logistic and multi_class == "multinomial":
+        return 2  # The softmax of (-d, d) is the sigmoid of 2d.
+    softmax = logistic or isinstance(first, LinearDiscriminantAnalysis)
+    if count == 2:
+        return 1 if softmax or getattr(first, "loss", None) == "log_loss" else None
+    one_vs_rest = len(parts) > 1 or multi_class == "ovr"
+    return 1 if softmax and not one_vs_rest and first.solver != "liblinear" else None
+
+
+def _inexact(final: Any) -> str:
+    """Names a linear classifier whose probabilities are no sigmoid of its raw score."""
+    first = _linear_parts(final)[0]
+    how = "Platt scaling" if hasattr(first, "support_vectors_") else f"loss={first.loss!r}"
+    return f"{type(first).__name__} ({how})"
+
+
+def _voting_stand_in(final: VotingClassifier) -> VotingClassifier:
+    if len(final.classes_) > 2:
+        raise InputError("VotingClassifier is supported with two classes only. Use one member.")
+    voting = copy.copy(final)
+    voting.classes_, voting.flatten_transform, voting.estimators_ = np.arange(2), False, []
+    for member in final.estimators_:
+        checked_role(member, "linear", "classifier")
+        stand_in = _stand_in(member, "predict_proba")
+        if stand_in is None:
+            raise InputError(
+                f"its vote takes the probabilities of {_inexact(member)}, which cannot be exported "
+                "exactly. Use LogisticRegression in its place."
+            )
+        voting.estimators_.append(stand_in)
+    if final.weights is not None:
+        present = [member != "drop" for _, member in final.estimators]
+        voting.weights = np.array(final.weights, dtype=float)[present]
+    return voting
+
+
+def _own_threshold(wrapper: Any, final: Any) -> tuple[Threshold, str]:
+    """A wrapper's threshold as one on the second class, and the method whose result it cuts."""
+    method = wrapper.response_method
+    if method == "auto":
+        method = _usual_method(final)
+    source = f"set by the {type(wrapper).__name__}"
+    if isinstance(wrapper, FixedThresholdClassifier):
+        value, positive = wrapper.threshold, wrapper.pos_label
+        if value == "auto":
+            value = 0.5 if method == "predict_proba" else 0.0
+    elif hasattr(wrapper, "best_threshold_"):
+        # No public attribute says which class the scorer took as positive.
+        value, positive = wrapper.best_threshold_, wrapper._curve_scorer._get_pos_label()
+    else:
+        raise InputError("it is not fitted. Call fit first.")
+    if positive is not None and positive == final.classes_[0]:
+        source += f", as {value:g} for the first class"
+        value = 1 - value if method == "predict_proba" else -value
+    return Threshold(float(value), source), method
+
+
+def _inputs(estimator: Any, first: Any, prepared: preprocessing.Prepared, sample: Any) -> list[Any]:
+    """The graph's inputs. Every number is real, since the estimator takes fractions anywhere."""
+    count = first.n_features_in_
+    if not isinstance(first, ColumnTransformer):
+        kind = StringTensorType if prepared.originals else FloatTensorType
+        return [("input", kind([None, count]))]
+    names = getattr(estimator, "feature_names_in_", range(count))
+    numeric = set(sample.select_dtypes("number")) if isinstance(sample, pd.DataFrame) else set()
+    text = {*prepared.originals, *(j for j in prepared.dropped if names[j] not in numeric)}
+    kinds = [StringTensorType if column in text else FloatTensorType for column in range(count)]
+    return [(f"column{column}", kind([None, 1])) for column, kind in enumerate(kinds)]

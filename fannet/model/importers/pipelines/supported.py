@@ -1,0 +1,278 @@
+"""The scikit-learn steps and parameter values whose export is tested. All else is refused by name.
+
+An exporter passes over an option that it does not know, and a proof is then about another model.
+So each step lists every parameter that it has in scikit-learn 1.6 to 1.9. Before adding a step or
+a value here, have `tests/differential/test_pipelines.py` generate it.
+"""
+
+from collections.abc import Callable
+from numbers import Real
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+
+from fannet.errors import InputError
+from fannet.model.importers.graph.advice import NO_CURVES
+
+Role = Literal[
+    "pipeline", "frozen", "search", "threshold", "selector", "transformer", "linear", "classifier"
+]
+Test = Callable[[Any], bool]
+
+
+class Step:
+    """What a class does in a pipeline, and the values that its parameters may have.
+
+    free: the parameters that may have any value, since they act only through what was fitted, or
+        are exported as they are.
+    limited: for each other parameter, its allowed values, or a test of a value.
+    """
+
+    def __init__(self, role: Role, free: str, **limited: list[Any] | Test) -> None:
+        self.role, self.free, self.limited = role, free.split(), limited
+
+    def allows(self, parameter: str, value: Any) -> bool:
+        allowed = self.limited[parameter]
+        if callable(allowed):
+            return allowed(value)
+        return isinstance(value, str | int | np.bool_ | None) and value in allowed
+
+
+def is_nan(value: Any) -> bool:
+    return isinstance(value, float | np.floating) and bool(np.isnan(value))
+
+
+def _is_missing(value: Any) -> bool:
+    return is_nan(value) or value is pd.NA
+
+
+def _is_missing_or_text(value: Any) -> bool:
+    return _is_missing(value) or isinstance(value, str | None)
+
+
+def _are_weights(value: Any) -> bool:
+    return value is None or all(isinstance(weight, Real) for weight in value.values())
+
+
+def _holds_codes(dtype: Any) -> bool:
+    return np.dtype(dtype).name in ("float64", "float32", "int64", "int32")
+
+
+_FLAG = [False, True]
+_METHODS = ["auto", "predict_proba", "decision_function"]
+_SEARCH = "estimator scoring n_jobs refit cv verbose error_score return_train_score"
+_HALVING = f"{_SEARCH} factor resource max_resources min_resources aggressive_elimination"
+_BRANCHES = "n_jobs verbose verbose_feature_names_out"
+_DESCENT = (
+    "fit_intercept max_iter tol shuffle verbose n_jobs random_state early_stopping "
+    "validation_fraction n_iter_no_change class_weight warm_start"
+)
+_LOGISTIC = (
+    "penalty dual tol fit_intercept intercept_scaling class_weight random_state max_iter verbose "
+    "n_jobs"
+)
+_SOLVERS = ["lbfgs", "liblinear", "newton-cg", "newton-cholesky", "sag", "saga"]
+_MULTI_CLASS = ["deprecated", "auto", "ovr", "multinomial"]
+_SVC = (
+    "degree gamma coef0 shrinking probability tol cache_size class_weight verbose max_iter "
+    "decision_function_shape break_ties random_state"
+)
+_SVD = "n_components n_oversamples power_iteration_normalizer random_state tol"
+_PIPELINE = Step("pipeline", "steps transform_input memory verbose")
+
+_SCIKIT_LEARN = {
+    "Pipeline": _PIPELINE,
+    "FrozenEstimator": Step("frozen", "estimator"),
+    "GridSearchCV": Step("search", f"{_SEARCH} param_grid pre_dispatch"),
+    "RandomizedSearchCV": Step(
+        "search", f"{_SEARCH} param_distributions n_iter pre_dispatch random_state"
+    ),
+    "HalvingGridSearchCV": Step("search", f"{_HALVING} param_grid random_state"),
+    "HalvingRandomSearchCV": Step(
+        "search", f"{_HALVING} param_distributions n_candidates random_state"
+    ),
+    "FixedThresholdClassifier": Step(
+        "threshold", "estimator threshold pos_label", response_method=_METHODS
+    ),
+    "TunedThresholdClassifierCV": Step(
+        "threshold",
+        "estimator scoring thresholds cv refit n_jobs random_state store_cv_results",
+        response_method=_METHODS,
+    ),
+    "ColumnTransformer": Step(
+        "transformer",
+        f"{_BRANCHES} transformers remainder sparse_threshold force_int_remainder_cols",
+        transformer_weights=_are_weights,
+    ),
+    "FeatureUnion": Step(
+        "transformer", f"{_BRANCHES} transformer_list", transformer_weights=_are_weights
+    ),
+    "FunctionTransformer": Step(
+        "transformer",
+        "inverse_func validate accept_sparse check_inverse feature_names_out kw_args inv_kw_args",
+        func=[None],
+    ),
+    "StandardScaler": Step("transformer", "copy", with_mean=_FLAG, with_std=_FLAG),
+    "RobustScaler": Step(
+        "transformer", "copy quantile_range unit_variance", with_centering=_FLAG, with_scaling=_FLAG
+    ),
+    "MinMaxScaler": Step("transformer", "copy feature_range", clip=_FLAG),
+    "MaxAbsScaler": Step("transformer", "copy", clip=_FLAG),
+    "SimpleImputer": Step(
+        "transformer",
+        "copy strategy fill_value",
+        missing_values=_is_missing_or_text,
+        add_indicator=_FLAG,
+        keep_empty_features=_FLAG,
+    ),
+    "MissingIndicator": Step(
+        "transformer",
+        "sparse error_on_new",
+        missing_values=_is_missing,
+        features=["missing-only", "all"],
+    ),
+    "OneHotEncoder": Step(
+        "transformer",
+        "categories drop sparse_output feature_name_combiner",
+        dtype=lambda dtype: np.dtype(dtype).kind in "biu" or _holds_codes(dtype),
+        handle_unknown=["error", "ignore", "infrequent_if_exist", "warn"],
+        min_frequency=[None],
+        max_categories=[None],
+    ),
+    "OrdinalEncoder": Step(
+        "transformer",
+        "categories unknown_value encoded_missing_value",
+        dtype=_holds_codes,
+        handle_unknown=["error", "use_encoded_value"],
+        min_frequency=[None],
+        max_categories=[None],
+    ),
+    "PCA": Step("transformer", f"{_SVD} copy svd_solver iterated_power", whiten=_FLAG),
+    "IncrementalPCA": Step("transformer", "n_components copy batch_size", whiten=_FLAG),
+    "TruncatedSVD": Step("transformer", f"{_SVD} algorithm n_iter"),
+    "GenericUnivariateSelect": Step("selector", "score_func mode param"),
+    "RFE": Step("selector", "estimator n_features_to_select step verbose importance_getter"),
+    "RFECV": Step(
+        "selector",
+        "estimator step min_features_to_select cv scoring verbose n_jobs importance_getter",
+    ),
+    "SelectFdr": Step("selector", "score_func alpha"),
+    "SelectFpr": Step("selector", "score_func alpha"),
+    "SelectFwe": Step("selector", "score_func alpha"),
+    "SelectFromModel": Step(
+        "selector", "estimator threshold prefit norm_order max_features importance_getter"
+    ),
+    "SelectKBest": Step("selector", "score_func k"),
+    "SelectPercentile": Step("selector", "score_func percentile"),
+    "SequentialFeatureSelector": Step(
+        "selector", "estimator n_features_to_select tol direction scoring cv n_jobs"
+    ),
+    "VarianceThreshold": Step("selector", "threshold"),
+    "LogisticRegression": Step(
+        "linear", f"{_LOGISTIC} C l1_ratio warm_start", solver=_SOLVERS, multi_class=_MULTI_CLASS
+    ),
+    "LogisticRegressionCV": Step(
+        "linear",
+        f"{_LOGISTIC} Cs l1_ratios cv scoring refit use_legacy_attributes",
+        solver=_SOLVERS,
+        multi_class=_MULTI_CLASS,
+    ),
+    "LinearDiscriminantAnalysis": Step(
+        "linear", "solver shrinkage priors n_components store_covariance tol covariance_estimator"
+    ),
+    "RidgeClassifier": Step(
+        "linear",
+        "alpha fit_intercept copy_X max_iter tol class_weight solver positive random_state",
+    ),
+    "RidgeClassifierCV": Step(
+        "linear", "alphas fit_intercept scoring cv class_weight store_cv_results store_cv_values"
+    ),
+    "SGDClassifier": Step(
+        "linear",
+        f"{_DESCENT} loss penalty alpha l1_ratio epsilon learning_rate eta0 power_t average",
+    ),
+    "Perceptron": Step("linear", f"{_DESCENT} penalty alpha l1_ratio eta0"),
+    "PassiveAggressiveClassifier": Step("linear", f"{_DESCENT} C loss average"),
+    "LinearSVC": Step(
+        "linear",
+        "penalty loss dual tol C fit_intercept intercept_scaling class_weight verbose random_state "
+        "max_iter",
+        multi_class=["ovr", "crammer_singer"],
+    ),
+    "SVC": Step("linear", f"{_SVC} C", kernel=["linear"]),
+    "NuSVC": Step("linear", f"{_SVC} nu", kernel=["linear"]),
+    "OneVsRestClassifier": Step("classifier", "estimator n_jobs verbose"),
+    "VotingClassifier": Step(
+        "classifier", "estimators weights n_jobs flatten_transform verbose", voting=["soft"]
+    ),
+    "MLPClassifier": Step(
+        "classifier",
+        "hidden_layer_sizes solver alpha batch_size learning_rate learning_rate_init power_t "
+        "max_iter shuffle random_state tol verbose warm_start momentum nesterovs_momentum "
+        "early_stopping validation_fraction beta_1 beta_2 epsilon n_iter_no_change max_fun",
+        activation=["identity", "logistic", "tanh", "relu"],
+    ),
+}
+STEPS = {
+    "sklearn": _SCIKIT_LEARN,
+    "imblearn": {"Pipeline": _PIPELINE},
+    "fannet": {"FairRobustSVC": Step("linear", "H B epsilon constraint measure positive balanced")},
+}
+"""By package and class name, so that a subclass, which may predict in its own way, is not found."""
+
+_USUAL = (
+    "Use scalers, SimpleImputer, one-hot or ordinal encoders, PCA and feature selection before "
+    "MLPClassifier or a linear classifier."
+)
+_ADVICE = {
+    "func": NO_CURVES,
+    "kernel": "Use kernel='linear', or MLPClassifier.",
+    "missing_values": "Mark missing cells with NaN: noise could reach a number.",
+}
+
+
+def package_of(step: Any) -> str:
+    return type(step).__module__.partition(".")[0]
+
+
+def checked_role(step: Any, *allowed: Role) -> Role:
+    """What `step` does in a pipeline. It is refused if it is untested, or has no `allowed` role."""
+    name = type(step).__name__
+    tested = STEPS.get(package_of(step), {}).get(name)
+    if tested is None:
+        raise InputError(f"the step {name} is not supported. {_USUAL}")
+    if allowed and tested.role not in allowed:
+        raise InputError(f"the step {name} is not supported in this place. {_USUAL}")
+    for parameter, value in step.get_params(deep=False).items():
+        if parameter in tested.free:
+            continue
+        if parameter not in tested.limited:
+            raise InputError(
+                f"{name} has the parameter {parameter}, which fannet has not been tested with. "
+                "Upgrade fannet, or fit the model with scikit-learn 1.6 to 1.9."
+            )
+        if not tested.allows(parameter, value):
+            advice = _ADVICE.get(parameter, f"Fit it with another value of {parameter}.")
+            shown = getattr(value, "__name__", None) or repr(value)
+            raise InputError(f"{name}({parameter}={shown}) is not supported. {advice}")
+    return tested.role
+
+
+def flatten(part: Any) -> list[Any]:
+    """The steps that act when `part` predicts or transforms, in order, out of their containers."""
+    if part is None or isinstance(part, str):  # "passthrough"
+        return []
+    role = checked_role(part)
+    if role == "frozen":
+        return flatten(part.estimator)
+    if role == "search":
+        if not hasattr(part, "best_estimator_"):
+            raise InputError(f"{type(part).__name__} has no best estimator. Fit it, with refit on.")
+        return flatten(part.best_estimator_)
+    if role != "pipeline":
+        return [part]
+    steps = [step for _, step in part.steps]
+    if package_of(part) == "imblearn":  # Its samplers act in training only.
+        steps = [step for step in steps if not hasattr(step, "fit_resample")]
+    return [inner for step in steps for inner in flatten(step)]

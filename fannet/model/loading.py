@@ -1,0 +1,180 @@
+"""The way in: from a file, an ONNX model or a fitted estimator to a `Model`."""
+
+import json
+import math
+import os
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+
+from fannet.arrays import Floats
+from fannet.errors import InputError
+from fannet.model.importers.graph.assembly import assemble
+from fannet.model.importers.graph.heads import Scores, read_head
+from fannet.model.importers.graph.lookups import as_text
+from fannet.model.importers.graph.reading import Reading, read_graph
+from fannet.model.importers.graph.values import Tensor
+from fannet.model.importers.source import Source, read_source
+from fannet.model.model import Model, Threshold
+from fannet.model.network.steps import Network
+from fannet.model.runtime import Runtime
+
+
+def load_model(
+    model: Any,
+    *,
+    threshold: float | None = None,
+    classes: Sequence[Any] | None = None,
+    sample: Any = None,
+) -> Model:
+    """Read a path, an `onnx.ModelProto`, a fitted scikit-learn classifier or a `Model`.
+
+    threshold: give the second of two classes when its score is above this.
+    classes: new names for the classes, in the order of the scores.
+    sample: a DataFrame, which tells an estimator's text columns from its numeric ones.
+    """
+    given = None if threshold is None else Threshold(float(threshold), "given by you")
+    if given and not math.isfinite(given.value):
+        raise InputError(f"The threshold must be a finite number, not {threshold}.")
+
+    if isinstance(model, Model):
+        classifier = model if given is None else _with_threshold(model, given)
+    elif isinstance(model, str | os.PathLike | onnx.ModelProto):
+        name, origin = _identify(model)
+        with _naming(name):
+            classifier = _read_model(name, read_source(origin), given)
+    elif hasattr(model, "predict") and hasattr(model, "get_params"):
+        from fannet.model.importers.pipelines.estimators import export
+
+        with _naming(name := type(model).__name__):
+            exported = export(model, sample, given)
+            source = read_source(exported.model)
+            classifier = exported.adopt(_read_model(name, source, exported.threshold))
+    else:
+        raise InputError(
+            f"A {type(model).__name__} is not a model that fannet reads. Pass the path of an ONNX "
+            "file, an onnx.ModelProto or a fitted scikit-learn classifier."
+        )
+    if classes is None:
+        return classifier
+    with _naming(classifier.name):
+        names = _checked_names(list(classes), len(classifier.classes), "class")
+    return replace(classifier, classes=names, named_classes=True)
+
+
+def load_network(path: Any) -> tuple[Network, Callable[[Floats], Floats]]:
+    """A graph's single output as it is, and a function that runs points through onnxruntime."""
+    name, origin = _identify(path)
+    with _naming(name):
+        source = read_source(origin)
+        reading = read_graph(source.model)
+        (output, value), *others = reading.outputs.items()
+        if isinstance(value, InputError):
+            raise value
+        if others or not isinstance(value, Tensor) or value.keys or value.dtype.kind != "f":
+            raise InputError("a property needs a graph whose only output is a tensor of scores.")
+        assembled = assemble(reading, Scores(tuple(value.array.ravel().tolist())))
+        if assembled.indicators or any(feed.dtype.kind != "f" for feed in reading.feeds):
+            raise InputError("a property needs real-valued inputs, with no imputer or encoder.")
+    runtime = Runtime(name, source.onnx_bytes, reading.feeds, reading.tape.batch, {})
+
+    def run(points: Floats) -> Floats:
+        if not len(points):
+            return np.zeros((0, value.array.size))
+        return runtime.run([output], np.asarray(points))[0].astype(np.float64)
+
+    return assembled.network, run
+
+
+def _identify(model: Any) -> tuple[str, Path | onnx.ModelProto]:
+    if isinstance(model, onnx.ModelProto):
+        return "ONNX model", model
+    path = Path(model).expanduser()
+    return str(path), path
+
+
+@contextmanager
+def _naming(name: str) -> Iterator[None]:
+    """Put the model's name before the messages of the reader, which does not know it."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{name}: {error}") from error.__cause__
+
+
+def _read_model(name: str, source: Source, threshold: Threshold | None) -> Model:
+    reading = read_graph(source.model)
+    head = read_head(source.model, reading, threshold)
+    assembled = assemble(reading, head.scores)
+    lookups, count = assembled.lookups, len(head.scores.logits)
+
+    # Labels that only count the scores are no names, and truth values count as 0 and 1.
+    labels = [as_text(int(x) if isinstance(x, bool) else x) for x in head.labels or range(count)]
+    counting = labels == [str(position) for position in range(count)]
+    stated = _stated_names(source.model, "class_names", count, "class")
+    return Model(
+        name=name,
+        scorer=assembled.network,
+        classes=stated if stated and counting else tuple(labels),
+        named_classes=bool(stated) or not counting,
+        columns=lookups.columns(_column_names(source.model, reading), assembled.used),
+        threshold=head.threshold,
+        files=source.files,
+        indicators=assembled.indicators,
+        runtime=Runtime(
+            name, source.onnx_bytes, reading.feeds, reading.tape.batch, lookups.vocabulary()
+        ),
+        rule=head.rule,
+        readouts=head.readouts,
+    )
+
+
+def _with_threshold(classifier: Model, threshold: Threshold) -> Model:
+    with _naming(classifier.name):
+        model = onnx.load_model_from_string(classifier.onnx_bytes)
+        source = Source(model, classifier.onnx_bytes, classifier.files)
+        fresh = _read_model(classifier.name, source, threshold)
+    return replace(
+        fresh,
+        classes=classifier.classes,
+        named_classes=classifier.named_classes,
+        columns=classifier.columns,
+        original=classifier.original and classifier.original.with_threshold(threshold.value),
+    )
+
+
+def _column_names(model: onnx.ModelProto, reading: Reading) -> list[str | None]:
+    count = reading.tape.columns
+    if stated := _stated_names(model, "feature_names", count, "feature"):
+        return list(stated)
+    if len(reading.feeds) == count > 1:
+        return [feed.name for feed in reading.feeds]
+    return [None] * count
+
+
+def _stated_names(
+    model: onnx.ModelProto, key: str, count: int, kind: str
+) -> tuple[str, ...] | None:
+    """The names in the model's metadata. Other tools use these keys too, not always for JSON."""
+    for entry in model.metadata_props:
+        if entry.key == key:
+            try:
+                names = json.loads(entry.value)
+            except (ValueError, RecursionError):
+                return None
+            if isinstance(names, list):
+                return _checked_names(names, count, kind)
+    return None
+
+
+def _checked_names(names: list[Any], count: int, kind: str) -> tuple[str, ...]:
+    texts = tuple(map(as_text, names))
+    if len(texts) != count or len(set(texts)) != count:
+        shown = ", ".join(texts[:10]) + (", ..." if len(texts) > 10 else "")
+        raise InputError(f"needs {count} different {kind} names, but was given: {shown}.")
+    return texts

@@ -1,0 +1,197 @@
+"""A user's model: the scorer that engines reason about, and the original to replay on."""
+
+import hashlib
+import json
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from fannet.arrays import Floats, Ints
+from fannet.errors import DisagreementError
+from fannet.model import agreement
+from fannet.model.columns import Column, Indicator, OwnCells, decode, encode
+from fannet.model.decision import LabelRule, Readout, Threshold
+from fannet.model.runtime import Runtime
+from fannet.model.scorer import Scorer
+
+if TYPE_CHECKING:
+    from fannet.model.original import OwnPredictions
+
+__all__ = ["Column", "Model", "Threshold"]
+
+_CHECKED_AT_ONCE = 2**21
+_ZIPPED_ROWS_CHECKED = 64
+
+Shown = list[tuple[Readout, Floats]]
+
+
+class Mismatch(NamedTuple):
+    """At point `row`, the scorer and `other` differ on `subject` by more than rounding."""
+
+    row: int
+    subject: str
+    other: str
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Model:
+    """A model as read. Make one with `loading.load_model`.
+
+    scorer: gives one score per class, and the highest wins.
+    named_classes: False if the model has no class names, so that `classes` just count from 0.
+    threshold: None if the label is simply the highest of the model's scores.
+    files: the model's file and those of its external data.
+    original: the fitted object that the model was exported from, if any. Its word counts.
+    """
+
+    name: str
+    scorer: Scorer = field(repr=False)
+    classes: tuple[str, ...]
+    named_classes: bool
+    columns: tuple[Column, ...]
+    threshold: Threshold | None
+    files: tuple[Path, ...]
+    indicators: tuple[Indicator, ...] = field(repr=False)
+    runtime: Runtime = field(repr=False)
+    rule: LabelRule = field(repr=False)
+    readouts: tuple[Readout, ...] = field(repr=False)
+    original: "OwnPredictions | None" = field(default=None, repr=False)
+
+    @property
+    def onnx_bytes(self) -> bytes:
+        """The user's model, with its external data loaded in."""
+        return self.runtime.onnx_bytes
+
+    @cached_property
+    def digests(self) -> dict[str, str]:
+        """The SHA-256 of each file by its name, or that of `onnx_bytes` if there are no files."""
+        if len(self.files) <= 1:
+            name = self.files[0].name if self.files else self.name
+            return {name: hashlib.sha256(self.onnx_bytes).hexdigest()}
+        folder = self.files[0].parent
+        return {
+            path.relative_to(folder).as_posix(): hashlib.sha256(path.read_bytes()).hexdigest()
+            for path in self.files
+        }
+
+    @cached_property
+    def reading_key(self) -> str:
+        """A hash of the model as read: its scorer, and what that scorer's inputs stand for."""
+        categories = [column.categories for column in self.columns]
+        outline = [categories, self.indicators, self.original is not None]
+        digest = hashlib.sha256(json.dumps(outline, default=int).encode())
+        for part in self.scorer.fingerprint():
+            if isinstance(part, str):
+                digest.update(part.encode())
+            else:
+                digest.update(str(np.shape(part)).encode())
+                digest.update(np.ascontiguousarray(part, "<f8").data)
+        return digest.hexdigest()[:16]
+
+    def encode(self, cells: Floats) -> Floats:
+        """Cells [rows, columns] as points [rows, scorer.inputs].
+
+        A missing cell is NaN, and a category is its index in `categories`, or -1 if unknown.
+        Coordinate `j < len(columns)` is column `j`, or 0 if that is missing. The further ones are
+        0/1 indicators, which noise must leave alone.
+        """
+        return encode(cells, self.indicators)
+
+    def decode(self, points: Floats) -> Floats:
+        """The inverse of `encode`. A missing cell of a column that is not used comes back as 0."""
+        return decode(points, self.indicators)
+
+    def predict(self, points: Floats) -> Ints:
+        """The class positions that the user's model gives to `points`; -1 where it overflows."""
+        labels = self.predict_as_onnx(points)
+        if self.original and (finite := labels >= 0).any():
+            labels[finite] = self.original.labels(self.decode(points[finite]), {})
+        return labels
+
+    def predict_as_onnx(self, points: Floats) -> Ints:
+        """As `predict`, but always in onnxruntime, which for a fitted object runs its export."""
+        if not len(points):
+            return np.zeros(0, dtype=np.int64)
+        return self._replay(points, [r for r in self.readouts if not r.zipped][:1], {})[0]
+
+    def probabilities(self, points: Floats) -> Floats | None:
+        """onnxruntime's probabilities [rows, classes], or None if the model gives none."""
+        count = len(self.classes)
+        for readout in self.readouts:
+            whole = len(readout.positions) == count
+            if readout.form == "raw" or not (whole or count == 2):
+                continue
+            if not len(points):
+                return np.zeros((0, count))
+            shown = readout.by_class(self.runtime.run([readout.output], self.decode(points))[0])
+            shares = np.exp(shown) if readout.form == "log_softmax" else shown
+            if whole:
+                return shares
+            return np.hstack([1 - shares, shares] if readout.positions[0] else [shares, 1 - shares])
+        return None
+
+    def check_agreement(self, points: Floats) -> None:
+        """Raise `DisagreementError` if `compare` finds a mismatch."""
+        if found := self.compare(points, {})[1]:
+            cells = np.array2string(
+                self.decode(points[found.row]), max_line_width=999, separator=", ", threshold=12
+            )
+            raise self.disagreement(found, f"at the input {cells}")
+
+    def compare(self, points: Floats, own: OwnCells) -> tuple[Ints, Mismatch | None]:
+        """What `predict` gives, and any label or score that the scorer does not share.
+
+        `own` holds the categories of `points` as the table has them, for the user's model.
+        """
+        size = max(1, _CHECKED_AT_ONCE // self.scorer.values_per_row)
+        labels, found = np.empty(len(points), np.int64), None
+        for first in range(0, len(points), size):
+            part = slice(first, first + size)
+            labels[part], mismatch = self._compare(points[part], _rows_of(own, part))
+            if mismatch and not found:
+                found = mismatch._replace(row=first + mismatch.row)
+        return labels, found
+
+    def disagreement(self, found: Mismatch, place: str, advice: str = "") -> DisagreementError:
+        return DisagreementError(
+            f"{self.name}: the model as fannet reads it and {found.other} disagree about "
+            f"{found.subject} {place}. A proof would be about another model, so none is given."
+            f"{advice}"
+        )
+
+    def _compare(self, points: Floats, own: OwnCells) -> tuple[Ints, Mismatch | None]:
+        plain = [readout for readout in self.readouts if not readout.zipped]
+        fed = {} if self.original else own  # An export spells categories in its own way.
+        rows = np.arange(len(points))
+        labels, shown = self._replay(points, plain, fed)
+        trials = [("onnxruntime", rows, labels.copy(), shown)]
+        if self.readouts and not plain:
+            few = rows[:: -(-len(rows) // _ZIPPED_ROWS_CHECKED)]
+            replayed = self._replay(points[few], list(self.readouts), _rows_of(fed, few))
+            trials.append(("onnxruntime", few, *replayed))
+        if self.original and len(finite := rows[labels >= 0]):
+            cells, kept = self.decode(points[finite]), _rows_of(own, finite)
+            labels[finite] = self.original.labels(cells, kept)
+            scores = [self.original.scores(cells, kept, readout) for readout in plain[:1]]
+            trials.append(("the estimator's own predict", finite, labels[finite], scores))
+        for other, tried, given, outputs in trials:
+            if found := agreement.first_difference(self.scorer, points[tried], given, outputs):
+                return labels, Mismatch(int(tried[found.row]), found.subject, other)
+        return labels, None
+
+    def _replay(self, points: Floats, readouts: list[Readout], own: OwnCells) -> tuple[Ints, Shown]:
+        names = list(dict.fromkeys([self.rule.output, *(r.output for r in readouts)]))
+        results = dict(zip(names, self.runtime.run(names, self.decode(points), own), strict=True))
+        with np.errstate(invalid="ignore"):
+            labels = self.rule.positions(results[self.rule.output])
+        for result in results.values():
+            if result.dtype.kind == "f" and np.isnan(result).any():
+                labels[np.isnan(result).any(axis=1)] = -1
+        return labels, [(readout, results[readout.output]) for readout in readouts]
+
+
+def _rows_of(own: OwnCells, rows: Ints | slice) -> OwnCells:
+    return {column: cells[rows] for column, cells in own.items()}

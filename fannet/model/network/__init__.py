@@ -1,0 +1,1 @@
+"""The network, a scorer made of affine steps and scalar functions."""

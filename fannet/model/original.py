@@ -1,0 +1,103 @@
+"""Feeds cells to the user's own fitted object, to compare its answers with fannet's."""
+
+import warnings
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from fannet.arrays import Floats, Ints
+from fannet.errors import InputError
+from fannet.model.columns import OwnCells
+from fannet.model.decision import Readout
+from fannet.model.importers.graph.lookups import as_text
+from fannet.model.importers.pipelines import preprocessing
+from fannet.model.model import Model
+
+
+@dataclass(frozen=True, eq=False)
+class OwnPredictions:
+    """The labels and scores that the estimator itself gives to cells.
+
+    values: for each categorical column, the estimator's own value for each category, then for a
+        missing cell, and last an unknown one.
+    cut: a response method and a threshold for it, which replace `predict`.
+    """
+
+    estimator: Any
+    classes: list[Any]
+    values: dict[int, list[Any]]
+    cut: tuple[str, float] | None
+
+    def labels(self, cells: Floats, own: OwnCells) -> Ints:
+        """The class positions of `cells` [rows, columns], with the categories in `own` instead."""
+        if self.cut:
+            return (self._call(self.cut[0], cells, own)[:, -1] > self.cut[1]).astype(np.int64)
+        answers = self._call("predict", cells, own)[:, 0]
+        return pd.Index(self.classes).get_indexer(answers).astype(np.int64)
+
+    def scores(self, cells: Floats, own: OwnCells, like: Readout) -> tuple[Readout, Floats]:
+        """The estimator's counterpart of an output of its export, and what that holds."""
+        raw = like.form == "raw" and hasattr(self.estimator, "decision_function")
+        method = "decision_function" if raw else "predict_proba"
+        scores = self._call(method, cells, own).astype(np.float64)
+        if scores.shape[1] == 1:  # With two classes, the score is that of the second.
+            return Readout(method, like.form, (1,)), scores
+        return Readout(method, like.form, tuple(range(scores.shape[1]))), scores
+
+    def with_threshold(self, value: float) -> "OwnPredictions":
+        probable = hasattr(self.estimator, "predict_proba")
+        return replace(self, cut=("predict_proba" if probable else "decision_function", value))
+
+    def with_blanks(self, cells: Floats, own: OwnCells) -> "OwnPredictions":
+        """The same, but a missing category is spelled as this table first spells it."""
+        values = dict(self.values)
+        for column, written in own.items():
+            if len(blanks := written[np.isnan(cells[:, column])]):
+                *known, _, unknown = values[column]
+                values[column] = [*known, blanks[0], unknown]
+        return replace(self, values=values)
+
+    def _call(self, method: str, cells: Floats, own: OwnCells) -> Any:
+        """The result [rows, entries] of one of the estimator's methods."""
+        table = pd.DataFrame(cells)
+        for column, values in self.values.items():
+            if column in own:
+                given = own[column]
+            else:
+                index = np.nan_to_num(cells[:, column], nan=-2).astype(np.int64)
+                given = np.array(values, dtype=object)[index]
+            table[column] = pd.Series(given, dtype=given.dtype)
+        names = getattr(self.estimator, "feature_names_in_", None)
+        rows = table.to_numpy() if names is None else table.set_axis(names, axis=1)
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                answers = getattr(self.estimator, method)(rows)
+        except (ValueError, TypeError) as error:
+            name = type(self.estimator).__name__
+            raise InputError(f"{name}: its own {method} fails on these rows: {error}") from error
+        return np.asarray(answers).reshape(len(cells), -1)
+
+
+def adopt(model: Model, own: OwnPredictions, originals: dict[int, dict[str, Any]]) -> Model:
+    """The export as read, with the estimator's names, and its predictions to compare with."""
+    names = getattr(own.estimator, "feature_names_in_", [None] * len(model.columns))
+    columns = [replace(c, name=n) for c, n in zip(model.columns, names, strict=True)]
+    if own.cut:  # Whatever the export took, a user's threshold is on a probability if there is one.
+        own = own.with_threshold(own.cut[1])
+    values = {}
+    for place, column in enumerate(columns):
+        if column.kind == "category":
+            spelled = originals.get(place, {})
+            known = [spelled.get(text, text) for text in column.categories]
+            values[place] = [*known, spelled.get("", np.nan), preprocessing.unknown_value(known)]
+            columns[place] = replace(column, values=tuple(known), fed_as="objects")
+    classes = tuple(map(as_text, own.classes))
+    return replace(
+        model,
+        columns=tuple(columns),
+        classes=classes,
+        named_classes=classes != tuple(map(str, range(len(classes)))),
+        original=replace(own, values=values),
+    )

@@ -1,0 +1,77 @@
+"""A scikit-learn estimator as an ONNX file that means the same on its own."""
+
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+
+from fannet.errors import InputError
+from fannet.files import write_file
+from fannet.model.decision import ScoreAbove
+from fannet.model.loading import load_model
+from fannet.model.model import Model
+
+
+def to_onnx(
+    estimator: Any, out: str | os.PathLike[str] | None = None, *, sample: Any = None
+) -> onnx.ModelProto:
+    """Export a fitted pipeline with its column names, class names and decision threshold.
+
+    `sample` is a DataFrame, which tells text columns from numeric ones. With `out`, the model is
+    also written there.
+    """
+    classifier = load_model(estimator, sample=sample)
+    if classifier.original is None:
+        raise InputError(f"{classifier.name}: is ONNX already; to_onnx takes a fitted pipeline.")
+    model = onnx.load_model_from_string(classifier.onnx_bytes)
+    describe_estimator(model, classifier)
+    if _hides_probabilities(estimator, classifier):
+        del model.graph.output[1:]  # Or a threshold meant for a probability would cut a raw score.
+    store_names(model, "class_names", classifier.classes)
+    if out is not None:
+        write_file(Path(out).expanduser(), model.SerializeToString())
+    return model
+
+
+def _hides_probabilities(estimator: Any, model: Model) -> bool:
+    """Whether a two-class estimator has probabilities, but its export shows raw scores."""
+    if len(model.classes) > 2 or model.threshold is not None:
+        return False
+    raw = all(readout.form == "raw" for readout in model.readouts)
+    return raw and hasattr(estimator, "decision_function") and hasattr(estimator, "predict_proba")
+
+
+def describe_estimator(model: onnx.ModelProto, old: Model, own_threshold: bool = True) -> None:
+    """Put in the export of an estimator what only the estimator knew: its names and threshold."""
+    if all(names := [column.name or "" for column in old.columns]):
+        store_names(model, "feature_names", tuple(names))
+    if not (own_threshold and isinstance(rule := old.rule, ScoreAbove)):
+        return
+    graph, label = model.graph, model.graph.output[0].name
+    for node in graph.node:
+        for ends in (node.input, node.output):
+            ends[:] = [f"{name}_at_half" if name == label else name for name in ends]
+    constants = {"second_class": np.array(rule.entry), "threshold": np.array(rule.cut, np.float32)}
+    graph.initializer.extend(
+        numpy_helper.from_array(v, f"{label}_{k}") for k, v in constants.items()
+    )
+    score, above = f"{label}_score", f"{label}_above"
+    graph.node.extend(
+        [
+            helper.make_node("Gather", [rule.output, f"{label}_second_class"], [score], axis=1),
+            helper.make_node("Greater", [score, f"{label}_threshold"], [above]),
+            helper.make_node("Cast", [above], [label], to=onnx.TensorProto.INT64),
+        ]
+    )
+    for opset in model.opset_import:
+        if opset.domain == "":
+            opset.version = max(opset.version, 9)
+
+
+def store_names(model: onnx.ModelProto, key: str, names: tuple[str, ...]) -> None:
+    stated = {entry.key: entry.value for entry in model.metadata_props}
+    helper.set_model_props(model, stated | {key: json.dumps(names)})

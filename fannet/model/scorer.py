@@ -1,0 +1,46 @@
+"""What every model family offers. Only importers, engines, counters and checkers know more."""
+
+from typing import Any, Literal, Protocol
+
+from fannet.arrays import Floats, Ints
+
+
+class Scorer(Protocol):
+    """A function from `inputs` coordinates to a score for each class. The highest score wins."""
+
+    @property
+    def inputs(self) -> int: ...
+
+    @property
+    def outputs(self) -> int: ...
+
+    @property
+    def precision(self) -> Literal["float32", "float64"]:
+        """The narrowest floating-point type that the deployed model computes in."""
+
+    @property
+    def values_per_row(self) -> int:
+        """How many numbers `evaluate` holds for each point. Callers size their batches by it."""
+
+    @property
+    def decision_offset(self) -> Floats | float:
+        """What the decision rule adds to the model's own scores, to put its threshold at a tie."""
+
+    @property
+    def revised(self) -> bool:
+        """Whether the first release read the same model as another function."""
+
+    def evaluate(self, points: Floats) -> Floats:
+        """The scores at `points`, over the reals: [rows, inputs] -> [rows, outputs]."""
+
+    def rounding_reach(self, points: Floats) -> Floats:
+        """How far the deployed scores [rows, outputs] can lie from the real ones at `points`."""
+
+    def loss_gradient(self, points: Floats, targets: Ints) -> Floats:
+        """[rows, inputs]: a direction in which each point loses its class. It may be a guess."""
+
+    def outline(self) -> list[dict[str, Any]]:
+        """Its parts, for `inspect`: each `operator`, the parts it `reads`, and its `width`."""
+
+    def fingerprint(self) -> list[Any]:
+        """Text and arrays that differ whenever the function or its rounding allowances do."""

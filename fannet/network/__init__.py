@@ -1,1 +1,0 @@
-"""The network as fannet sees it; ONNX in and out; replay in onnxruntime."""

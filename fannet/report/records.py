@@ -1,0 +1,147 @@
+"""The parts of a result's JSON."""
+
+import math
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+
+import fannet
+from fannet.arrays import Flags, Floats
+from fannet.certifying.figures import Figures
+from fannet.certifying.outcomes import Outcomes, Status
+from fannet.data.noise_file import NoiseSize
+from fannet.data.table import Table
+from fannet.model.model import Model
+from fannet.regions.levels import Levels
+from fannet.study.inputs import Cell, Inputs
+from fannet.study.study import Study
+
+Record = dict[str, Any]
+
+
+def study_record(study: Study) -> Record:
+    """What was asked: the model, the table, the noise, and what was held fixed."""
+    options, levels, model = study.options, study.levels, study.model
+    return {
+        "fannet": fannet.__version__,
+        "engine": options.engine,
+        "noise": levels.kind,
+        "step": levels[1],
+        "max_noise": levels[levels.top],
+        "levels": levels.values,
+        "at": None if options.at_level is None else levels[options.at_level],
+        "grid": options.grid,
+        "features": list(study.features),
+        "noise_sizes": {name: _size(size) for name, size in study.noise_sizes.items()},
+        "noise_source": None if study.plan.source is None else study.plan.source.name,
+        "fixed": dict(study.fixed),
+        "missing_cells": int(study.missing.sum()),
+        "frozen_cells": int(study.frozen.sum()),
+        "immovable_rows": np.flatnonzero(study.frozen.all(axis=1)).tolist(),
+        "threshold": model.threshold and asdict(model.threshold),
+        "model": model_record(model),
+        "data": table_record(study.table),
+        "columns": columns_record(study.inputs),
+        "timeout": _finite(options.timeout),
+        "seed": options.seed,
+        "warnings": list(study.warnings),
+        "notes": list(study.notes),
+    }
+
+
+def _finite(value: float) -> float | None:
+    return value if math.isfinite(value) else None
+
+
+def _size(size: NoiseSize) -> Record:
+    limits = {"min": _finite(size.minimum), "max": _finite(size.maximum)}
+    return {"size": size.size, "percent": size.percent, **limits}
+
+
+def model_record(model: Model) -> Record:
+    return {"name": model.name, "sha256": dict(model.digests)}
+
+
+def table_record(table: Table) -> Record:
+    return {"name": table.name, "sha256": table.digest}
+
+
+def columns_record(inputs: Inputs) -> Record:
+    names, roles = inputs.table.names, inputs.roles
+    return {
+        "matched_by": inputs.match.by,
+        "inputs": list(inputs.names),
+        "label": names[roles.label],
+        "id": None if roles.id is None else names[roles.id],
+        "unread": list(inputs.match.unread),
+    }
+
+
+def figures_record(study: Study, figures: Figures, rows: Flags) -> Record:
+    """The figures of some `rows`, together and class by class."""
+    return {
+        **tally_record(figures.among(rows), study.levels),
+        "classes": [
+            {
+                "label": label,
+                **tally_record(figures.among(rows & (study.labels == k)), study.levels),
+            }
+            for k, label in enumerate(study.model.classes)
+        ],
+    }
+
+
+def tally_record(figures: Figures, levels: Levels) -> Record:
+    """A figure with no rows behind it is None. `certified` is a [low, high] count per level."""
+    least, median = figures.least, figures.median
+    return {
+        "tolerance": least and levels[least.low],
+        "tolerance_at_most": levels[least.high] if least and least.high < levels.top else None,
+        "median_tolerance": median and [levels[level] for level in median],
+        "count": len(figures),
+        "correct": figures.correct,
+        "accuracy": figures.correct / len(figures) if len(figures) else None,
+        "certified": figures.certified_by_level()[1:].tolist(),
+    }
+
+
+def row_records(study: Study, outcomes: Outcomes) -> list[Record]:
+    classes, levels = study.model.classes, study.levels
+    broken = _named(study, {o.row: o.broken.point for o in outcomes if o.broken})
+    close = _named(study, {o.row: o.close for o in outcomes if o.close is not None})
+    labels, predicted = study.labels.tolist(), study.predicted.tolist()
+    records = []
+    for outcome in outcomes:
+        row, found = outcome.row, outcome.broken
+        records.append(
+            {
+                "row": row,
+                **({} if study.ids is None else {"id": study.ids[row]}),
+                "label": classes[labels[row]],
+                "predicted": classes[predicted[row]],
+                "status": outcome.status.value,
+                "tolerance": None
+                if outcome.status is Status.MISCLASSIFIED
+                else levels[outcome.proven],
+                "tolerance_at_most": found and levels[found.level - 1],
+                "reason": outcome.reason,
+                "counterexample": found
+                and {
+                    "level": levels[found.level],
+                    "predicted": classes[found.predicted],
+                    "input": broken[row],
+                },
+                "close_call": {"level": levels[outcome.proven + 1], "input": close[row]}
+                if row in close
+                else None,
+            }
+        )
+    return records
+
+
+def _named(study: Study, points: dict[int, Floats]) -> dict[int, dict[str, Cell]]:
+    if not points:
+        return {}
+    named = study.inputs.named(list(points), np.array(list(points.values())))
+    return dict(zip(points, named, strict=True))

@@ -1,0 +1,161 @@
+"""A tolerance result as a clinician would want to read it."""
+
+from collections import Counter
+
+import numpy as np
+
+from fannet.arrays import Flags, Floats
+from fannet.certifying.figures import Between, Figures
+from fannet.certifying.outcomes import Outcomes, Status
+from fannet.data.names import counted, listed
+from fannet.engines.protocol import Unsafe
+from fannet.report.document import Block, Grid, Text
+from fannet.report.wording import (
+    grid_text,
+    out_of,
+    percent,
+    scope_blocks,
+    tolerance_text,
+    warning_blocks,
+)
+from fannet.study.study import Study
+
+_WEAKEST_ROWS = 3
+_CHANGES_SHOWN = 5
+
+
+def tolerance_summary(
+    study: Study, outcomes: Outcomes, figures: Figures, arithmetic: str
+) -> list[Block]:
+    return [
+        Text(f"Noise tolerance of {study.model.name} on {study.table.name}", "title"),
+        *warning_blocks(study.warnings),
+        Grid((), headline(study, outcomes, figures), "<<"),
+        *class_blocks(study, figures),
+        *weakest_blocks(study, outcomes, figures),
+        *scope_blocks(study, arithmetic),
+    ]
+
+
+def headline(study: Study, outcomes: Outcomes, figures: Figures) -> list[tuple[str, str]]:
+    levels, least, rows = study.levels, figures.least, len(figures)
+    grid = grid_text(study.options.grid)
+    if least is None:
+        tolerance = "undefined, since no row is right without noise"
+    elif least.low:
+        kept = f"noise up to {levels.phrase(least.low)} cannot turn a right answer wrong"
+        tolerance = f"{tolerance_text(least, levels)}{grid}: {kept}"
+    elif least.high == 0:
+        broken = counted(figures.correct - figures.certified(1).high, "right answer")
+        lost = f"noise of {levels.phrase(1)} can already turn {broken} wrong"
+        tolerance = f"{tolerance_text(least, levels)}{grid}: {lost}"
+    else:
+        tolerance = f"not settled{grid}: some rows are not proven even at {levels.phrase(1)}"
+    right = f"{out_of(figures.correct, rows)} rows are right without noise"
+    facts = [("Accuracy", f"{right} ({percent(figures.correct, rows)})"), ("Tolerance", tolerance)]
+    if still_open := _open_text(outcomes):
+        facts.append(("Open rows", still_open))
+    return facts
+
+
+def _open_text(outcomes: Outcomes) -> str:
+    causes = {
+        Status.TIMEOUT: "ran out of time (raise --timeout)",
+        Status.BORDERLINE: "came within rounding of a tie",
+    }
+    counts = Counter(
+        causes.get(outcome.status, f"stayed undecided ({outcome.reason})")
+        for outcome in outcomes.take(~outcomes.are(Status.DECIDED, Status.MISCLASSIFIED))
+    )
+    told = listed((f"{count:,} {cause}" for cause, count in counts.most_common()), 4)
+    return told and f"{told}. In a range below, the lower figure is the proven one."
+
+
+def class_blocks(study: Study, figures: Figures) -> list[Block]:
+    """The table by class; again for complete rows, since a missing cell has no noise."""
+    grid = grid_text(study.options.grid)
+    blocks: list[Block] = [
+        Text(f"Rows that are provably right, by true class{grid}", "heading"),
+        _class_grid(study, figures, np.ones(len(study), bool)),
+    ]
+    complete = study.complete
+    if not complete.any():
+        blocks.append(Text("Every row has a missing cell, which makes it look more robust."))
+    elif not complete.all():
+        heading = f"The same for the {counted(complete.sum(), 'row')} with no missing cell"
+        blocks += [Text(heading, "heading"), _class_grid(study, figures, complete)]
+    return blocks
+
+
+def _class_grid(study: Study, figures: Figures, rows: Flags) -> Grid:
+    levels, at = study.levels, study.options.at_level
+    indices = [at] if at else sorted({max(1, levels.top // part) for part in (8, 4, 2)})
+
+    def line(label: str, own: Figures) -> list[str]:
+        if not len(own):
+            return [label, "no rows", *["undefined"] * (len(indices) + 1)]
+        counts = [out_of(own.certified(level), len(own)) for level in indices]
+        if at:
+            counts[0] += f" are provably right ({percent(own.certified(at).low, len(own))})"
+        return [label, out_of(own.correct, len(own)), *counts, tolerance_text(own.median, levels)]
+
+    classes = enumerate(study.model.classes)
+    lines = [line(label, figures.among(rows & (study.labels == k))) for k, label in classes]
+    headers = ["Class", "No noise", *(f"At {levels.text(r)}" for r in indices), "Median tolerance"]
+    total = line("All rows", figures.among(rows))
+    return Grid(headers, [*lines, total], "<" + ">" * (len(headers) - 1))
+
+
+def weakest_blocks(study: Study, outcomes: Outcomes, figures: Figures) -> list[Block]:
+    levels, classes = study.levels, study.model.classes
+    weak = np.flatnonzero((figures.proven >= 0) & (figures.proven < levels.top))
+    weak = weak[np.lexsort((figures.possible[weak], figures.proven[weak]))]
+    if not len(weak):
+        return []
+    blocks: list[Block] = [Text("The weakest rows (counted from 0)", "heading")]
+    for row in weak[:_WEAKEST_ROWS].tolist():
+        outcome, point = outcomes[row], outcomes[row].close
+        tolerance = tolerance_text(Between(outcome.proven, int(figures.possible[row])), levels)
+        told = f"{study.row_name(row)}, class {classes[study.labels[row]]}: tolerance {tolerance}."
+        if point is not None:
+            told += f" At {levels.text(outcome.proven + 1)} these values nearly tie:"
+        elif outcome.broken:
+            level, point, predicted = outcome.broken
+            told += f" At {levels.text(level)} these values get class {classes[predicted]}:"
+        else:
+            told += " No counterexample is known."
+        blocks.append(Text(told, "item"))
+        if point is not None:
+            blocks.append(Grid((), _changes(study, row, point), "<><><"))
+    if len(weak) > _WEAKEST_ROWS:
+        blocks.append(Text("For every row's tolerance and exact values, use --json.", "item"))
+    return blocks
+
+
+def _changes(study: Study, row: int, point: Floats) -> list[tuple[str, ...]]:
+    """What `point` changes in the row. The change that does most harm alone comes first."""
+    centre = study.region.centre[row]
+    moved = np.flatnonzero(point != centre)
+    alone = np.tile(centre, (len(moved), 1))
+    alone[np.arange(len(moved)), moved] = point[moved]
+    unsafe = Unsafe.outscored(int(study.labels[row]), len(study.model.classes))
+    moved = moved[np.argsort(unsafe.margin(study.model.scorer.evaluate(alone)), kind="stable")]
+    shown = len(moved) if len(moved) <= _CHANGES_SHOWN + 1 else _CHANGES_SHOWN
+    lines: list[tuple[str, ...]] = []
+    for j in moved[:shown]:
+        old, new = centre[j], point[j]
+        change = f"{new - old:+.4g}"
+        if study.plan.sizes[j].percent:
+            change = f"{100 * (new - old) / abs(old):+.3g}%"
+        before, after = _told_apart(old, new)
+        lines.append((f"  {study.inputs.names[j]}", before, "→", after, f"({change})"))
+    if len(moved) > shown:
+        lines.append((f"  and {len(moved) - shown} more", "", "", "", ""))
+    return lines
+
+
+def _told_apart(old: float, new: float) -> tuple[str, str]:
+    """Both numbers, with enough digits to show the change."""
+    digits = np.log10(max(abs(old), abs(new)))
+    shown = int(min(17, max(5, digits + 1, digits - np.log10(abs(new - old)) + 3)))
+    return f"{old:.{shown}g}", f"{new:.{shown}g}"

@@ -1,0 +1,1 @@
+"""Setting a question up: the options, the model, the table and the noise."""

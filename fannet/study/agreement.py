@@ -1,0 +1,33 @@
+"""Compares the model as read with the user's own, on the table's own cells, before any search.
+
+Sampling proves nothing, but a misread model shows where it is tried.
+"""
+
+import numpy as np
+
+from fannet.data.categories import distinct
+from fannet.regions.region import Region
+from fannet.study.inputs import Inputs
+
+ROWS_COMPARED = 2_000
+_LEAST_DRAWS = 200
+
+
+def check_spellings(inputs: Inputs) -> None:
+    """Compare on one row for each different cell of each categorical column."""
+    if inputs.own:
+        rows = np.unique(np.concatenate([distinct(cells)[0] for cells in inputs.own.values()]))
+        inputs.check_agreement(rows, inputs.points[rows])
+
+
+def check_boxes(inputs: Inputs, region: Region, seed: int) -> None:
+    """Compare on some rows, inside their boxes, and at corners, the widest box's among them."""
+    random = np.random.default_rng(seed)
+    rows = random.permutation(len(region.centre))[:ROWS_COMPARED]
+    rows = np.resize(rows, max(len(rows), _LEAST_DRAWS))
+    inside, corner = random.uniform(-1, 1, (2, len(rows), region.centre.shape[1]))
+    levels = random.integers(1, region.top + 1, (len(rows), 1))
+    # With many features, random signs hardly ever all agree.
+    extreme = np.broadcast_to(np.sign(corner[:, :1]) * region.top, corner.shape)
+    for noise in (np.zeros_like(inside), inside * levels, np.sign(corner) * levels, extreme):
+        inputs.check_agreement(rows, region.points(rows, noise))

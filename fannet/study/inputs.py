@@ -1,0 +1,153 @@
+"""A table's rows as inputs of a model."""
+
+import os
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from fannet.arrays import Floats, Ints
+from fannet.data.matching import Match, match_columns, read_cells
+from fannet.data.names import NameIndex, quoted
+from fannet.data.options import did_you_mean
+from fannet.data.reading import TableSource, as_frame, read_table
+from fannet.data.roles import Roles, assign_roles
+from fannet.data.table import Table
+from fannet.errors import DisagreementError, InputError
+from fannet.model.columns import OwnCells
+from fannet.model.loading import load_model
+from fannet.model.model import Model
+from fannet.study.options import Options
+
+Cell = float | int | str | None
+
+
+@dataclass(frozen=True, eq=False)
+class Inputs:
+    """Input `j` of the model is called `names[j]`, and is read from column `match.columns[j]`.
+
+    cells [rows, inputs]: as `Model.encode` takes them.
+    points [rows, network.inputs]: as it returns them.
+    own: the categorical cells as the table has them, which is how the user's model gets them.
+    """
+
+    model: Model
+    table: Table
+    roles: Roles
+    match: Match
+    cells: Floats
+    points: Floats
+    own: OwnCells
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return self.match.names
+
+    @cached_property
+    def _indexes(self) -> tuple[NameIndex, NameIndex]:
+        return NameIndex(self.names), NameIndex([c.name or "" for c in self.model.columns])
+
+    def lookup(self, name: str) -> int | None:
+        """The input that the table, or else the model, calls `name`."""
+        found = self._indexes[0].matches(name) or self._indexes[1].matches(name)
+        if len(found) > 1:
+            choices = quoted(self.names[j] for j in found)
+            raise InputError(f"{name!r} could be any of the inputs {choices}. Spell it exactly.")
+        return found[0] if found else None
+
+    def find(self, name: str, asked_by: str) -> int:
+        """The input that the option `asked_by` names, or whose column it numbers from 1."""
+        if (found := self.lookup(name)) is not None:
+            return found
+        if name.isdecimal() and (column := self.table.find(name, asked_by)) in self.match.columns:
+            return self.match.columns.index(column)
+        hint = did_you_mean(name, self.names) or f" Its inputs are {quoted(self.names, 20)}."
+        raise InputError(f"{asked_by} names {name!r}, which is not an input of the model.{hint}")
+
+    def fault(self, row: int, j: int, cause: str) -> InputError:
+        return self.table.fault(row, self.match.columns[j] or 0, cause)
+
+    def take(self, rows: Ints) -> "Inputs":
+        """The inputs of some rows only."""
+        own = {j: cells[rows] for j, cells in self.own.items()}
+        return replace(self, cells=self.cells[rows], points=self.points[rows], own=own)
+
+    def compare(self, rows: Ints, points: Floats) -> tuple[Ints, DisagreementError | None]:
+        """The model's labels for `points`, noisy copies of `rows`, and any sign of misreading."""
+        own = {j: cells[rows] for j, cells in self.own.items()}
+        labels, found = self.model.compare(points, own)
+        if found is None:
+            return labels, None
+        row, point = int(rows[found.row]), points[found.row]
+        place = f"{self.table.line_word} {self.table.lines[row]} of {self.table.name}"
+        noisy = (point != self.points[row]).any()
+        place = f"on a noisy copy of {place}" if noisy else f"on {place}"
+        return labels, self.model.disagreement(found, place, self._blank_advice(row))
+
+    def check_agreement(self, rows: Ints, points: Floats) -> None:
+        if error := self.compare(rows, points)[1]:
+            raise error
+
+    def _blank_advice(self, row: int) -> str:
+        """A fitted imputer or encoder takes only its own kind of blank for a missing cell."""
+        blanks = [
+            f"{self.names[j]!r} holds {cells[row : row + 1].tolist()[0]!r}"
+            for j, cells in self.own.items()
+            if np.isnan(self.cells[row, j]) and self.model.columns[j].knows_missing
+        ]
+        if not (blanks and self.model.original):
+            return ""
+        return (
+            f" There, {' and '.join(blanks)}. The model tells None, NaN and '' apart, so write a "
+            "missing cell as it was written in training."
+        )
+
+    def named(self, rows: list[int], points: Floats) -> list[dict[str, Cell]]:
+        """Each of `points`, a noisy copy of its row, by column name. None is a missing cell."""
+        cells = self.model.decode(points)
+        values: dict[str, list[Cell]] = {}
+        for j, (wanted, column) in enumerate(
+            zip(self.model.columns, self.match.columns, strict=True)
+        ):
+            if column is None:
+                continue
+            numbers = cells[:, j].tolist()
+            if wanted.kind == "category":
+                known = dict(enumerate(wanted.categories)) if wanted.used else {}
+                written = self.table.written(column)[rows].tolist()
+                tidied = self.table.texts(column)[rows].tolist()
+                texts = [
+                    w if isinstance(w, str) else t for w, t in zip(written, tidied, strict=True)
+                ]
+                own = [known.get(k, text or None) for k, text in zip(numbers, texts, strict=True)]
+                values[self.names[j]] = [*own]
+            else:
+                kind = int if wanted.kind == "integer" else float
+                values[self.names[j]] = [
+                    kind(value) if value == value else None for value in numbers
+                ]
+        return [dict(zip(values, row, strict=True)) for row in zip(*values.values(), strict=True)]
+
+
+def read_inputs(model: Any, data: TableSource, options: Options) -> Inputs:
+    """Read the model and the table, and match the one's inputs to the other's columns."""
+    if isinstance(model, str | os.PathLike | Model) or not hasattr(model, "fit"):
+        classifier = load_model(model, threshold=options.threshold, classes=options.classes)
+        table = read_table(data, options)
+    else:
+        table = read_table(data, options)
+        sample = data if hasattr(data, "dtypes") else as_frame(table)
+        classifier = load_model(
+            model, threshold=options.threshold, classes=options.classes, sample=sample
+        )
+    roles = assign_roles(table, options)
+    match = match_columns(table, roles, classifier.columns)
+    cells, own = read_cells(table, match, classifier.columns)
+    if classifier.original:
+        classifier = replace(classifier, original=classifier.original.with_blanks(cells, own))
+    inputs = Inputs(classifier, table, roles, match, cells, classifier.encode(cells), own)
+    precision = classifier.scorer.precision
+    for row, j in np.argwhere(np.abs(cells) > float(np.finfo(precision).max))[:1]:
+        raise inputs.fault(row, j, f"{cells[row, j]:g} is too large for the model's {precision}.")
+    return inputs

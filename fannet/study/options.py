@@ -1,0 +1,183 @@
+"""Every option that the commands and the Python functions share, declared and checked once.
+
+Importing this loads no numerical library.
+"""
+
+# ruff: noqa: RUF009 (`option` makes a dataclass field)
+
+import math
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+from fannet.data.options import Names, TableOptions, name_list, one_of, option, switch
+from fannet.engines.registry import DEFAULT_ENGINE, ENGINES, SECOND_OPINIONS, Traits
+from fannet.errors import InputError
+from fannet.regions.levels import Levels
+
+
+def number(wanted: str, allowed: Callable[[float], bool]) -> Callable[[Any], float]:
+    def convert(given: Any) -> float:
+        try:
+            if allowed(value := float(given)):
+                return value
+        except (TypeError, ValueError):
+            pass
+        raise ValueError(wanted)
+
+    return convert
+
+
+def whole_number(least: int, most: int) -> Callable[[Any], int]:
+    wanted = f"a whole number from {least} to {most}"
+    check = number(wanted, lambda value: least <= value <= most and value.is_integer())
+    return lambda given: int(check(given))
+
+
+def _level(given: Any) -> float:
+    if isinstance(given, str) and given.strip().startswith("+"):
+        raise ValueError("a size with no sign, or with ±")
+    bare = given.removeprefix("±").removesuffix("%") if isinstance(given, str) else given
+    return number("a number above 0", lambda value: 1e-30 < value < 1e30)(bare)
+
+
+def _table(given: Any) -> Any:
+    return Path(given) if isinstance(given, str | os.PathLike) else given
+
+
+def file_path(given: Any) -> Path:
+    if not isinstance(given, str | os.PathLike) or given == "":
+        raise ValueError("a path")
+    return Path(given).expanduser()
+
+
+def _scheduler(given: Any) -> Any:
+    if not (given.strip() if isinstance(given, str) else hasattr(given, "submit")):
+        raise ValueError("the address of a Dask scheduler, such as tcp://HOST:8786")
+    return given
+
+
+def usable_cores() -> int:
+    """The cores that this process's affinity, and its container's limit, let it use."""
+    return int(import_module("joblib").cpu_count())
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options(TableOptions):
+    """How to read the table and the model, what noise to allow, and how to search.
+
+    Each field is the command line's option of the same name. None means that it was not given.
+    """
+
+    classes: Names | None = option(
+        None, name_list, "A,B", "The names of the model's classes, in the model's order."
+    )
+    threshold: float | None = option(
+        None,
+        number("a number", math.isfinite),
+        "SCORE",
+        "The score above which a two-class model gives its second class.",
+    )
+    features: Names | None = option(
+        None, name_list, "A,B", "The noisy inputs. Default: every numeric one."
+    )
+    fixed: Names | None = option(None, name_list, "A,B", "Inputs to keep free of noise.")
+    noise: str | None = option(
+        None,
+        one_of("relative", "range", "std", "absolute"),
+        "KIND",
+        "What level P means: P% of each value (relative, the default), P% of each feature's "
+        "range or standard deviation (range, std), or P units (absolute).",
+    )
+    noise_file: Any = option(
+        None,
+        _table,
+        "TABLE",
+        "Each feature's own error, in columns feature, noise and optionally min and max. "
+        "Level 100 is then the stated error.",
+    )
+    spread_from: Any = option(
+        None, _table, "TABLE", "Take the spreads for range or std from this table."
+    )
+    save_noise: Path | None = option(
+        None, file_path, "FILE", "Save the spreads for range or std as a noise file."
+    )
+    max_noise: float | None = option(
+        None, _level, "P", "The highest level to try. Default: 40, or 200 with a noise file."
+    )
+    step: float | None = option(
+        None, _level, "P", "The distance between levels. Default: 1, or 5 with a noise file."
+    )
+    at: float | None = option(
+        None, _level, "P", "The level that you expect in practice. With a noise file: 100."
+    )
+    grid: bool = option(False, switch, None, "Allow only noise that is a whole number of steps.")
+    engine: str = option(
+        DEFAULT_ENGINE, one_of(*ENGINES), "NAME", "native (the default), smt or smv."
+    )
+    timeout: float = option(
+        300.0,
+        number("a number of seconds above 0", lambda value: value > 0),
+        "SECONDS",
+        "The time allowed for each row. Default: 300.",
+    )
+    jobs: int = option(
+        None, whole_number(1, 1024), "N", "Rows to work on at once. Default: one for each core."
+    )
+    seed: int = option(0, whole_number(0, 2**32 - 1), "N", "The seed of all random choices.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.noise is not None and self.noise_file is not None:
+            raise InputError("--noise and --noise-file each say what a level means. Give only one.")
+        if self.noise not in ("range", "std") and not (self.spread_from is self.save_noise is None):
+            raise InputError("--spread-from and --save-noise need --noise range or --noise std.")
+        object.__setattr__(self, "grid", self.grid or self.traits.grid_only)
+        object.__setattr__(self, "jobs", self.jobs or usable_cores())
+        self.levels  # noqa: B018 (checks the levels now)
+
+    @property
+    def traits(self) -> Traits:
+        return ENGINES[self.engine]
+
+    @cached_property
+    def levels(self) -> Levels:
+        kind = "file" if self.noise_file is not None else self.noise or "relative"
+        return Levels.choose(kind, self.step, self.max_noise, self.at)
+
+    @property
+    def at_level(self) -> int | None:
+        """The level of the level that the user expects in practice, if there is one."""
+        if self.at is not None:
+            return self.levels.index_of(self.at)
+        stated_error = self.levels.kind == "file" and 100 in self.levels.values
+        return self.levels.index_of(100) if stated_error else None
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunOptions(Options):
+    """`Options`, and how `tolerance` and `audit` keep, spread and confirm their work."""
+
+    out: Path | None = option(
+        None,
+        file_path,
+        "DIR",
+        "Write tolerance.json here, and a journal from which the same command goes on after an "
+        "interruption.",
+    )
+    certificate: Path | None = option(
+        None, file_path, "FILE", "Write every proof and counterexample here, for fannet check."
+    )
+    cross_check: str | None = option(
+        None,
+        one_of(*SECOND_OPINIONS),
+        "smt|smv",
+        "Have that engine decide each row's tolerance again. A contradiction exits with status 1.",
+    )
+    scheduler: Any = option(
+        None, _scheduler, "ADDRESS", "Search on the workers of this Dask scheduler."
+    )

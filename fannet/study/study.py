@@ -1,0 +1,156 @@
+"""Everything that is settled before a search starts: the model, the rows and the noise."""
+
+import logging
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from fannet.arrays import Flags, Ints
+from fannet.data.labels import match_labels
+from fannet.data.noise_file import NoiseSize, write_noise_file
+from fannet.data.reading import TableSource
+from fannet.data.roles import row_names
+from fannet.data.table import Table
+from fannet.errors import InputError
+from fannet.model.model import Model
+from fannet.regions.levels import Levels
+from fannet.regions.region import Region
+from fannet.study import cautions
+from fannet.study.agreement import check_boxes, check_spellings
+from fannet.study.column_order import check_order
+from fannet.study.inputs import Inputs, read_inputs
+from fannet.study.noise_plan import NoisePlan, build_region, plan_noise
+from fannet.study.options import Options
+
+
+@dataclass(frozen=True, eq=False)
+class Study:
+    """A question about a model and a table. Make one with `prepare`. Arrays are [rows].
+
+    labels, predicted: positions in `model.classes`; `predicted` is the model's own.
+    ids: the texts of the `--id` column, if there is one.
+    patients: a number from 0, shared by rows with the same id. Intervals count these.
+    """
+
+    options: Options
+    inputs: Inputs
+    labels: Ints
+    predicted: Ints
+    plan: NoisePlan
+    region: Region
+    ids: list[str] | None
+    patients: Ints
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    @property
+    def model(self) -> Model:
+        return self.inputs.model
+
+    @property
+    def table(self) -> Table:
+        return self.inputs.table
+
+    @property
+    def levels(self) -> Levels:
+        return self.options.levels
+
+    @property
+    def files(self) -> list[Path]:
+        """The files that were read, which no output may replace."""
+        return [*self.model.files, *filter(None, [self.table.path]), *self.plan.files]
+
+    @cached_property
+    def correct(self) -> Flags:
+        return self.labels == self.predicted
+
+    @cached_property
+    def features(self) -> list[str]:
+        """The names of the noisy inputs."""
+        return [self.inputs.names[j] for j in self.plan.sizes]
+
+    @cached_property
+    def noise_sizes(self) -> dict[str, NoiseSize]:
+        """Each noisy input's size of noise, by name."""
+        return dict(zip(self.features, self.plan.sizes.values(), strict=True))
+
+    @cached_property
+    def fixed(self) -> dict[str, str]:
+        """The other inputs, each with the reason that it has no noise."""
+        return {self.inputs.names[j]: reason for j, reason in self.plan.fixed.items()}
+
+    @cached_property
+    def missing(self) -> Flags:
+        """[rows, inputs]: the cells that the model has to impute."""
+        return np.isnan(self.inputs.cells) & [column.used for column in self.model.columns]
+
+    @cached_property
+    def complete(self) -> Flags:
+        """The rows with no missing cell."""
+        return self.missing.sum(axis=1) == 0
+
+    @cached_property
+    def frozen(self) -> Flags:
+        """[rows, features]: the cells of noisy inputs that even the highest level cannot move."""
+        return ~self.region.movable()[:, list(self.plan.sizes)]
+
+    @cached_property
+    def warnings(self) -> tuple[str, ...]:
+        """Reasons to doubt that the model was given what it expects."""
+        return cautions.accuracy_warnings(self.labels, self.predicted)
+
+    @cached_property
+    def notes(self) -> tuple[str, ...]:
+        """What the user should know when reading the figures."""
+        return (
+            *self.table.notes,
+            *self.plan.notes,
+            *cautions.frozen_notes(self.inputs, list(self.plan.sizes), self.frozen),
+            *cautions.code_notes(self.inputs, list(self.plan.sizes)),
+            *cautions.category_notes(self.inputs),
+        )
+
+    def row_name(self, row: int) -> str:
+        """`Row 20`, with its id or its place in the file."""
+        if self.ids is not None and self.ids[row]:
+            return f"Row {row} ({self.table.names[self.inputs.roles.id or 0]} {self.ids[row]})"
+        if self.table.path is None or self.table.lines[row] == row:
+            return f"Row {row}"
+        word = "line" if self.table.line_word == "line" else "sheet row"
+        return f"Row {row} ({word} {self.table.lines[row]})"
+
+
+def prepare(model: Any, data: TableSource, options: Options) -> Study:
+    """Read and check everything, and compare the network as read with the user's model."""
+    inputs = read_inputs(model, data, options)
+    labels, predicted = labels_and_predictions(inputs)
+    plan = plan_noise(inputs, options)
+    region = build_region(inputs, plan, options.levels, options.grid)
+    check_boxes(inputs, region, options.seed)
+    study = Study(
+        options, inputs, labels, predicted, plan, region, *row_names(inputs.table, inputs.roles)
+    )
+    for warning in study.warnings:
+        logging.getLogger("fannet").warning(warning)
+    if options.save_noise is not None:
+        write_noise_file(options.save_noise, study.noise_sizes, study.files)
+    return study
+
+
+def labels_and_predictions(inputs: Inputs) -> tuple[Ints, Ints]:
+    """Each row's true class and predicted class, as positions in the model's classes."""
+    table, model = inputs.table, inputs.model
+    check_spellings(inputs)
+    predicted = model.predict(inputs.points)
+    for row in np.flatnonzero(predicted < 0)[:1]:
+        raise InputError(
+            f"{table.name}, {table.line_word} {table.lines[row]}: {model.name} gives this "
+            "row no class, because its scores overflow. Check the row's values."
+        )
+    labels = match_labels(table, inputs.roles.label, model.classes, predicted)
+    check_order(inputs, labels, predicted)
+    return labels, predicted

@@ -1,0 +1,228 @@
+import json
+import logging
+import sys
+import zlib
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.linear_model import LogisticRegression
+
+import fannet
+from fannet import InputError
+from fannet.certifying import searcher
+from fannet.certifying.journal import Journal
+from fannet.certifying.outcomes import Status
+from fannet.model.importers.graph import rounding
+from fannet.model.network.writing import dense_model
+from tests import scales
+from tests.auditing import clinic
+from tests.model.graphs import Graph
+from tests.outcomes import rewriting
+
+
+@pytest.fixture
+def searched(monkeypatch):
+    """The rows that were searched afresh since the list was last cleared."""
+    rows, search = [], searcher.search_rows
+
+    def spy(*problem, **settings):
+        rows.extend(problem[3].tolist())
+        return search(*problem, **settings)
+
+    monkeypatch.setattr(searcher, "search_rows", spy)
+    return rows
+
+
+@pytest.fixture
+def run(tmp_path, searched):
+    def certify(model=None, data=None, **options):
+        searched.clear()
+        data = scales.frame() if data is None else data
+        return fannet.certify(model or scales.model(), data, out=tmp_path, jobs=1, **options)
+
+    return certify
+
+
+def journal_in(folder):
+    (path,) = folder.glob("*.journal")
+    return path
+
+
+def test_a_finished_run_searches_nothing_again(run, searched, tmp_path):
+    first = run().to_dict()
+    assert run().to_dict() == first == json.loads((tmp_path / "tolerance.json").read_text())
+    assert not searched
+    run(at=5, timeout=1e6)
+    assert not searched
+
+
+def test_an_interrupted_run_goes_on_where_it_stopped(run, searched, monkeypatch):
+    monkeypatch.setattr("fannet.certifying.search._CELLS_AT_ONCE", 1)  # a row at a time
+    monkeypatch.setattr("fannet.certifying.search._DECIDED_AT_ONCE", 1)
+
+    def interrupt(done, total):
+        if done == 3:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        run(progress=interrupt)
+    assert scales.tolerances(run()) == scales.TOLERANCES
+    assert len(searched) == 1
+
+
+@pytest.mark.parametrize("damage", ["cut", "flip"])
+def test_damage_anywhere_costs_only_time(run, tmp_path, damage):
+    certificate = tmp_path / "run.cert"
+    expected, path = run(certificate=certificate).to_dict(), journal_in(tmp_path)
+    whole = path.read_bytes()
+    for at in np.linspace(0, len(whole) - 1, 25, dtype=int):
+        rest = bytes([whole[at] ^ 1]) + whole[at + 1 :]
+        path.write_bytes(whole[:at] + rest * (damage == "flip"))
+        assert run(certificate=certificate).to_dict() == expected
+        assert fannet.check(certificate, scales.model(), scales.frame())
+
+
+@pytest.mark.parametrize(
+    "other",
+    [
+        {"max_noise": 20},
+        {"step": 2},
+        {"grid": True},
+        {"features": "a"},
+        {"noise": "absolute"},
+        {"threshold": 0.9},
+        {"seed": 1},
+        {"data": scales.frame(b=[101.0, 117, 16, 60, 100])},
+        {"model": dense_model([[[1, 0], [0, 1.01]]], [[0, 0]], class_names=scales.CLASSES)},
+    ],
+)
+def test_another_question_starts_its_own_journal(run, searched, other, caplog):
+    run()
+    with caplog.at_level(logging.INFO, "fannet"):
+        run(**other)
+    assert len(searched) == 4
+    assert "other inputs or settings" in caplog.text
+    run()
+    assert not searched
+
+
+def forget_the_reading(path):
+    """Make a journal without proofs into one that the first release could have written."""
+    lines = [json.loads(line[9:]) for line in path.read_bytes().splitlines()]
+    texts = [
+        json.dumps({k: v for k, v in line.items() if k != "reading"}).encode() for line in lines
+    ]
+    path.write_bytes(b"".join(b"%08x %s\n" % (zlib.crc32(text), text) for text in texts))
+
+
+def test_rows_proven_under_other_rules_are_searched_again(run, searched, monkeypatch, caplog):
+    with monkeypatch.context() as patch:
+        patch.setattr(rounding, "underflow", lambda dtype: 0.0)
+        run()
+    with caplog.at_level(logging.INFO, "fannet"):
+        run()
+        assert len(searched) == 4
+        assert "read this model differently" in caplog.text
+        caplog.clear()
+        run()
+    assert not searched
+    assert "differently" not in caplog.text
+
+
+def test_lines_with_no_reading_resume_where_the_rules_stand(run, searched, tmp_path):
+    run()
+    forget_the_reading(journal_in(tmp_path))
+    assert (scales.tolerances(run()), searched) == (scales.TOLERANCES, [])
+
+
+@pytest.mark.parametrize("kind", ["float64 factor", "fitted object"])
+def test_lines_with_no_reading_are_searched_again_where_they_changed(run, searched, tmp_path, kind):
+    data = pd.DataFrame({"x": [100.0, 300.0], "label": [0, 1]})
+    if kind == "fitted object":
+        model = LogisticRegression().fit(data[["x"]], data["label"])
+    else:
+        g = Graph(("N", 1), np.float64)
+        model = g.model(g.Sub(g.MatMul(g.Div(g.x, 255.0), [[0.0, 1.0]]), [0.0, 0.5]))
+    run(model, data)
+    forget_the_reading(journal_in(tmp_path))
+    for rows in ([0, 1], []):
+        run(model, data)
+        assert searched == rows
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows has no modes")
+def test_a_journal_is_for_its_owner_and_keeps_its_mode(run, tmp_path):
+    run()
+    assert journal_in(tmp_path).stat().st_mode & 0o777 == 0o600
+    journal_in(tmp_path).chmod(0o640)
+    run()
+    assert journal_in(tmp_path).stat().st_mode & 0o777 == 0o640
+
+
+def test_a_renamed_journal_is_refused_and_left_alone(run, tmp_path):
+    run(seed=1)
+    other = journal_in(tmp_path).rename(tmp_path / "other").read_bytes()
+    run()
+    journal_in(tmp_path).write_bytes(other)
+    with pytest.raises(InputError, match="other inputs or settings"):
+        run()
+    assert journal_in(tmp_path).read_bytes() == other
+
+
+def test_a_later_format_is_refused_and_left_alone(run, tmp_path):
+    run()
+    later = b'%08x {"format":2}\n' % zlib.crc32(b'{"format":2}')
+    journal_in(tmp_path).write_bytes(later)
+    with pytest.raises(InputError, match="a later fannet"):
+        run()
+    assert journal_in(tmp_path).read_bytes() == later
+
+
+def leave_open(monkeypatch, row, proven):
+    def hurried(found):
+        return found._replace(status=Status.TIMEOUT, proven=proven) if found.row == row else found
+
+    rewriting(monkeypatch, hurried)
+
+
+def test_only_a_longer_timeout_retries_and_only_the_open_rows(run, searched, monkeypatch):
+    with monkeypatch.context() as patch:
+        leave_open(patch, 2, 5)
+        run(timeout=10)
+    for timeout in (10, 5):
+        assert (run(timeout=timeout).outcomes[2].proven, searched) == (5, [])
+    with monkeypatch.context() as patch:
+        leave_open(patch, 2, 3)
+        assert (run(timeout=20).outcomes[2].proven, searched) == (5, [2])
+    assert (scales.tolerances(run(timeout=np.inf)), searched) == (scales.TOLERANCES, [2])
+
+
+def test_a_certificate_takes_its_proofs_from_the_journal(run, searched, tmp_path):
+    run()
+    for name, rows in [("first.cert", 4), ("second.cert", 0)]:
+        run(certificate=tmp_path / name)
+        assert len(searched) == rows
+        assert fannet.check(tmp_path / name, scales.model(), scales.frame())
+
+
+def test_two_runs_do_not_share_a_journal(run, tmp_path):
+    pytest.importorskip("fcntl")
+    held = Journal(tmp_path, run().study)
+    with pytest.raises(InputError, match="another run"):
+        run()
+    held.close()
+    run()
+
+
+def test_an_audit_repeats_none_of_its_searches(tmp_path, searched):
+    rows = clinic.rows(6, 3, "A") + clinic.rows(6, 2, "B")
+    table = clinic.table(rows)
+    table.loc[0, "label"] = "left" if table.label[0] == "right" else "right"
+    options = {"group": "site", "max_noise": 10, "jobs": 1}
+    unbroken = fannet.audit(scales.model(), table, **options).to_dict()
+    assert len(searched) > len(table)
+    for _ in range(2):
+        searched.clear()
+        assert fannet.audit(scales.model(), table, out=tmp_path, **options).to_dict() == unbroken
+    assert not searched
