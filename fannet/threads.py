@@ -13,6 +13,7 @@ from fannet.arrays import Ints
 Item = TypeVar("Item")
 
 _TICK = 0.02  # seconds
+_VALUES_AT_ONCE = 2**16
 _BACKLOG = 64  # items that may wait for a slow caller, before the threads wait too
 
 
@@ -73,6 +74,11 @@ def parts_of(count: int, size: int) -> list[slice]:
     """`count` rows in runs of at most `size`."""
     size = max(size, 1)
     return [slice(first, min(first + size, count)) for first in range(0, count, size)]
+
+
+def row_parts(rows: int, width: int) -> list[slice]:
+    """`rows` rows of `width` numbers, in runs that stay in the processor's cache."""
+    return parts_of(rows, _VALUES_AT_ONCE // width)
 
 
 def each_part(

@@ -103,29 +103,28 @@ class Inputs:
             "missing cell as it was written in training."
         )
 
+    def categories(self, j: int, rows: Ints | list[int], cells: Floats) -> list[Cell]:
+        """The category in each of `cells` of input `j`; an unknown one as its row spells it."""
+        column, place = self.model.columns[j], self.match.columns[j] or 0
+        known = dict(enumerate(column.categories)) if column.used else {}
+        written = self.table.written(place)[rows].tolist()
+        tidied = self.table.texts(place)[rows].tolist()
+        texts = [w if isinstance(w, str) else t for w, t in zip(written, tidied, strict=True)]
+        return [known.get(k, text or None) for k, text in zip(cells.tolist(), texts, strict=True)]
+
     def named(self, rows: list[int], points: Floats) -> list[dict[str, Cell]]:
         """Each of `points`, a noisy copy of its row, by column name. None is a missing cell."""
         cells = self.model.decode(points)
         values: dict[str, list[Cell]] = {}
-        for j, (wanted, column) in enumerate(
-            zip(self.model.columns, self.match.columns, strict=True)
-        ):
-            if column is None:
+        for j, column in enumerate(self.model.columns):
+            if self.match.columns[j] is None:
                 continue
-            numbers = cells[:, j].tolist()
-            if wanted.kind == "category":
-                known = dict(enumerate(wanted.categories)) if wanted.used else {}
-                written = self.table.written(column)[rows].tolist()
-                tidied = self.table.texts(column)[rows].tolist()
-                texts = [
-                    w if isinstance(w, str) else t for w, t in zip(written, tidied, strict=True)
-                ]
-                own = [known.get(k, text or None) for k, text in zip(numbers, texts, strict=True)]
-                values[self.names[j]] = [*own]
+            if column.kind == "category":
+                values[self.names[j]] = self.categories(j, rows, cells[:, j])
             else:
-                kind = int if wanted.kind == "integer" else float
+                kind = int if column.kind == "integer" else float
                 values[self.names[j]] = [
-                    kind(value) if value == value else None for value in numbers
+                    kind(value) if value == value else None for value in cells[:, j].tolist()
                 ]
         return [dict(zip(values, row, strict=True)) for row in zip(*values.values(), strict=True)]
 

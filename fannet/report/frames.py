@@ -1,0 +1,68 @@
+"""Results as DataFrames, built a column at a time."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from fannet.arrays import Floats, Ints
+from fannet.certifying.outcomes import STATUSES, Outcomes
+from fannet.regions.levels import Levels
+from fannet.study.inputs import Inputs
+from fannet.threads import all_parts, row_parts
+
+if TYPE_CHECKING:
+    from fannet.certifying.result import ToleranceResult
+
+
+def tolerance_frame(result: "ToleranceResult") -> pd.DataFrame:
+    """One line for each row, with its counterexample in the columns `counterexample.*`."""
+    study, outcomes = result.study, result.outcomes
+    classes, levels, broken = study.model.classes, study.levels, outcomes.broken > 0
+    columns = {
+        "row": outcomes.row,
+        **({} if study.ids is None else {"id": study.ids}),
+        "label": _texts(classes, study.labels),
+        "predicted": _texts(classes, study.predicted),
+        "status": _texts([status.value for status in STATUSES], outcomes.status),
+        "tolerance": _levels(levels, outcomes.proven),
+        "tolerance_at_most": _levels(levels, outcomes.broken - 1),
+        "reason": outcomes.reason,
+        "counterexample_level": _levels(levels, np.where(broken, outcomes.broken, -1)),
+        "counterexample_predicted": _texts(classes, np.where(broken, outcomes.predicted, -1)),
+    }
+    values = _counterexamples(study.inputs, outcomes, study.options.jobs)
+    return pd.concat([pd.DataFrame(columns), values], axis="columns")
+
+
+def _texts(choices: Sequence[str], positions: Ints) -> Any:
+    """The choice at each of `positions`; missing at -1."""
+    return pd.Series(choices).array.take(positions, allow_fill=True)
+
+
+def _levels(levels: Levels, steps: Ints) -> Floats:
+    """The user's number for each of `steps`; NaN at -1."""
+    return np.array([0, *levels.values, np.nan])[steps]
+
+
+def _counterexamples(inputs: Inputs, outcomes: Outcomes, jobs: int) -> pd.DataFrame:
+    """The cells of each row's counterexample, which are all missing if it has none."""
+    cells, broken = np.empty(inputs.cells.shape), outcomes.broken > 0
+
+    def decode(part: slice, _: Ints) -> None:
+        cells[part] = inputs.model.decode(outcomes.point[part])
+        cells[part][~broken[part]] = np.nan
+
+    all_parts(decode, row_parts(*cells.shape), jobs)
+    frame = pd.DataFrame(cells, copy=False)
+    for j, column in enumerate(inputs.model.columns):
+        if inputs.match.columns[j] is None:
+            frame[j] = np.nan
+        elif column.kind == "category":
+            rows = np.flatnonzero(broken)
+            frame[j] = pd.Series(inputs.categories(j, rows, cells[rows, j]), index=rows)
+        elif column.kind == "integer" and not np.isnan(cells[:, j]).any():
+            frame[j] = cells[:, j].astype(np.int64)
+    frame.columns = pd.Index([f"counterexample.{name}" for name in inputs.names])
+    return frame
