@@ -14,7 +14,8 @@ from numpy.typing import NDArray
 
 from fannet.arrays import Floats
 from fannet.errors import InputError
-from fannet.model.network.activations import Tanh, expand
+from fannet.model.network.activations import expand, kind_of
+from fannet.model.network.functions import RELU
 from fannet.model.network.layers import depths, first_units
 from fannet.model.network.steps import Affine, Network
 
@@ -82,7 +83,7 @@ def exact_network(network: Network) -> ExactNetwork:
     """Raises `InputError` if the network is not piecewise linear, or is too large."""
     expanded = expand(network)
     for step in expanded.steps:
-        if isinstance(step, Tanh):
+        if not isinstance(step, Affine) and kind_of(step) != RELU:
             raise InputError(
                 f"the model has a {step.operator} layer, which exact linear arithmetic cannot "
                 "express. The native engine takes it."

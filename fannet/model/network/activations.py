@@ -1,4 +1,4 @@
-"""The non-linear steps. Each rewrites itself with the two that engines relax: ReLU and tanh."""
+"""The non-linear steps. Each rewrites itself with the scalar functions that engines relax."""
 
 from abc import abstractmethod
 from collections.abc import Callable
@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from fannet.arrays import Floats
+from fannet.model.network.functions import RELU, TANH, ScalarFunction, function_of, kind_named
 from fannet.model.network.steps import Affine, Network, Step
 
 Append = Callable[[Step], int]
@@ -19,7 +20,7 @@ class Activation(Step):
 
     @abstractmethod
     def expand(self, append: Append, width: int) -> int:
-        """Append steps of type `Affine`, `Relu` and `Tanh` with the same result and rounding."""
+        """Append steps that are affine or have a `kind_of`, with the same result and rounding."""
 
     def carry_error(self, x: Floats, error: Floats) -> Floats:
         """This serves a function whose slope is at most 1."""
@@ -171,8 +172,55 @@ class Sigmoid(Activation):
         return append(self._mix([(0.5, exact)], width, 0.5, absolute_error=self.absolute_error))
 
 
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Elementwise(Activation):
+    """The entry of `functions.FUNCTIONS` with this `name`, applied to each number.
+
+    As deployed, it is off by at most `relative_error * |value| + absolute_error`.
+    """
+
+    name: str
+    relative_error: float = 0.0
+    absolute_error: float = 0.0
+
+    @property
+    def function(self) -> ScalarFunction:
+        return function_of(kind_named(self.name))
+
+    @property
+    def identity(self) -> str:
+        return f"{super().identity} {self.name}"
+
+    def evaluate(self, x: Floats) -> Floats:
+        return self.function.values(x)
+
+    def pull_back(self, x: Floats, gradient: Floats) -> Floats:
+        return gradient * self.function.slopes(x)
+
+    def carry_error(self, x: Floats, error: Floats) -> Floats:
+        moved = np.where(error > 0, self.function.steepest(x - error, x + error), 0.0) * error
+        rounded = self.relative_error * (np.abs(self.evaluate(x)) + moved) + self.absolute_error
+        return np.where(np.isnan(rounded), np.inf, moved + rounded)
+
+    def expand(self, append: Append, width: int) -> int:
+        exact = append(replace(self, relative_error=0.0, absolute_error=0.0))
+        errors = self.relative_error, self.absolute_error
+        return append(self._mix([(1.0, exact)], width, 0.0, *errors))
+
+
+def kind_of(step: Step) -> int:
+    """The kind of an expanded network's activation. Any other step is an error."""
+    if isinstance(step, Elementwise):
+        return kind_named(step.name)
+    if isinstance(step, Relu):
+        return RELU
+    if isinstance(step, Tanh):
+        return TANH
+    raise ValueError(f"A {type(step).__name__} step is not in the table of scalar functions.")
+
+
 def expand(network: Network) -> Network:
-    """The same network with `Affine`, `Relu` and exact `Tanh` steps only, ending in an `Affine`."""
+    """The same network with only affine steps and exact scalar functions. The last is affine."""
     steps: list[Step] = []
 
     def append(step: Step) -> int:

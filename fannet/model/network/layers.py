@@ -1,18 +1,23 @@
 """The network with its runs of affine steps merged, as compiled loops want it.
 
 Units are numbered in one range: the inputs, then the neurons layer by layer, then the outputs.
-Each unit `i` past the inputs has a sum `z[i]` of earlier units' values, and a value `h[i]`.
+Each unit `i` past the inputs has a pre-activation `z[i]`, and a value `h[i]`.
 """
 
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 
 from fannet.arrays import Flags, Floats, Ints
-from fannet.model.network.activations import Tanh
+from fannet.model.network.activations import expand, kind_of
+from fannet.model.network.functions import LINEAR, RELU, TANH
 from fannet.model.network.steps import Affine, Network
 
-LINEAR, RELU, TANH = 0, 1, 2
+__all__ = ["LINEAR", "RELU", "TANH", "Layers", "depths", "first_units", "layers_of", "merge"]
+
+LANES = 8
+"""Compiled loops work on this many numbers at once, so their rows are padded with zeros."""
 
 
 class Layers(NamedTuple):
@@ -21,7 +26,7 @@ class Layers(NamedTuple):
     starts [layers + 1]: layer `l` is units `starts[l]:starts[l + 1]`. Layer 0 is the inputs.
     reads [layers]: the first unit that a layer reads; skip connections move it back.
     weight [units, widest n], bias [units]: rounded to float64 by the merging.
-    kind [units]: `h = z`, `max(z, 0)` or `tanh(z)`. Inputs and outputs are `LINEAR`.
+    kind [units]: the entry of `FUNCTIONS` that gives `h`. Inputs and outputs are `LINEAR`.
     plain [layers]: whether a layer holds ReLUs only.
     """
 
@@ -31,6 +36,19 @@ class Layers(NamedTuple):
     bias: Floats
     kind: Ints
     plain: Flags
+
+
+@lru_cache(maxsize=1)
+def layers_of(network: Network) -> Layers:
+    """The one form that compiled loops read: merged, with each row of weights `padded`."""
+    layers = merge(expand(network))
+    width = layers.weight.shape[1]
+    return layers._replace(weight=np.pad(layers.weight, ((0, 0), (0, padded(width) - width))))
+
+
+def padded(count: int) -> int:
+    """`count`, rounded up to a multiple of `LANES`."""
+    return -(-count // LANES) * LANES
 
 
 def depths(expanded: Network) -> list[int]:
@@ -78,7 +96,7 @@ def merge(expanded: Network) -> Layers:
             )
         bias[own] = constant
         if value != output:
-            kind[own] = TANH if isinstance(expanded.steps[value - 1], Tanh) else RELU
+            kind[own] = kind_of(expanded.steps[value - 1])
     plain = np.logical_and.reduceat(kind == RELU, starts)
     edges = np.array([*starts, units], np.int64)
     return Layers(edges, np.array(reads, np.int64), weight, bias, kind, plain)

@@ -37,6 +37,11 @@ class Step(ABC):
     operator: str
     sources: tuple[int, ...]
 
+    @property
+    def identity(self) -> str:
+        """What it computes, apart from its numbers. Fingerprints hold it."""
+        return type(self).__name__
+
     @abstractmethod
     def evaluate(self, x: Floats) -> Floats:
         """The result over the reals, in float64: [rows, inputs] -> [rows, outputs]."""
@@ -154,7 +159,7 @@ class Network:
     def fingerprint(self) -> list[Any]:
         parts: list[Any] = [self.inputs, self.largest]
         for step in self.steps:
-            parts.append(type(step).__name__)
+            parts.append(step.identity)
             for field in fields(step):
                 value = getattr(step, field.name)
                 if not isinstance(value, str | Link | None):

@@ -1,0 +1,145 @@
+"""The table of scalar functions, for compiled loops. Proofs rest on this file.
+
+Each function takes a unit's `kind`, and raises `ValueError` for one that the table lacks. The
+identity and ReLU are written out, so that they compile to a few instructions.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from fannet.compiled import inner
+from fannet.model.network.functions import FUNCTIONS, LINEAR, RELU
+
+_BISECTIONS = 26  # the gap left is the square of the bracket, which is then below rounding
+_KINDS = len(FUNCTIONS)
+
+
+def _by_kind(formulas: Sequence[Callable[..., float] | None], kind: int = RELU + 1) -> Any:
+    """A compiled `f(kind, arguments)`, which is NaN for a smooth kind that has no formula."""
+    if kind == len(formulas):
+        return _no_formula
+    formula, later = formulas[kind], _by_kind(formulas, kind + 1)
+    if formula is None:
+        return later
+    own = inner(formula)
+
+    @inner
+    def choose(asked: int, arguments: tuple[float, ...]) -> float:
+        return own(*arguments) if asked == kind else later(asked, arguments)
+
+    return choose
+
+
+@inner
+def _no_formula(kind: int, arguments: tuple[float, ...]) -> float:
+    if not 0 <= kind < _KINDS:
+        raise ValueError("The table of scalar functions has no such kind.")
+    return math.nan
+
+
+def _stacked(rows: Sequence[Sequence[Any]], filler: Any) -> Any:
+    longest = max(map(len, rows)) + 1
+    return np.array([[*row, *[filler] * (longest - len(row))] for row in rows], float)
+
+
+_value = _by_kind([function.value for function in FUNCTIONS])
+_slope = _by_kind([function.slope for function in FUNCTIONS])
+_local_minimum = _by_kind([function.local_minimum for function in FUNCTIONS])
+_PIECE_ENDS = _stacked([function.inflections for function in FUNCTIONS], math.inf)
+_DOMAINS = _stacked([function.domain for function in FUNCTIONS], (math.inf, -math.inf))
+_CANCELLATION = np.array([function.cancellation for function in FUNCTIONS])
+
+
+@inner
+def value(kind: int, z: float) -> float:
+    if kind == RELU:
+        return max(z, 0.0)
+    return z if kind == LINEAR else _value(kind, (z,))
+
+
+@inner
+def slope(kind: int, z: float) -> float:
+    if kind == RELU:
+        return 1.0 if z > 0.0 else 0.0
+    return 1.0 if kind == LINEAR else _slope(kind, (z,))
+
+
+@inner
+def chord(kind: int, low: float, high: float) -> float:
+    """The slope of the line between the function's values at `low` and `high`."""
+    if high - low <= 1e-6 * max(abs(low), abs(high)) + 1e-150:
+        return slope(kind, low / 2 + high / 2)
+    return (value(kind, high) - value(kind, low)) / (high - low)
+
+
+@inner
+def inflection_within(kind: int, low: float, high: float) -> float:
+    """The first inflection above `low`, or `high` if that comes sooner."""
+    for piece in range(_PIECE_ENDS.shape[1]):
+        if _PIECE_ENDS[kind, piece] > low:
+            return min(_PIECE_ENDS[kind, piece], high)
+    return high
+
+
+@inner
+def least(kind: int, a: float, b: float, low: float, high: float) -> tuple[float, float]:
+    """A tight lower bound on `a * value(z) - b * z` over [low, high], and a `z` that nears it.
+
+    This is the linear relaxation: with `a` of 1 or -1, it gives the offset of the best line of any
+    slope under or over the function. It is minus infinity if the range leaves the domain.
+    """
+    at_low = a * value(kind, low) - b * low
+    at_high = a * value(kind, high) - b * high
+    defined = False
+    for part in range(_DOMAINS.shape[1]):
+        defined |= _DOMAINS[kind, part, 0] <= low and high <= _DOMAINS[kind, part, 1]
+    if not (defined and abs(at_low) + abs(at_high) < math.inf):
+        return -math.inf, low
+    best = (at_low, low) if at_low <= at_high else (at_high, high)
+
+    known = 0.0 if kind <= RELU else _local_minimum(kind, (a, b))
+    if not math.isnan(known):
+        z = min(max(known, low), high)
+        inside = a * value(kind, z) - b * z
+        return (inside, z) if inside < best[0] else best
+
+    # On each convex or concave piece, the least is at an end unless the slope rises through zero.
+    start = low
+    while start < high:
+        end = inflection_within(kind, start, high)
+        z, overshoot = end, 0.0
+        if a * slope(kind, start) < b < a * slope(kind, end):
+            falling = start
+            for _ in range(_BISECTIONS):
+                middle = falling / 2 + z / 2
+                if a * slope(kind, middle) < b:
+                    falling = middle
+                else:
+                    z = middle
+            # The minimum is between `falling` and `z`, and above the tangent at `z`.
+            overshoot = (a * slope(kind, z) - b) * (z - falling)
+        inside = a * value(kind, z) - b * z - overshoot
+        if math.isnan(inside):
+            return -math.inf, z
+        if inside < best[0]:
+            best = (inside, z)
+        start = end
+    return best
+
+
+@inner
+def image(kind: int, low: float, high: float) -> tuple[float, float, float]:
+    """The least and greatest value on a range, and the magnitude to which rounding is relative.
+
+    All three are infinite if the range leaves the domain.
+    """
+    if kind == RELU:
+        return max(low, 0.0), max(high, 0.0), max(high, 0.0)
+    if kind == LINEAR:
+        return low, high, max(-low, high)
+    bottom = least(kind, 1.0, 0.0, low, high)[0]
+    top = -least(kind, -1.0, 0.0, low, high)[0]
+    return bottom, top, max(1.0, -bottom, top) + _CANCELLATION[kind] * max(-low, high)
