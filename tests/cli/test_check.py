@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from fannet.engines.native.engine import NativeEngine
-from fannet.engines.protocol import Answer, Verdict
+from fannet.engines.protocol import Answer, Reply
 from tests.certifying.test_cross_check import always
 
 ENGINES_IMPORTED = """
@@ -51,7 +51,7 @@ def test_a_solvers_proofs_are_unchecked(fannet, scales_files, path):
 
 
 def test_an_unsound_engine_is_caught(fannet, scales_files, path, monkeypatch):
-    always(monkeypatch, NativeEngine, Verdict(Answer.PROVEN, proof=b""))
+    always(monkeypatch, NativeEngine, Reply(Answer.PROVEN, proof=b""))
     fannet("tolerance", *scales_files, "--certificate", path)
     run = fannet("check", path, *scales_files)
     assert run.status == 1

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from fannet.engines.native.engine import NativeEngine
-from fannet.engines.protocol import Answer, Verdict
+from fannet.engines.protocol import Answer, Reply
 from tests.certifying.test_cross_check import always
 
 pytestmark = pytest.mark.parametrize("command", ["tolerance", "audit"])
@@ -18,7 +18,7 @@ def test_agreement_is_reported(fannet, scales_files, command):
 def test_a_contradiction_is_loud_everywhere(fannet, scales_files, tmp_path, monkeypatch, command):
     # As if the false proof failed only where the agreement check does not look.
     monkeypatch.setattr("fannet.certifying.tolerance.check_proofs", lambda *given, real: None)
-    always(monkeypatch, NativeEngine, Verdict(Answer.PROVEN))
+    always(monkeypatch, NativeEngine, Reply(Answer.PROVEN))
     run = fannet(
         command, *scales_files, "--cross-check", "smt", "--json", "--out", tmp_path / "out"
     )

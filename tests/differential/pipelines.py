@@ -296,7 +296,7 @@ class Generator:
         steps = self.numeric_steps(gaps)
         if spellings:
             steps = [self.columns(table, spellings, steps)]
-        final = self.model(len(classes))
+        final = self.classifier(len(classes))
         if self.chance(0.15):
             estimator = make_sampling_pipeline(*steps, RandomOverSampler(random_state=0), final)
         else:

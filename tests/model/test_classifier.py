@@ -87,7 +87,7 @@ def test_a_slight_misreading_is_caught_by_the_scores(name):
     model = load_model(EXPORTS / name / "model.onnx")
     *early, layer, last = model.scorer.steps
     steps = (*early, replace(layer, weight=layer.weight * 1.001), last)
-    misread = replace(model, network=replace(model.scorer, steps=steps))
+    misread = replace(model, scorer=replace(model.scorer, steps=steps))
     with pytest.raises(InputError, match="disagree about the output"):
         misread.check_agreement(POINTS)
 
