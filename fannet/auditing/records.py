@@ -11,6 +11,7 @@ from fannet.auditing.groups import GroupBias, Parity
 from fannet.auditing.phrases import why_undefined
 from fannet.certifying.gate import Gate
 from fannet.regions.levels import Levels
+from fannet.report.counts import row_counts_record
 from fannet.report.records import Record, figures_record, tally_record
 
 if TYPE_CHECKING:
@@ -48,7 +49,7 @@ def audit_record(result: "AuditResult") -> Record:
 def _audited_rows(result: "AuditResult", rows: list[Record]) -> Iterator[Record]:
     groupings = [group.grouping for group in result.groups]
     for row, certified in enumerate(rows):
-        own = certified | result.flips.row_record(row)
+        own = certified | row_counts_record(result.flips, row)
         if result.kept is not None:
             own["groups"] = [each.names[each.codes[row]] for each in groupings]
             ends = result.kept.proven[row], result.kept.possible[row]

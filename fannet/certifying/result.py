@@ -107,17 +107,9 @@ class ToleranceResult:
 
     def to_frame(self) -> "pd.DataFrame":
         """One line for each row, with its counterexample in the columns `counterexample.*`."""
-        import pandas as pd
+        from fannet.report.frames import tolerance_frame
 
-        records = row_records(self.study, self.outcomes)
-        found = [record.pop("counterexample") or {} for record in records]
-        frame = pd.DataFrame(records).drop(columns="close_call")
-        levels = ["tolerance", "tolerance_at_most"]
-        frame[levels] = frame[levels].astype(float)
-        broken = pd.DataFrame(found, columns=["level", "predicted"]).add_prefix("counterexample_")
-        names = list(self.study.inputs.names)
-        values = pd.DataFrame([example.get("input", {}) for example in found], columns=names)
-        return pd.concat([frame, broken, values.add_prefix("counterexample.")], axis="columns")
+        return tolerance_frame(self)
 
     def summary(self) -> list[Block]:
         """The result in words and tables, as the terminal and a notebook show it."""

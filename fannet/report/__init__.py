@@ -1,1 +1,1 @@
-"""Terminal tables, plots and HTML pages."""
+"""All wording, JSON and HTML of results. `fannet.reported` says how a result finds its own."""

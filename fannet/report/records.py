@@ -1,8 +1,11 @@
-"""The parts of a result's JSON."""
+"""The format numbers of results, the parts that their JSON shares, and how it is written."""
 
+import json
 import math
+from collections.abc import Iterator
 from dataclasses import asdict
-from typing import Any
+from itertools import islice
+from typing import TextIO
 
 import numpy as np
 
@@ -14,10 +17,56 @@ from fannet.data.noise_file import NoiseSize
 from fannet.data.table import Table
 from fannet.model.model import Model
 from fannet.regions.levels import Levels
+from fannet.report.document import to_html
+from fannet.reported import Record, Reported, as_html, as_json, as_record
 from fannet.study.inputs import Cell, Inputs
 from fannet.study.study import Study
 
-Record = dict[str, Any]
+FORMATS = {
+    "audit": 2,
+    "check": 1,
+    "cross-check": 1,
+    "diversify": 1,
+    "fair-svm": 1,
+    "inspect": 1,
+    "rebalance": 1,
+    "reproduce": 1,
+    "tolerance": 1,
+    "train": 1,
+    "verify": 1,
+}
+"""The `format` of each result's JSON. It rises when a key goes, or changes its meaning."""
+
+ROWS_AT_ONCE = 4096
+
+encode = json.JSONEncoder(allow_nan=False).encode
+
+
+@as_json.register(Reported)
+def write_record(result: Reported, file: TextIO, added: Record) -> None:
+    """Write one line of JSON. A list that comes as an iterator is encoded a part at a time."""
+    file.write("{")
+    for position, (key, value) in enumerate((as_record(result) | added).items()):
+        file.write(f"{', ' if position else ''}{encode(key)}: ")
+        if not isinstance(value, Iterator):
+            file.write(encode(value))
+            continue
+        file.write("[")
+        separator = ""
+        while part := list(islice(value, ROWS_AT_ONCE)):
+            file.write(separator + encode(part)[1:-1])
+            separator = ", "
+        file.write("]")
+    file.write("}\n")
+
+
+@as_html.register(Reported)
+def summary_html(result: Reported) -> str | None:
+    """None for a result with no summary, so that a notebook shows its `repr`."""
+    try:
+        return to_html(result.summary())
+    except NotImplementedError:
+        return None
 
 
 def study_record(study: Study) -> Record:
@@ -43,19 +92,20 @@ def study_record(study: Study) -> Record:
         "model": model_record(model),
         "data": table_record(study.table),
         "columns": columns_record(study.inputs),
-        "timeout": _finite(options.timeout),
+        "timeout": finite(options.timeout),
         "seed": options.seed,
         "warnings": list(study.warnings),
         "notes": list(study.notes),
     }
 
 
-def _finite(value: float) -> float | None:
-    return value if math.isfinite(value) else None
+def finite(value: float | None) -> float | None:
+    """JSON has no infinity and no NaN: they become null."""
+    return value if value is not None and math.isfinite(value) else None
 
 
 def _size(size: NoiseSize) -> Record:
-    limits = {"min": _finite(size.minimum), "max": _finite(size.maximum)}
+    limits = {"min": finite(size.minimum), "max": finite(size.maximum)}
     return {"size": size.size, "percent": size.percent, **limits}
 
 

@@ -7,9 +7,7 @@
     flips.mean_share(study.labels == 0)               # the share of random noise that breaks rows
     bias.b_r.value, bias.b_r.weaker, bias.b_r_replay.shares, bias.matrix, bias.lean
 
-For JSON, add `flips.row_record(row)` to each row, and put `flips.to_dict()` under "counts" and
-`bias.to_dict()` under "bias". Everything here speaks of the stored weights over the reals, and a
-tie counts as a flip.
+Everything here speaks of the stored weights over the reals, and a tie counts as a flip.
 """
 
 from fannet.counting.flips.bias import DETECTORS, Lean, RobustnessBias, robustness_bias

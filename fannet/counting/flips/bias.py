@@ -1,7 +1,7 @@
 """Robustness bias between classes, and what the counterexamples have in common."""
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from fannet.counting.flips.intervals import binomial_interval
 from fannet.counting.sampled import replay
 from fannet.data.names import quoted
 from fannet.errors import InputError
+from fannet.reported import Reported
 from fannet.study.study import Study
 
 DETECTORS = ("verifier", "fgsm")
@@ -37,7 +38,7 @@ class Lean(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class RobustnessBias:
+class RobustnessBias(Reported):
     """B_R in its three forms, and the counterexamples that `detector` collected.
 
     method: that of the counts behind `b_r`.
@@ -53,6 +54,8 @@ class RobustnessBias:
     source_rows: None, or on a very large table the number of random rows that they come from.
     """
 
+    report_module = "counts"
+
     classes: tuple[str, ...]
     detector: str
     method: Method
@@ -66,36 +69,6 @@ class RobustnessBias:
     uniform: bool
     per_level: int
     source_rows: int | None
-
-    def to_dict(self) -> dict[str, Any]:
-        """The JSON's "bias". A figure is a number or null, and `figures` has the rest of each."""
-        return {
-            "method": self.method.value,
-            "arithmetic": "real",
-            "b_r": self.b_r.value,
-            "b_r_by_level": [figure.value for figure in self.b_r_by_level],
-            "b_r_replay": self.b_r_replay.value,
-            "figures": {
-                "b_r": self.b_r.to_dict(),
-                "b_r_by_level": [figure.to_dict() for figure in self.b_r_by_level],
-                "b_r_replay": self.b_r_replay.to_dict(),
-            },
-            "detector": self.detector,
-            "counterexamples": self.counterexamples,
-            "uniform": self.uniform,
-            "per_level": self.per_level,
-            "source_rows": self.source_rows,
-            "flip_matrix": {
-                label: dict(zip(self.classes, counts, strict=True))
-                for label, counts in zip(self.classes, self.matrix.tolist(), strict=True)
-            },
-            "lean": _lean_record(self.lean),
-            "lean_by_class": {k: _lean_record(lean) for k, lean in self.lean_by_class.items()},
-        }
-
-
-def _lean_record(lean: dict[str, Lean]) -> dict[str, Any]:
-    return {feature: found._asdict() for feature, found in lean.items()}
 
 
 def robustness_bias(

@@ -7,17 +7,18 @@ from enum import StrEnum
 from fractions import Fraction
 from functools import cache, cached_property
 from operator import eq, truediv
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fannet.arrays import Flags, Floats, Ints
 from fannet.counting.exact import Tally
-from fannet.counting.flips.intervals import CONFIDENCE, binomial_interval
+from fannet.counting.flips.intervals import binomial_interval
 from fannet.counting.flips.witnesses import Witnesses
 from fannet.counting.grid import Grid
 from fannet.counting.sampled import rivals_of
+from fannet.reported import Reported
 from fannet.study.study import Study
 
 
@@ -60,13 +61,15 @@ class _Proven(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Flips:
+class Flips(Reported):
     """The counts of a study's correct rows. Position `k - 1` of a level axis is level `k`.
 
     safe [rows]: the level up to which a row is proven to have no flip.
     tallies: the proven bounds of the rows that were counted, from level 1 up to some level.
     hits [rows, levels]: the flips among `draws` random vectors, where a count is not exact.
     """
+
+    report_module = "counts"
 
     study: Study
     grid: Grid
@@ -174,28 +177,11 @@ class Flips:
         count = (low.size if over_levels else len(low)) or np.nan
         return Shares(least / count, np.clip(estimate, least, most) / count, most / count)
 
-    def row_record(self, row: int) -> dict[str, Any]:
-        """The JSON keys `flips` ([low, high] per level), `flips_method` and `flips_estimate`."""
-        if (counts := self.of(row)) is None:
-            return dict.fromkeys(["flips", "flips_method", "flips_estimate"])
-        return {
-            "flips": [[count.low, count.high] for count in counts],
-            "flips_method": [count.method.value for count in counts],
-            "flips_estimate": [count.estimate for count in counts],
-        }
-
-    def to_dict(self) -> dict[str, Any]:
-        """What holds for all counts, and how many rows have each method as their weakest."""
+    @property
+    def rows_by_method(self) -> dict[Method, int]:
+        """How many correct rows have each method as their weakest."""
         rows = np.bincount(self._proven.methods[self.study.correct].max(axis=1), minlength=3)
-        sampled = self.method is Method.SAMPLED
-        return {
-            "method": self.method.value,
-            "arithmetic": "real",
-            "confidence": CONFIDENCE if sampled else None,
-            "draws": self.draws if self.method is not Method.EXACT else None,
-            "grid_sizes": list(self.grid_sizes),
-            "rows": {method.value: int(count) for method, count in zip(Method, rows, strict=True)},
-        }
+        return dict(zip(Method, rows.tolist(), strict=True))
 
     def __repr__(self) -> str:
         return f"Flips(rows={int(self.study.correct.sum())}, method={self.method.value!r})"

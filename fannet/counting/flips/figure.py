@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 
@@ -10,11 +10,12 @@ from fannet.counting.flips.counts import Method, Shares
 from fannet.counting.flips.formula import b_r, b_r_range
 from fannet.data.names import quoted
 from fannet.regions.levels import Level
+from fannet.reported import Reported
 from fannet.study.study import Study
 
 
 @dataclass(frozen=True)
-class BiasFigure:
+class BiasFigure(Reported):
     """B_R over some noisy inputs.
 
     state: "infinite" and "undefined" come with a `reason`, and with None as `value`.
@@ -24,6 +25,8 @@ class BiasFigure:
     weaker: the class with the highest misclassified share; None if no class stands out.
     shares: each class's misclassified share; None for a class with no correct row.
     """
+
+    report_module = "counts"
 
     state: Literal["finite", "infinite", "undefined"]
     value: float | None
@@ -37,28 +40,7 @@ class BiasFigure:
     @property
     def text(self) -> str:
         """`0.0128`, `about 0.0128 (0.0121 to 0.0135, sampled)`, or `undefined: ...`."""
-        if self.value is None:
-            return f"{self.state}: {self.reason}"
-        if self.interval is None:
-            return f"{self.value:.3g}"
-        ends = "{:.3g} to {:.3g}".format(*self.interval).replace("inf", "infinity")
-        if self.method is Method.BOUNDED:
-            return f"{ends} (proven bounds)"
-        return f"about {self.value:.3g} ({ends}, sampled)"
-
-    def to_dict(self) -> dict[str, Any]:
-        """Valid JSON: an infinite end of the interval is null."""
-        ends = self.interval and [end if math.isfinite(end) else None for end in self.interval]
-        return {
-            "state": self.state,
-            "value": self.value,
-            "interval": ends,
-            "method": self.method.value,
-            "noise": list(self.noise),
-            "weaker": self.weaker,
-            "shares": dict(self.shares),
-            "reason": self.reason,
-        }
+        return str(self)
 
 
 def bias_figure(
