@@ -25,6 +25,7 @@ from fannet.mitigation.unbiasednets.alleviation import Evidence, alleviate
 from fannet.mitigation.unbiasednets.bounds import Reach
 from fannet.mitigation.unbiasednets.options import PRESETS, DiversifyOptions
 from fannet.mitigation.unbiasednets.validation import change, correlations
+from fannet.model.attack import gradient_signs
 from fannet.report.document import Grid
 from fannet.report.plots import sizes_and_confusion
 
@@ -83,7 +84,7 @@ def fgsm(network: Dense, rows: Rows, step: float) -> Ints:
     confusion = np.zeros((len(rows.classes),) * 2, np.int64)
     if len(rows):
         low, high = rows.cells.min(), rows.cells.max()
-        signs = np.sign(network.input_gradient(rows.cells, rows.labels))
+        signs = gradient_signs(network, rows.cells, rows.labels)
         attacked = np.clip(rows.cells + step * (high - low) * signs, low, high)
         np.add.at(confusion, (rows.labels, network.predict(attacked)), 1)
     return confusion

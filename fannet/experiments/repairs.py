@@ -17,6 +17,7 @@ from fannet.experiments.resampling import RESAMPLERS, NotSuited, resample
 from fannet.mitigation.rebalancing.options import RECALL_ALLOWANCE
 from fannet.mitigation.training.dense import Dense
 from fannet.mitigation.training.fitting import Batch, fit
+from fannet.model.attack import gradient_signs
 from fannet.study.options import Options
 from fannet.study.study import Study, prepare
 
@@ -115,8 +116,8 @@ def _moved_threshold(subject: Subject) -> onnx.ModelProto | None:
 
 def _with_attacks(network: Dense, batch: Batch, random: np.random.Generator) -> Batch:
     """The batch, and a copy of it moved by one gradient-sign step of a random size."""
-    reach = np.abs(batch.cells) * random.uniform(0, ADVERSARIAL_NOISE, (len(batch.cells), 1))
-    moved = batch.cells + reach * np.sign(network.input_gradient(batch.cells, batch.labels))
+    size = np.abs(batch.cells) * random.uniform(0, ADVERSARIAL_NOISE, (len(batch.cells), 1))
+    moved = batch.cells + size * gradient_signs(network, batch.cells, batch.labels)
     return Batch(
         np.vstack([batch.cells, moved]), np.tile(batch.labels, 2), np.tile(batch.weights, 2)
     )

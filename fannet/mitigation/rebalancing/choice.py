@@ -22,7 +22,7 @@ FOLDS = 4
 ROWS_JUDGED = 2_000
 
 _SPARE_ROWS = 2
-_HAIR = 1e-9  # so that 2% of 50 rows is one row, however it rounds
+_ROUNDING = 1e-9  # so that 2% of 50 rows is one row, however it rounds
 
 
 class Score(NamedTuple):
@@ -136,7 +136,7 @@ class _Judge:
         only veto a checkpoint that is worse by more than a row or two.
         """
         before, after = self.original.standing, score.standing
-        may_lose = np.ceil(self.may_lose - _HAIR) + _SPARE_ROWS if held_out else self.may_lose
+        may_lose = np.ceil(self.may_lose - _ROUNDING) + _SPARE_ROWS if held_out else self.may_lose
         slack = held_out / self.sides.sizes[self.sides.counted].min()
         where = "on held-out rows" if held_out else "on the training rows"
         if fall := lost_recall(self.study, self.original.right - score.right, may_lose):
@@ -154,7 +154,9 @@ class _Judge:
 
 def lost_recall(study: Study, lost: Floats | Ints, may_lose: np.ndarray) -> str | None:
     """In words, the first class that has `lost` more right rows than it `may_lose`."""
-    for k in np.flatnonzero(lost > may_lose + _HAIR)[:1]:
-        fall = 100 * lost[k] / np.sum(study.labels == k)
-        return f"lowers the recall of {study.model.classes[k]!r} by {fall:.1f} points"
-    return None
+    excessive = np.flatnonzero(lost > may_lose + _ROUNDING)
+    if not len(excessive):
+        return None
+    label = excessive[0]
+    fall = 100 * lost[label] / np.sum(study.labels == label)
+    return f"lowers the recall of {study.model.classes[label]!r} by {fall:.1f} points"

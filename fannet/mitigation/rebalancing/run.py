@@ -8,23 +8,27 @@ import numpy as np
 import onnx
 from threadpoolctl import threadpool_limits
 
+from fannet.arrays import Floats, Ints
 from fannet.auditing.options import AuditOptions
 from fannet.auditing.request import prepare_audit
-from fannet.certifying.tolerance import Progress, Stages, every_stage
+from fannet.certifying.figures import Figures
+from fannet.certifying.tolerance import Progress, Stages, certify_study, every_stage
 from fannet.data.reading import TableSource
+from fannet.errors import InputError
 from fannet.files import check_output, write_file
-from fannet.mitigation.rebalancing.certifying import certify_rows
 from fannet.mitigation.rebalancing.choice import Choice, choose, judged_rows, lost_recall
-from fannet.mitigation.rebalancing.delivery import deliver
 from fannet.mitigation.rebalancing.options import RebalanceOptions
 from fannet.mitigation.rebalancing.result import RebalanceResult, Snapshot
 from fannet.mitigation.rebalancing.sides import Sides
 from fannet.mitigation.rebalancing.tunable import Tunable
 from fannet.mitigation.rebalancing.tuning import Plan
+from fannet.model.loading import load_model
+from fannet.model.saving import describe_estimator, store_names
 from fannet.study.options import Options
 from fannet.study.study import Study
 
 CERTIFYING_SECONDS = 60.0
+_ROWS_COMPARED = 2_000
 
 
 class _Repair(NamedTuple):
@@ -76,7 +80,7 @@ def rebalance_table(
 
     def snapshot(own: Study, doing: str) -> Snapshot:
         with stages(doing, "rows") as progress:
-            return Snapshot(own, sides, rows, certify_rows(own, rows, seconds, progress))
+            return Snapshot(own, sides, rows, _certify_rows(own, rows, seconds, progress))
 
     before = after = snapshot(study, "Certifying your model")
     if found.choice.values is not None:
@@ -94,12 +98,12 @@ def _repair(
 ) -> _Repair:
     """The tuning and the choice, without the certification before and after."""
     tunable = Tunable(study.model)
-    deliver(tunable, tunable.initial, study)  # finds what cannot be written, before the long work
+    _deliver(tunable, tunable.initial, study)  # finds what cannot be written, before the long work
     with threadpool_limits(1):  # the products are small, and their sums then repeat exactly
         choice = choose(tunable, study, sides, Plan(allowance=allowance), progress)
     if choice.values is None:
         return _unchanged(study, choice, choice.obstacle)
-    model, tuned = deliver(tunable, choice.values, study)
+    model, tuned = _deliver(tunable, choice.values, study)
     # The choice saw labels over the reals. The promise is about onnxruntime's.
     lost = np.bincount(study.labels, study.correct.astype(int) - tuned.correct)
     if obstacle := lost_recall(study, lost, allowance * np.bincount(study.labels)):
@@ -115,5 +119,51 @@ def _refutation(before: Snapshot, after: Snapshot) -> str | None:
 
 def _unchanged(study: Study, choice: Choice, obstacle: str | None) -> _Repair:
     tunable = Tunable(study.model)
-    model, _ = deliver(tunable, tunable.initial, study)
+    model, _ = _deliver(tunable, tunable.initial, study)
     return _Repair(model, study, replace(choice, values=None, checkpoint=0, obstacle=obstacle))
+
+
+def _deliver(tunable: Tunable, values: Floats, study: Study) -> tuple[onnx.ModelProto, Study]:
+    """The user's model with these weights. It is read back, and checked to be what was tuned."""
+    old, options, model = study.model, study.options, tunable.model(values)
+    if old.original is not None:
+        describe_estimator(model, old, options.threshold is None)
+    if old.original is not None or options.classes is not None:
+        store_names(model, "class_names", old.classes)
+    try:
+        new = load_model(model, threshold=options.threshold, classes=old.classes)
+    except InputError as error:
+        raise InputError(
+            f"{old.name}: cannot be tuned, as the result is unreadable: {error}"
+        ) from error
+    new = replace(new, name=f"{old.name}, rebalanced", named_classes=old.named_classes)
+
+    points = study.region.centre[:_ROWS_COMPARED]
+    wanted = tunable.network(values).evaluate(points)
+    if new.indicators != old.indicators or not np.allclose(
+        new.scorer.evaluate(points), wanted, rtol=0, atol=1e-2 * np.abs(wanted).max()
+    ):
+        raise InputError(
+            f"{old.name}: cannot be tuned, as its weights also serve other parts of the graph. "
+            "Export it with constant folding turned on."
+        )
+    new.check_agreement(points)
+    # A fitted object's own cells are not what its export takes.
+    inputs = replace(study.inputs, model=new, own={} if old.original else study.inputs.own)
+    return model, replace(study, inputs=inputs, predicted=new.predict(inputs.points))
+
+
+def _certify_rows(study: Study, rows: Ints, seconds: float, progress: Progress | None) -> Figures:
+    """The tolerances of `rows`, in `seconds` each. They keep the noise of the whole table."""
+    if len(rows) < len(study):
+        study = replace(
+            study,
+            inputs=study.inputs.take(rows),
+            region=study.region.take(rows),
+            labels=study.labels[rows],
+            predicted=study.predicted[rows],
+            patients=study.patients[rows],
+            ids=None,
+        )
+    options = replace(study.options, timeout=seconds)
+    return certify_study(replace(study, options=options), progress).figures

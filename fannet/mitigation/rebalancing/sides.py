@@ -8,6 +8,7 @@ import numpy as np
 
 from fannet.arrays import Flags, Floats, Ints
 from fannet.auditing.grouping import Grouping
+from fannet.certifying.figures import Figures
 from fannet.counting.flips.formula import b_r
 from fannet.data.names import quoted
 from fannet.errors import InputError
@@ -89,11 +90,11 @@ class Sides:
 
     def curves(self, rows: Ints, levels: Ints) -> Floats:
         """[sides, judged]: the share of each side's `rows` whose `levels` reach each level."""
-        span = self.judged.stop + 1
-        cells = self.codes[rows] * span + np.minimum(levels + 1, span - 1)
-        tallies = np.bincount(cells, minlength=len(self) * span).reshape(len(self), span)
-        reaching = np.cumsum(tallies[:, ::-1], axis=1)[:, ::-1]
-        return reaching[:, self.judged.start + 1 :] / np.maximum(reaching[:, :1], 1)
+        figures = Figures(levels, levels, max(self.judged[-1], int(levels.max(initial=0))))
+        sides = [figures.among(self.codes[rows] == side) for side in range(len(self))]
+        return np.array(
+            [own.certified_by_level()[self.judged, 0] / max(len(own), 1) for own in sides]
+        )
 
     def standing(self, rows: Ints, levels: Ints) -> Standing:
         """Of `rows`, which hold up to `levels`; -1 is misclassified."""

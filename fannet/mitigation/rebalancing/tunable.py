@@ -14,11 +14,12 @@ import onnx
 from fannet.arrays import Floats, Ints
 from fannet.errors import InputError
 from fannet.model.model import Model
-from fannet.model.network.steps import Affine, Link, Network, Step, as_network, gather
+from fannet.model.network.backward import affine_gradients, backpropagate, gather
+from fannet.model.network.steps import Affine, Link, Network, Step, as_network
 from fannet.model.network.stores import numbers_in, rewritten, stores_of
 
 
-class _Slot(NamedTuple):
+class _Parameter(NamedTuple):
     """The flat `entries` of a step's `part`, "weight" or "bias", are `factor * values[places]`."""
 
     part: str
@@ -48,28 +49,31 @@ class _Entrywise(Step):
 class Tunable:
     """`initial` holds every stored number that may change. Other `values` are laid out alike."""
 
-    def __init__(self, classifier: Model) -> None:
-        self._classifier, self._original = classifier, as_network(classifier.scorer, "Fine-tuning")
-        model = onnx.load_model_from_string(classifier.onnx_bytes)
-        stores, links = stores_of(model), _tuned_links(self._original, model)
+    def __init__(self, model: Model) -> None:
+        self._onnx_bytes = model.onnx_bytes
+        self._original = as_network(model.scorer, "Fine-tuning")
+        proto = onnx.load_model_from_string(model.onnx_bytes)
+        stores, links = stores_of(proto), _tuned_links(self._original, proto)
         if not any(part == "weight" for _, part in links):
             raise InputError(
-                f"{classifier.name}: has no layer whose weights are stored as plain numbers, so "
+                f"{model.name}: has no layer whose weights are stored as plain numbers, so "
                 "there is nothing to tune. Export it with constant folding turned on."
             )
         numbers = {link.tensor: numbers_in(stores[link.tensor]) for link in links.values()}
         ends = np.cumsum([0, *map(len, numbers.values())]).tolist()
         self._spans = {name: slice(*ends[k : k + 2]) for k, name in enumerate(numbers)}
         self.initial = np.concatenate(list(numbers.values()))
-        self._slots: dict[int, list[_Slot]] = {}
+        self._tuned: dict[int, list[_Parameter]] = {}
         for (position, part), link in links.items():
             entries = np.flatnonzero(link.index >= 0)
             places = self._spans[link.tensor].start + link.index.ravel()[entries]
-            self._slots.setdefault(position, []).append(_Slot(part, entries, places, link.factor))
+            self._tuned.setdefault(position, []).append(
+                _Parameter(part, entries, places, link.factor)
+            )
         self.is_weight = np.zeros(len(self.initial), bool)
-        for slots in self._slots.values():
-            for slot in slots:
-                self.is_weight[slot.places] = slot.part == "weight"
+        for parameters in self._tuned.values():
+            for parameter in parameters:
+                self.is_weight[parameter.places] = parameter.part == "weight"
         self._quick = replace(self._original, steps=tuple(map(_quickened, self._original.steps)))
 
     def network(self, values: Floats) -> Network:
@@ -77,64 +81,63 @@ class Tunable:
         return self._with(self._original, values)
 
     def differentiable(self, values: Floats) -> Network:
-        """The same function, quicker to evaluate, for `gradients`."""
+        """The same function, quicker to evaluate, for `gradient`."""
         return self._with(self._quick, values)
 
     def model(self, values: Floats) -> onnx.ModelProto:
         """The user's model, with these weights in place of its own."""
         numbers = {name: values[span] for name, span in self._spans.items()}
-        return rewritten(self._classifier.onnx_bytes, numbers)
+        return rewritten(self._onnx_bytes, numbers)
 
-    def gradients(
-        self, network: Network, trace: list[Floats], by_score: Floats, *, weights: bool = True
-    ) -> tuple[Floats, Floats]:
-        """A gradient on the scores of `trace`, as one on the values and one on each point."""
-        by_value, flowing = np.zeros(len(self.initial)), {len(network.steps): by_score}
-        for position in reversed(range(len(network.steps))):
-            step, gradient = network.steps[position], flowing.pop(position + 1)
-            read = gather(trace, step.sources)
-            for slot in self._slots.get(position, ()) if weights else ():
-                scaled = gradient / vars(step)["divisor"]
-                whole = scaled.T @ read if slot.part == "weight" else scaled.sum(axis=0)
-                own = slot.factor * whole.ravel()[slot.entries]
-                by_value += np.bincount(slot.places, own, len(by_value))
-            back, first = step.pull_back(read, gradient), 0
-            for source in step.sources:
-                part = back[:, first : (first := first + trace[source].shape[1])]
-                flowing[source] = flowing[source] + part if source in flowing else part
-        return by_value, flowing[0]
+    def gradient(self, network: Network, trace: list[Floats], on_scores: Floats) -> Floats:
+        """Turn a gradient on the scores of `trace` into one on the stored numbers."""
+        on_values = backpropagate(network.steps, trace, on_scores, down_to=min(self._tuned) + 1)
+        total = np.zeros(len(self.initial))
+        for position, parameters in self._tuned.items():
+            step = network.steps[position]
+            assert isinstance(step, Affine | _Entrywise)
+            on_weight, on_bias = affine_gradients(
+                gather(trace, step.sources), on_values[position + 1] / step.divisor
+            )
+            for parameter in parameters:
+                whole = on_weight if parameter.part == "weight" else on_bias
+                on_entries = parameter.factor * whole.ravel()[parameter.entries]
+                total += np.bincount(parameter.places, on_entries, len(total))
+        return total
 
     def step_sizes(self, points: Floats) -> Floats:
-        """For each value, a change that moves its layer's sums on `points` by about their spread.
+        """For each value, a change that moves its layer's results on `points` by their spread.
 
         One learning rate then suits networks whatever the scale of their inputs and weights.
         """
         trace, sizes = self._original.trace(points), np.full(len(self.initial), np.inf)
-        first_layer = min(self._slots)
-        for position, slots in self._slots.items():
+        first_layer = min(self._tuned)
+        for position, parameters in self._tuned.items():
             spread = float(np.sqrt(trace[position + 1].var(axis=0).mean())) or 1.0
             read = gather(trace, self._original.steps[position].sources)
             typical = np.sqrt(np.mean(read**2, axis=0))
             if position > first_layer:  # a neuron that seldom fires must not get huge steps
                 typical = np.maximum(typical, typical.mean())
-            for slot in slots:
-                size = np.full(len(slot.places), spread / abs(slot.factor or 1.0))
-                if slot.part == "weight":
-                    terms = len(slot.entries) / trace[position + 1].shape[1]
-                    scale = typical[slot.entries % len(typical)] * np.sqrt(terms)
+            for parameter in parameters:
+                size = np.full(len(parameter.places), spread / abs(parameter.factor or 1.0))
+                if parameter.part == "weight":
+                    terms = len(parameter.entries) / trace[position + 1].shape[1]
+                    scale = typical[parameter.entries % len(typical)] * np.sqrt(terms)
                     size /= np.where(scale > 0, scale, np.inf)
-                np.minimum.at(sizes, slot.places, size)
-                if slot.part == "weight":  # a pruned weight, or an unused input, stays so
-                    sizes[slot.places[self.initial[slot.places] == 0]] = 0.0
+                np.minimum.at(sizes, parameter.places, size)
+                if parameter.part == "weight":  # a pruned weight, or an unused input, stays so
+                    sizes[parameter.places[self.initial[parameter.places] == 0]] = 0.0
         return np.where(np.isfinite(sizes), sizes, 0.0)
 
     def _with(self, network: Network, values: Floats) -> Network:
         steps = list(network.steps)
-        for position, slots in self._slots.items():
+        for position, parameters in self._tuned.items():
             changes = {}
-            for slot in slots:
-                changes[slot.part] = getattr(steps[position], slot.part).copy()
-                changes[slot.part].ravel()[slot.entries] = slot.factor * values[slot.places]
+            for parameter in parameters:
+                changes[parameter.part] = getattr(steps[position], parameter.part).copy()
+                changes[parameter.part].ravel()[parameter.entries] = (
+                    parameter.factor * values[parameter.places]
+                )
             steps[position] = replace(steps[position], **changes)
         return replace(network, steps=tuple(steps))
 

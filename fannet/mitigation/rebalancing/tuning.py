@@ -17,7 +17,7 @@ from fannet.mitigation.rebalancing.sides import Sides
 from fannet.mitigation.rebalancing.survey import find_breaks
 from fannet.mitigation.rebalancing.tunable import Tunable
 from fannet.mitigation.training.adam import Adam
-from fannet.model.network.steps import Network
+from fannet.model.attack import gradient_signs
 from fannet.study.study import Study
 
 _BATCH = 256  # inputs of each kind in a step
@@ -147,13 +147,9 @@ class _Tuner:
         network = self.tunable.network(self.values)
         levels, points = find_breaks(network, study, self.pool)
         own = np.flatnonzero((levels >= 0) & (levels < region.top))
-        rows, rivals = (
-            self.pool[own],
-            _margins(network.evaluate(points), study.labels[self.pool])[1],
-        )
+        rows = self.pool[own]
         reach = region.stride(rows) * (levels[own, np.newaxis] + 1)
         self.aims[own] = (points[own] - region.centre[rows]) / np.where(reach > 0, reach, np.inf)
-        self.rivals[own] = rivals[own]
         if self.weights is None:
             limits = 1 - self.sides.curves(self.pool, levels).mean(axis=1)
             self.weights = _Weights(self.sides, self.plan, limits)
@@ -175,11 +171,13 @@ class _Tuner:
         network = self.tunable.differentiable(self.values)
         trace, labels = network.trace(np.vstack(points)), study.labels[np.r_[clean, noisy, noisy]]
         margins, rivals = _margins(trace[-1], labels)
-        pulls = self._pulls(margins, clean, noisy, (heights[1, :, 0] * _BANDS).astype(np.int64))
-        gradient, _ = self.tunable.gradients(
-            network, trace, _against(trace[-1], labels, rivals, pulls)
+        slopes = self._slopes(margins, clean, noisy, (heights[1, :, 0] * _BANDS).astype(np.int64))
+        gradient = self.tunable.gradient(
+            network, trace, _against(trace[-1], labels, rivals, slopes)
         )
-        self._follow(network, [value[-_BATCH:] for value in trace], drawn, rivals[-_BATCH:])
+        # One gradient-sign step keeps the aims the worst between searches.
+        signs = gradient_signs(network, points[-1], study.labels[noisy])
+        self.aims[drawn] = np.clip(self.aims[drawn] + _STRIDE * signs, -1, 1)
 
         done = self.adam.steps / (plan.rounds * plan.steps)
         warmth = min(1.0, (self.adam.steps + 1) / _WARM_UP)
@@ -187,7 +185,7 @@ class _Tuner:
         scaled = self.tunable.is_weight * self.values / np.where(self.sizes > 0, self.sizes, np.inf)
         self.adam.step([gradient * self.sizes / self.temperature + plan.decay * scaled])
 
-    def _pulls(self, margins: Floats, clean: Ints, noisy: Ints, bands: Ints) -> Floats:
+    def _slopes(self, margins: Floats, clean: Ints, noisy: Ints, bands: Ints) -> Floats:
         """The loss's slope in each input's margin.
 
         That of a noisy input fades once it lies far on the wrong side: no model can save every
@@ -199,12 +197,12 @@ class _Tuner:
         )
         assert self.weights is not None
         weights, by_band = self.weights.update(codes, bands, aimed >= 0.5)
-        pulls = [
+        slopes = [
             plan.clean * wrong * (1 + self._defence(clean, wrong > _DOUBT)) / len(clean),
             plan.random * 2 * scattered * np.sqrt(1 - scattered) * weights.clip(0)[codes] / _BATCH,
             plan.worst * 4 * aimed * (1 - aimed) * by_band[codes, bands] / _BATCH,
         ]
-        return np.concatenate(pulls)
+        return np.concatenate(slopes)
 
     def _defence(self, rows: Ints, doubtful: Flags) -> Floats:
         """More weight for rows that are being lost. It grows while their class's recall is low."""
@@ -219,14 +217,6 @@ class _Tuner:
         np.clip(self.defence, 0, _MOST_DEFENCE, out=self.defence)
         return self.defence[labels] * (was_right & doubtful)
 
-    def _follow(self, network: Network, trace: list[Floats], drawn: Ints, nearest: Ints) -> None:
-        """Move the aims by one gradient step, so that they stay the worst between searches."""
-        labels = self.study.labels[self.pool[drawn]]
-        rivals = np.where(self.rivals[drawn] < 0, nearest, self.rivals[drawn])
-        by_score = _against(trace[-1], labels, rivals, np.ones(len(drawn)))
-        _, by_point = self.tunable.gradients(network, trace, by_score, weights=False)
-        self.aims[drawn] = np.clip(self.aims[drawn] + _STRIDE * np.sign(by_point), -1, 1)
-
     def _draw_pool(self) -> None:
         """Rows to train on, each side equally often, and the noise that each is aimed at."""
         seed = int(self.random.integers(2**32))
@@ -234,7 +224,6 @@ class _Tuner:
         codes = self.sides.codes[self.pool]
         self.chances = np.cumsum(1 / np.maximum(np.bincount(codes)[codes], 10))
         self.aims = np.zeros((len(self.pool), self.study.region.centre.shape[1]))
-        self.rivals = np.full(len(self.pool), -1)
 
 
 def _margins(scores: Floats, labels: Ints) -> tuple[Floats, Ints]:
@@ -245,8 +234,8 @@ def _margins(scores: Floats, labels: Ints) -> tuple[Floats, Ints]:
     return scores[rows, labels] - others[rows, rivals], rivals
 
 
-def _against(scores: Floats, labels: Ints, rivals: Ints, pulls: Floats) -> Floats:
-    """The gradient on the scores of `pulls` times each rival's lead."""
+def _against(scores: Floats, labels: Ints, rivals: Ints, slopes: Floats) -> Floats:
+    """The gradient on the scores of `slopes` times each rival's lead."""
     rows, gradient = np.arange(len(labels)), np.zeros_like(scores)
-    gradient[rows, labels], gradient[rows, rivals] = -pulls, pulls
+    gradient[rows, labels], gradient[rows, rivals] = -slopes, slopes
     return gradient

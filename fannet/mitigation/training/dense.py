@@ -2,11 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from functools import cached_property
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from fannet.arrays import Floats, Ints
+from fannet.model.network.backward import affine_gradients, backpropagate
 
 if TYPE_CHECKING:
     import onnx
@@ -15,6 +17,19 @@ if TYPE_CHECKING:
 def softmax(logits: Floats) -> Floats:
     raised = np.exp(logits - logits.max(axis=-1, keepdims=True))
     return raised / raised.sum(axis=-1, keepdims=True)
+
+
+class _Layer(NamedTuple):
+    """A ReLU and the matrix that reads it, as one step from pre-activations to pre-activations.
+
+    `pull_back` needs only the signs of `x`, so the activations may stand in for it.
+    """
+
+    sources: tuple[int, ...]
+    weight: Floats
+
+    def pull_back(self, x: Floats, gradient: Floats) -> Floats:
+        return (gradient @ self.weight) * (x > 0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,6 +48,10 @@ class Dense:
     def parameters(self) -> list[Floats]:
         return [*self.weights, *self.biases]
 
+    @cached_property
+    def values_per_row(self) -> int:
+        return len(self.mean) + sum(map(len, self.biases))
+
     def standardised(self, cells: Floats) -> Floats:
         return (cells - self.mean) / self.scale
 
@@ -48,11 +67,13 @@ class Dense:
     def gradients(self, cells: Floats, labels: Ints, shares: Floats) -> list[Floats]:
         """Of the rows' cross-entropies, summed with `shares`, in the order of `parameters`."""
         activations = self._activations(cells)
-        errors = [error * shares[:, None] for error in self._errors(activations, labels)]
-        by_weight = [error.T @ below for error, below in zip(errors, activations, strict=False)]
-        return [*by_weight, *(error.sum(axis=0) for error in errors)]
+        errors = self._errors(activations, labels)
+        layers = [
+            affine_gradients(x, errors[k] * shares[:, None]) for k, x in enumerate(activations[:-1])
+        ]
+        return [*(weight for weight, _ in layers), *(bias for _, bias in layers)]
 
-    def input_gradient(self, cells: Floats, labels: Ints) -> Floats:
+    def loss_gradient(self, cells: Floats, labels: Ints) -> Floats:
         """[rows, features]: how each row's cross-entropy grows with its raw cells."""
         return self._errors(self._activations(cells), labels)[0] @ self.weights[0] / self.scale
 
@@ -79,10 +100,13 @@ class Dense:
             found.append(sums if layer == len(self.weights) else np.maximum(sums, 0.0))
         return found
 
-    def _errors(self, activations: list[Floats], labels: Ints) -> list[Floats]:
-        """The cross-entropy's gradient in each layer's sums."""
-        errors = [softmax(activations[-1])]
-        errors[0][np.arange(len(labels)), labels] -= 1
-        for layer in range(len(self.weights) - 1, 0, -1):
-            errors.insert(0, (errors[0] @ self.weights[layer]) * (activations[layer] > 0))
-        return errors
+    @cached_property
+    def _later_layers(self) -> list[_Layer]:
+        """All but the first. They share `weights`, which training changes in place."""
+        return [_Layer((k,), weight) for k, weight in enumerate(self.weights[1:])]
+
+    def _errors(self, activations: list[Floats], labels: Ints) -> dict[int, Floats]:
+        """The cross-entropy's gradient on each layer's pre-activations, by layer from 0."""
+        on_logits = softmax(activations[-1])
+        on_logits[np.arange(len(labels)), labels] -= 1
+        return backpropagate(self._later_layers, activations[1:], on_logits)

@@ -19,7 +19,7 @@ def check_tuning(model, points):
     assert trace[-1] == pytest.approx(model.scorer.evaluate(points), abs=1e-5)
     by_score = random.normal(size=trace[-1].shape)
     by_score -= by_score.mean(axis=1, keepdims=True)
-    gradient, _ = tunable.gradients(network, trace, by_score)
+    gradient = tunable.gradient(network, trace, by_score)
     move = tunable.step_sizes(points) * np.sign(gradient)
 
     ends = [tunable.network(tunable.initial + t * move).evaluate(points) for t in (1e-7, -1e-7)]

@@ -39,7 +39,7 @@ def test_gradients_match_finite_differences():
     gradients = network.gradients(cells, labels, shares)
     for values, gradient in zip(network.parameters, gradients, strict=True):
         assert gradient == pytest.approx(slope(loss, values), abs=1e-5)
-    assert network.input_gradient(cells, labels) == pytest.approx(
+    assert network.loss_gradient(cells, labels) == pytest.approx(
         slope(lambda: loss(1), cells), abs=1e-5
     )
 

@@ -213,14 +213,28 @@ def _own_threshold(wrapper: Any, final: Any) -> tuple[Threshold, str]:
         if value == "auto":
             value = 0.5 if method == "predict_proba" else 0.0
     elif hasattr(wrapper, "best_threshold_"):
-        # No public attribute says which class the scorer took as positive.
-        value, positive = wrapper.best_threshold_, wrapper._curve_scorer._get_pos_label()
+        value, positive = wrapper.best_threshold_, _tuned_positive_class(wrapper)
     else:
         raise InputError("it is not fitted. Call fit first.")
     if positive is not None and positive == final.classes_[0]:
         source += f", as {value:g} for the first class"
         value = 1 - value if method == "predict_proba" else -value
     return Threshold(float(value), source), method
+
+
+def _tuned_positive_class(wrapper: Any) -> Any:
+    """The class that a `TunedThresholdClassifierCV` takes as positive; None is the second.
+
+    No public attribute says, so this reads the private one that its `predict` does in
+    scikit-learn 1.6 to 1.9. A version without it is refused.
+    """
+    try:
+        return wrapper._curve_scorer._get_pos_label()
+    except AttributeError as error:
+        raise InputError(
+            "this version of scikit-learn does not say which class its tuned threshold is for. "
+            "Give FixedThresholdClassifier its estimator_, its best_threshold_ and the pos_label."
+        ) from error
 
 
 def _inputs(estimator: Any, first: Any, prepared: preprocessing.Prepared, sample: Any) -> list[Any]:

@@ -1,0 +1,31 @@
+"""The fast gradient sign method, FGSM (Goodfellow, Shlens and Szegedy, 2015). It proves nothing."""
+
+from typing import Protocol
+
+import numpy as np
+
+from fannet.arrays import Floats, Ints
+
+_VALUES_AT_ONCE = 2**20
+
+
+class Attackable(Protocol):
+    """The part of a `Scorer` that the attack uses. A network in training has it too."""
+
+    @property
+    def values_per_row(self) -> int: ...
+
+    def loss_gradient(self, points: Floats, targets: Ints) -> Floats: ...
+
+
+def gradient_signs(scorer: Attackable, points: Floats, targets: Ints) -> Floats:
+    """[rows, inputs] of -1, 0 and 1: the way to move each point so that it loses its class.
+
+    The attack is `points + size * signs`. Memory stays bounded for any number of rows.
+    """
+    signs = np.empty(points.shape)
+    size = max(1, _VALUES_AT_ONCE // scorer.values_per_row)
+    for first in range(0, len(points), size):
+        part = slice(first, first + size)
+        signs[part] = np.sign(scorer.loss_gradient(points[part], targets[part]))
+    return signs
