@@ -7,8 +7,7 @@ from typing import Annotated
 import typer
 
 from fannet.cli.shared import AsJson, print_result, shared_options
-from fannet.experiments.catalogue import EXPERIMENTS, find_experiment
-from fannet.experiments.settings import Settings
+from fannet.experiments.catalogue import EXPERIMENTS, Settings, find_experiment
 from fannet.files import check_writable
 from fannet.study.options import Options
 
@@ -46,16 +45,10 @@ def run(
 
     conduct, folder = find_experiment(experiment), out or Path(f"fannet-{experiment}")
     check_writable(folder)
-    result = conduct(
-        Settings(
-            data=data,
-            repeats=repeats,
-            seed=options.seed,
-            jobs=options.jobs,
-            exact=exact,
-            out=folder,
-        )
+    settings = Settings(
+        data=data, repeats=repeats, seed=options.seed, jobs=options.jobs, exact=exact
     )
+    result = conduct(settings)
     names = ", ".join(path.name for path in result.write(folder))
     print_result(result, as_json)
     logging.getLogger("fannet").info(f"Wrote to {folder}: {names}")

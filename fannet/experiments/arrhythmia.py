@@ -9,10 +9,9 @@ from sklearn.model_selection import train_test_split
 
 from fannet.data.arrhythmia import FEATURES, load_arrhythmia
 from fannet.errors import InputError
-from fannet.experiments.intervals import INTERVAL_NOTE, Mean
-from fannet.experiments.result import Claim, Result, Table
-from fannet.experiments.runner import run_trials
-from fannet.experiments.settings import Settings
+from fannet.experiments.catalogue import Settings
+from fannet.experiments.harness import Claim, Findings, Result, Table, run_experiment
+from fannet.experiments.measures import INTERVAL_NOTE, Mean, column
 from fannet.mitigation.svm.figures import L2Figures, l2_figures
 from fannet.mitigation.svm.selection import (
     EPSILONS,
@@ -54,9 +53,10 @@ def run(settings: Settings) -> Result:
     frame = load_arrhythmia()
     sick, sex = frame["label"].eq("arrhythmia").to_numpy(), frame["sex"].to_numpy()
     sample = Sample(frame[list(FEATURES)].to_numpy(float), sick, sex, np.arange(len(frame)))
-    seeds = settings.seeds(REPEATS)
-    trials = run_trials(run_trial, [(sample, seed) for seed in seeds], settings.jobs, "Solving")
-    return report(trials, settings)
+    cases = {"splits": partial(run_trial, sample)}
+    return run_experiment(
+        "arrhythmia", settings, cases, lambda found: report(found["splits"]), repeats=REPEATS
+    )
 
 
 def run_trial(sample: Sample, seed: int) -> Trial:
@@ -81,14 +81,15 @@ def run_trial(sample: Sample, seed: int) -> Trial:
     return Trial(seed, chosen, models, curves)
 
 
-def report(trials: list[Trial], settings: Settings) -> Result:
+def report(trials: list[Trial]) -> Findings:
+    splits = [trial.models for trial in trials]
     fields = ("error", "robust_error", "drdp", "dreo")
     lines = [
-        [name, *(Mean.of(_values(trials, name, field)).text() for field in fields)]
+        [name, *(Mean.of(column(splits, name, field)).text() for field in fields)]
         for name in trials[0].models
     ]
     curves = {
-        point: [Mean.of([getattr(t.curves[point], field) for t in trials]) for field in fields[1:3]]
+        point: [Mean.of(column((t.curves for t in trials), point, field)) for field in fields[1:3]]
         for point in trials[0].curves
     }
     points = [
@@ -97,30 +98,23 @@ def report(trials: list[Trial], settings: Settings) -> Result:
     ]
     models = Grid(("Model", "Error", "Robust error", "DRDP", "DREO"), lines, "<>>>>")
     sweep = Grid(("B", "Constraint", "ε", "Robust error", "DRDP"), points, "><>>>")
-    return Result(
-        name="arrhythmia",
+    return Findings(
         title=f"The robust fair SVM on Arrhythmia, by sex, over {len(trials)} splits",
-        settings=settings,
-        seeds=[trial.seed for trial in trials],
         tables=[
             Table("models", f"L2 figures at B = {RADIUS:g}, in % of the test rows", models),
             Table("figure1", "Figure 1: L2 figures at each model's own B, in %", sweep),
         ],
-        claims=[claim for constraint in EPSILONS for claim in _claims(trials, constraint)],
+        claims=[claim for constraint in EPSILONS for claim in _claims(splits, constraint)],
         notes=_NOTES,
         plots={"figure1": partial(_draw, curves)},
         figures={"B": RADIUS, "splits": [_record(trial) for trial in trials]},
     )
 
 
-def _values(trials: list[Trial], model: str, field: str) -> np.ndarray:
-    return np.array([getattr(trial.models[model], field) for trial in trials], float)
-
-
-def _claims(trials: list[Trial], constraint: str) -> list[Claim]:
+def _claims(splits: list[dict[str, L2Figures]], constraint: str) -> list[Claim]:
     names = ("robust", f"robust and fair, {constraint}", "constant")
-    robust, fair, constant = (_values(trials, name, "robust_error") for name in names)
-    before, after = (_values(trials, name, "drdp").mean() for name in names[:2])
+    robust, fair, constant = (column(splits, name, "robust_error") for name in names)
+    before, after = (column(splits, name, "drdp").mean() for name in names[:2])
     cost, lead = Mean.of(fair - robust), Mean.of(constant - fair)
     return [
         Claim(
@@ -166,7 +160,7 @@ def _draw(curves: dict[Point, list[Mean]], figure: "Figure") -> None:
             axes.errorbar(
                 [*(e - (constraint == "paper") for e in epsilons), free],
                 [100 * mean.value for mean in means],
-                [100 * mean.reach for mean in means],
+                [100 * mean.half_width for mean in means],
                 color=_COLOURS[constraint],
                 marker="o" if constraint == "linear" else "s",
                 markersize=4,

@@ -1,19 +1,19 @@
-"""Table 2 and Figure 5 of the UnbiasedNets paper: the method against the usual resamplers."""
+"""Table 2 and Figures 5 and 7 of the UnbiasedNets paper: the method, its halves and its rivals."""
 
 from functools import partial
 
 import numpy as np
 
 from fannet.experiments import datasets, methods
+from fannet.experiments.catalogue import Settings
+from fannet.experiments.harness import Claim, Result
 from fannet.experiments.measures import finite, mean_interval
-from fannet.experiments.protocols import ORIGINAL, Design, Method
-from fannet.experiments.resampling import RESAMPLERS
-from fannet.experiments.result import Claim, Result
-from fannet.experiments.settings import Settings
-from fannet.experiments.trials import Published, Trials, compare
+from fannet.experiments.methods import RESAMPLERS, Method
+from fannet.experiments.protocols import ORIGINAL, Design, Published, Trials, compare
 from fannet.mitigation.training.recipes import PRESETS
 
 UNBIASEDNETS, OURS = "UnbiasedNets", "Our defaults"
+GENERATION, DELETION = "Generation", "Deletion"
 
 LEUKEMIA = Design(PRESETS["leukemia"], train_accuracy=0.94, test_accuracy=0.95, tries=1000)
 IRIS = Design(PRESETS["iris"], train_accuracy=0.9, test_accuracy=0.9, tries=50)
@@ -140,3 +140,37 @@ def _steadiest(trials: Trials) -> Claim:
     rival = min(ranges, key=ranges.__getitem__)
     evidence = f"Its interquartile range is {own:.2f}, and {rival}'s {ranges[rival]:.2f}."
     return trials.claim(statement, bool(own < ranges[rival]), evidence)
+
+
+def ablation(settings: Settings) -> Result:
+    """Synthetic rows alone, deletion alone, and both."""
+    return compare(
+        "ablation",
+        "The two halves of UnbiasedNets, on Leukemia (Figure 7)",
+        settings,
+        split=datasets.leukemia(settings.data),
+        design=LEUKEMIA,
+        methods={
+            GENERATION: methods.generation_only,
+            DELETION: methods.deletion_only,
+            UNBIASEDNETS: partial(methods.unbiasednets, **methods.PAPER),
+        },
+        published={name: LEUKEMIA_TABLE[name] for name in (ORIGINAL, UNBIASEDNETS)},
+        claims=_ablation_claims,
+        notes=[
+            "Generation brings the smaller class up to the larger, and deletion the larger down to "
+            "the smaller: the sizes that the appendix's 56 and 138 epochs imply. The paper plots "
+            "these two and prints no figure for them. Where validation never passes, the closest "
+            "draw is used."
+        ],
+    )
+
+
+def _ablation_claims(trials: Trials) -> list[Claim]:
+    return [
+        trials.lower("Generation alone lowers the bias.", GENERATION, [ORIGINAL]),
+        trials.lower("Deletion alone lowers the bias.", DELETION, [ORIGINAL]),
+        trials.lower("Both together lower the bias.", UNBIASEDNETS, [ORIGINAL]),
+        trials.lower("Deletion alone lowers it most.", DELETION, [GENERATION, UNBIASEDNETS]),
+        trials.lower("Generation alone does better than both.", GENERATION, [UNBIASEDNETS]),
+    ]

@@ -9,14 +9,21 @@ import numpy as np
 from fannet.arrays import Floats, Ints
 from fannet.counting.flips import b_r
 from fannet.experiments import datasets
+from fannet.experiments.catalogue import Settings
 from fannet.experiments.datasets import Rows, Split
-from fannet.experiments.measures import Measures, mean, mean_interval, measure, spread_text
+from fannet.experiments.harness import Claim, Findings, Result, Table, quietly, run_experiment
+from fannet.experiments.measures import (
+    MEASURE_HEADERS,
+    Mean,
+    Measures,
+    finite,
+    mean_interval,
+    measure,
+    measure_cells,
+    spread_text,
+)
 from fannet.experiments.methods import as_training
-from fannet.experiments.protocols import PROTOCOLS, quietly
-from fannet.experiments.result import Claim, Result, Table
-from fannet.experiments.runner import run_trials
-from fannet.experiments.settings import Settings
-from fannet.experiments.trials import MEASURE_HEADERS, measure_cells
+from fannet.experiments.protocols import PROTOCOLS
 from fannet.mitigation.training.dense import Dense
 from fannet.mitigation.training.fitting import fit
 from fannet.mitigation.training.recipes import Recipe
@@ -52,29 +59,34 @@ class Repeat(NamedTuple):
 
 def run(settings: Settings) -> Result:
     split = datasets.digits(settings.data)
-    seeds = settings.seeds(REPEATS_ON_DATA if settings.data else REPEATS)
-    tasks = [(split, seed, settings.exact) for seed in seeds]
-    repeats = run_trials(_repeat, tasks, settings.jobs)
+    return run_experiment(
+        "digits",
+        settings,
+        {"digits": partial(_repeat, split, exact=settings.exact)},
+        lambda found: _report(split, found["digits"]),
+        repeats=REPEATS_ON_DATA if settings.data else REPEATS,
+        inputs=split.files,
+    )
+
+
+def _report(split: Split, repeats: list[Repeat]) -> Findings:
     moved = change(correlations(split.train.cells), correlations(split.test.cells), "size")
     natural = 100 * moved.size if moved else math.nan
     confusion = np.mean([repeat.confusion for repeat in repeats], axis=0)
     sizes = np.bincount(split.test.labels, minlength=len(split.test.classes))
-    title = f"Under FGSM at {STEP:g}: B_R {mean(_at_step(repeats)):.2f} (paper: {PUBLISHED_B_R})"
-    return Result(
-        name="digits",
+    bias = Mean.of(finite(_at_step(repeats))).value
+    title = f"Under FGSM at {STEP:g}: B_R {bias:.2f} (paper: {PUBLISHED_B_R})"
+    return Findings(
         title="UnbiasedNets on images (Appendix B)",
-        settings=settings,
-        seeds=seeds,
         tables=_tables(repeats, natural),
         claims=_claims(repeats, natural),
-        notes=_notes(split, len(seeds)),
+        notes=_notes(split, len(repeats)),
         plots={"digits": partial(sizes_and_confusion, split.test.classes, sizes, confusion, title)},
         figures={
             "steps": STEPS,
             "train_test_change_percent": natural,
             "repeats": [_record(repeat) for repeat in repeats],
         },
-        inputs=split.files,
     )
 
 
@@ -112,10 +124,8 @@ def _repeat(split: Split, seed: int, exact: bool) -> Repeat:
                 )
                 accounts = alleviate(as_training(sample), evidence, options).accounts
                 validations[protocol, preset] = [own.validation for own in accounts if own.wanted]
-        model, few = (
-            network.to_onnx(train.names, train.classes),
-            test.sample(seed, most=_CERTIFIED_ROWS),
-        )
+        model = network.to_onnx(train.names, train.classes)
+        few = test.sample(seed, most=_CERTIFIED_ROWS)
         measures = measure(model, few, seed, exact, max_noise=_CERTIFIED_NOISE)
     return Repeat(
         measures._replace(accuracy=network.accuracy(test.cells, test.labels)),
@@ -137,7 +147,7 @@ def _tables(repeats: list[Repeat], natural: float) -> list[Table]:
         *(
             [
                 f"B_R under FGSM at {step:g}",
-                f"{PUBLISHED_B_R}" * (step == STEP),
+                str(PUBLISHED_B_R) if step == STEP else "",
                 spread_text(_at_step(repeats, step), 2),
             ]
             for step in STEPS

@@ -1,14 +1,16 @@
 """The ways of remaking a training table that the UnbiasedNets paper compares."""
 
+from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+from imblearn.over_sampling import ADASYN, SMOTE, RandomOverSampler
+from imblearn.under_sampling import RandomUnderSampler
 
 import fannet
+from fannet.errors import FannetError
 from fannet.experiments.datasets import Rows
-from fannet.experiments.protocols import Made, Start
-from fannet.experiments.resampling import resample
 from fannet.mitigation.unbiasednets.alleviation import Diversified, Evidence, Training, alleviate
 from fannet.mitigation.unbiasednets.options import DiversifyOptions
 from fannet.mitigation.unbiasednets.redundancy import thin
@@ -16,7 +18,48 @@ from fannet.mitigation.unbiasednets.redundancy import thin
 PAPER: dict[str, Any] = {"preset": "paper", "on_failure": "keep"}
 """The authors redraw until validation passes. A bounded run goes on with its closest draw."""
 
+RESAMPLERS = ("RUS", "ROS", "SMOTE", "ADASYN")
+_NEIGHBOURS = 5
 _REDRAWS = 20
+
+
+class Start(NamedTuple):
+    """What a method may use. `detect_on` is None where the test rows are out of bounds."""
+
+    train: Rows
+    model: Any
+    detect_on: Rows | None
+    seed: int
+
+
+class Made(NamedTuple):
+    """A method's training rows; and whether they passed validation, if it has one."""
+
+    rows: Rows
+    validated: bool | None = None
+
+
+Method = Callable[[Start], Made]
+
+
+class NotSuited(FannetError):
+    """The method can make nothing of these rows."""
+
+
+def resample(method: str, rows: Rows, seed: int) -> Rows:
+    """`rows` with classes of about equal size, by one of `RESAMPLERS`. Raises `NotSuited`."""
+    neighbours = min(_NEIGHBOURS, max(int(np.bincount(rows.labels).min()) - 1, 1))
+    sampler = {
+        "RUS": RandomUnderSampler(random_state=seed),
+        "ROS": RandomOverSampler(random_state=seed),
+        "SMOTE": SMOTE(random_state=seed, k_neighbors=neighbours),
+        "ADASYN": ADASYN(random_state=seed, n_neighbors=neighbours),
+    }[method]
+    try:
+        cells, labels = sampler.fit_resample(rows.cells, rows.labels)
+    except (RuntimeError, ValueError) as error:  # ADASYN's, when a class borders on no other
+        raise NotSuited(f"{method} is not suited to these rows: {error}") from error
+    return replace(rows, cells=cells, labels=labels)
 
 
 def resampled(method: str, start: Start) -> Made:

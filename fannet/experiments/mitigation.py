@@ -17,8 +17,10 @@ from fannet.counting.sampled import sample_rows
 from fannet.data.names import listed
 from fannet.errors import InputError
 from fannet.experiments import datasets
+from fannet.experiments.catalogue import Settings
 from fannet.experiments.datasets import Rows
-from fannet.experiments.intervals import INTERVAL_NOTE, Mean
+from fannet.experiments.harness import Claim, Findings, Result, Table, run_experiment
+from fannet.experiments.measures import INTERVAL_NOTE, Mean, class_curves, column
 from fannet.experiments.repairs import (
     ADVERSARIAL,
     ADVERSARIAL_NOISE,
@@ -28,16 +30,11 @@ from fannet.experiments.repairs import (
     REPAIRS,
     Subject,
 )
-from fannet.experiments.result import Claim, Result, Table
-from fannet.experiments.runner import run_trials
-from fannet.experiments.settings import Settings
-from fannet.mitigation.rebalancing.sides import Sides
 from fannet.report.document import Grid
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-REPEATS = 10
 TEST_SHARE = 0.3
 DRAWS = 512
 MOST_EXACT_FEATURES = 5
@@ -51,7 +48,7 @@ _HEADERS = {
 }
 
 
-class Figures(NamedTuple):
+class Scores(NamedTuple):
     """On test rows. The gap and the worst class are certified accuracies, averaged over levels.
 
     changed: False if the method left the network as it was.
@@ -65,7 +62,7 @@ class Figures(NamedTuple):
     changed: bool = True
 
 
-Splits = list[dict[str, Figures]]
+Splits = list[dict[str, Scores]]
 """One data set's figures: for each split, those of each method."""
 
 
@@ -80,14 +77,14 @@ def run(settings: Settings) -> Result:
             raise
         logging.getLogger("fannet").warning(f"Running without Leukemia. {error}")
         notes.append("Leukemia is left out: OpenML could not supply it, and --data was not given.")
-    seeds = settings.seeds(REPEATS)
-    tasks = [(rows, seed, settings.exact) for rows in tables.values() for seed in seeds]
-    trials = iter(run_trials(run_trial, tasks, settings.jobs))
-    found = {title: [next(trials) for _ in seeds] for title in tables}
-    return report(found, settings, notes, files)
+    cases = {
+        title: partial(run_trial, rows, exact=settings.exact) for title, rows in tables.items()
+    }
+    notes = [*_method(settings.exact), *notes]
+    return run_experiment("mitigation", settings, cases, partial(report, notes), inputs=files)
 
 
-def run_trial(rows: Rows, seed: int, exact: bool = False) -> dict[str, Figures]:
+def run_trial(rows: Rows, seed: int, exact: bool = False) -> dict[str, Scores]:
     """Every method on one split. No method is shown the test rows."""
     order = np.arange(len(rows))
     parts = train_test_split(order, test_size=TEST_SHARE, stratify=rows.labels, random_state=seed)
@@ -101,7 +98,7 @@ def run_trial(rows: Rows, seed: int, exact: bool = False) -> dict[str, Figures]:
     return found
 
 
-def measure(model: Any, rows: Rows, seed: int, exact: bool) -> Figures:
+def measure(model: Any, rows: Rows, seed: int, exact: bool) -> Scores:
     result = fannet.certify(model, rows.frame(), seed=seed, jobs=1)
     study, proven = result.study, result.figures.proven
     right = np.flatnonzero(study.correct)
@@ -113,59 +110,54 @@ def measure(model: Any, rows: Rows, seed: int, exact: bool) -> Figures:
         shares = sample_rows(grid, right, proven[right] + 1, DRAWS) / DRAWS
     own = [shares[study.labels[right] == k] for k in range(len(rows.classes))]
     bias = b_r([part.mean() if len(part) else math.nan for part in own])
-    standing = Sides.of(study).standing(np.arange(len(study)), proven)
+    curves = class_curves(result)
+    gap, worst = float(np.ptp(curves, axis=0).mean()), float(curves.min(axis=0).mean())
     unsettled = int((proven < result.figures.possible).sum())
-    return Figures(bias, result.accuracy, standing.gap, standing.weakest, unsettled)
+    return Scores(bias, result.accuracy, gap, worst, unsettled)
 
 
-def report(
-    found: dict[str, Splits], settings: Settings, notes: list[str], files: tuple[Path, ...] = ()
-) -> Result:
-    seeds = settings.seeds(REPEATS)
+def report(notes: list[str], found: dict[str, Splits]) -> Findings:
     claims = {title: _claims(title, splits) for title, splits in found.items()}
     met = [title for title, own in claims.items() if all(claim.holds for claim in own)]
+    holds: bool | None = len(met) >= 3
+    if not holds and len(met) + 4 - len(found) >= 3:
+        holds = None  # the data set that was left out would decide
     overall = Claim(
         "rebalance meets all four aims on at least three data sets.",
-        True if len(met) >= 3 else None if len(met) + 4 - len(found) >= 3 else False,
+        holds,
         f"It does on {listed(met) or 'none'}.",
     )
+    repeats = max(map(len, found.values()))
     everything = [own for splits in found.values() for split in splits for own in split.values()]
     if unsettled := sum(own.open_rows for own in everything if own.changed):
         notes = [
             *notes,
             f"In all, {unsettled} rows were left open, and count only as far as proven.",
         ]
-    return Result(
-        name="mitigation",
-        title=f"Ten ways of dealing with robustness bias, over {len(seeds)} paired splits",
-        settings=settings,
-        seeds=seeds,
+    return Findings(
+        title=f"Ten ways of dealing with robustness bias, over {repeats} paired splits",
         tables=[_table(title, splits) for title, splits in found.items()],
         claims=[*(claim for own in claims.values() for claim in own), overall],
-        notes=[*_method(settings.exact), *notes],
+        notes=notes,
         plots={"mitigation": partial(_draw, found)},
         figures={
             title: [{method: own._asdict() for method, own in split.items()} for split in splits]
             for title, splits in found.items()
         },
-        inputs=files,
     )
 
 
-def _values(splits: Splits, method: str, field: str) -> Floats:
-    return np.array([getattr(split[method], field) for split in splits], float)
-
-
 def _text(field: str, values: Floats) -> str:
-    return Mean.of(values).text(*((4, 1.0) if field == "b_r" else ()))
+    mean = Mean.of(values)
+    return mean.text(digits=4, scale=1) if field == "b_r" else mean.text()
 
 
 def _table(title: str, splits: Splits) -> Table:
     lines = [
         [
             method,
-            *(_text(field, _values(splits, method, field)) for field in _HEADERS),
-            "" if method == NO_REPAIR else f"{_values(splits, method, 'changed').sum():.0f}",
+            *(_text(field, column(splits, method, field)) for field in _HEADERS),
+            "" if method == NO_REPAIR else f"{column(splits, method, 'changed').sum():.0f}",
         ]
         for method in splits[0]
     ]
@@ -177,10 +169,10 @@ def _claims(title: str, splits: Splits) -> list[Claim]:
     """The aims are about means. The evidence gives each paired difference with its interval."""
 
     def mean(method: str, field: str) -> float:
-        return Mean.of(_values(splits, method, field)).value
+        return Mean.of(column(splits, method, field)).value
 
     def change(field: str, rival: str = NO_REPAIR) -> Mean:
-        return Mean.of(_values(splits, REBALANCE, field) - _values(splits, rival, field))
+        return Mean.of(column(splits, REBALANCE, field) - column(splits, rival, field))
 
     best = min(DATA_CENTRIC, key=lambda method: mean(method, "b_r"))
     ours, theirs = mean(REBALANCE, "b_r"), mean(best, "b_r")
@@ -218,9 +210,9 @@ def _draw(found: dict[str, Splits], figure: "Figure") -> None:
         for axes, (field, header) in zip(row, _HEADERS.items(), strict=True):
             scale = 1 if field == "b_r" else 100
             for place, method in enumerate(splits[0]):
-                value, reach = (scale * x for x in Mean.of(_values(splits, method, field))[:2])
+                value, half_width = (scale * x for x in Mean.of(column(splits, method, field)))
                 colour = "#d55e00" if method == REBALANCE else "#0072b2"
-                axes.errorbar(value, -place, xerr=reach, fmt="o", color=colour, markersize=4)
+                axes.errorbar(value, -place, xerr=half_width, fmt="o", color=colour, markersize=4)
                 if method == NO_REPAIR:
                     axes.axvline(value, color="grey", linewidth=0.8, linestyle=":")
             if field != "accuracy":
@@ -231,7 +223,9 @@ def _draw(found: dict[str, Splits], figure: "Figure") -> None:
 
 
 def _method(exact: bool) -> list[str]:
-    counted = f"exact on tables of up to {MOST_EXACT_FEATURES} features, and otherwise " * exact
+    counted = ""
+    if exact:
+        counted = f"exact on tables of up to {MOST_EXACT_FEATURES} features, and otherwise "
     return [
         f"Each split keeps a stratified {TEST_SHARE:.0%} of the rows for the final figures only. "
         "Every network has `fannet train`'s default recipe and the split's seed, and every method "

@@ -1,21 +1,47 @@
-"""One repeat of a comparison: make each method's table, train on it, and measure the network."""
+"""Comparing methods under the paper's protocol and under a clean one.
 
-import logging
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+Each repeat makes every method's table, trains on it, and measures the network on the test rows.
+"""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from fannet.arrays import Floats
+from fannet.data.names import listed
+from fannet.experiments.catalogue import Settings
 from fannet.experiments.datasets import Rows, Split
-from fannet.experiments.measures import Measures, measure
-from fannet.experiments.resampling import NotSuited
+from fannet.experiments.harness import Claim, Findings, Result, Table, quietly, run_experiment
+from fannet.experiments.measures import (
+    MEASURE_HEADERS,
+    Mean,
+    Measures,
+    finite,
+    mean_interval,
+    measure,
+    measure_cells,
+)
+from fannet.experiments.methods import Made, Method, NotSuited, Start
 from fannet.mitigation.training.fitting import fit
 from fannet.mitigation.training.recipes import Recipe
+from fannet.report.document import Grid
+from fannet.report.plots import box_plots
 
 PROTOCOLS = ("paper", "clean")
 ORIGINAL = "Original"
+GIVEN = "model.onnx"
+
+Published = Mapping[str, tuple[float, ...]]
+"""The paper's B_R for a method: its mean, and its standard deviation if it has one."""
+
+_TITLES = {
+    "paper": "Paper protocol: networks are chosen, and bias is detected, on the test rows",
+    "clean": "Clean protocol: the test rows serve only for these figures",
+}
 
 
 @dataclass(frozen=True)
@@ -30,25 +56,6 @@ class Design:
     train_accuracy: float
     test_accuracy: float
     tries: int
-
-
-class Start(NamedTuple):
-    """What a method may use. `detect_on` is None where the test rows are out of bounds."""
-
-    train: Rows
-    model: Any
-    detect_on: Rows | None
-    seed: int
-
-
-class Made(NamedTuple):
-    """A method's training rows; and whether they passed validation, if it has one."""
-
-    rows: Rows
-    validated: bool | None = None
-
-
-Method = Callable[[Start], Made]
 
 
 class Trial(NamedTuple):
@@ -106,13 +113,137 @@ def _train(rows: Rows, design: Design, test: Rows | None, seed: int) -> tuple[An
     return best.to_onnx(rows.names, rows.classes), len(tried), True
 
 
-@contextmanager
-def quietly() -> Iterator[None]:
-    """Hold back the warnings of single trials, which an experiment sums up itself."""
-    logger = logging.getLogger("fannet")
-    level = logger.level
-    logger.setLevel(logging.ERROR)
-    try:
-        yield
-    finally:
-        logger.setLevel(level)
+@dataclass(frozen=True)
+class Trials:
+    """One protocol's trials by method, one for each repeat; None where it was not suited.
+
+    given: the figures of the network that came with the data, where this protocol uses it.
+    """
+
+    protocol: str
+    by_method: dict[str, list[Trial | None]]
+    given: Measures | None
+
+    def of(self, method: str) -> list[Trial]:
+        return [trial for trial in self.by_method[method] if trial is not None]
+
+    def bias(self, method: str) -> Floats:
+        """Each repeat's `b_r_replay`."""
+        return np.array([t.measures.b_r_replay if t else math.nan for t in self.by_method[method]])
+
+    def claim(self, statement: str, holds: bool | None, evidence: str) -> Claim:
+        return Claim(statement, holds, evidence, self.protocol)
+
+    def lower(self, statement: str, method: str, rivals: Sequence[str]) -> Claim:
+        """Whether `method` has a lower B_R than each of `rivals`, repeat by repeat.
+
+        That fails if a mean says otherwise, and holds if every difference's interval is below 0.
+        """
+        with np.errstate(invalid="ignore"):
+            gaps = {rival: finite(self.bias(method) - self.bias(rival)) for rival in rivals}
+        if not (gaps := {rival: gap for rival, gap in gaps.items() if len(gap)}):
+            return self.claim(statement, None, "There are no figures to compare.")
+        against = [rival for rival, gap in gaps.items() if gap.mean() >= 0]
+        rival = max(
+            against or gaps, key=lambda r: gaps[r].mean() if against else mean_interval(gaps[r])[1]
+        )
+        low, high = mean_interval(gaps[rival])
+        interval = f" (95% interval {low:+.2f} to {high:+.2f})" if high < math.inf else ""
+        evidence = f"{method} minus {rival}: {gaps[rival].mean():+.2f}{interval}."
+        return self.claim(statement, False if against else high < 0 or None, evidence)
+
+    def table(self, name: str, published: Published) -> Table:
+        def in_paper(method: str) -> str:
+            figures = zip(published.get(method, ()), (4, 2), strict=False)
+            return " ± ".join(f"{value:.{places}f}" for value, places in figures)
+
+        lines = [[GIVEN, in_paper("Original"), *measure_cells([self.given])]] if self.given else []
+        for method, repeats in self.by_method.items():
+            found = [trial.measures for trial in self.of(method)]
+            cells = measure_cells(found) if found else ["not suited", "", "", "", ""]
+            mark = "*" if 0 < len(found) < len(repeats) else ""
+            lines.append([method + mark, in_paper(method), *cells])
+        grid = Grid(("Method", "Paper's B_R", *MEASURE_HEADERS), lines, "<>>>>>>")
+        return Table(f"{name}_{self.protocol}", _TITLES[self.protocol], grid)
+
+    def remarks(self) -> list[str]:
+        """Where the trials fell short of the protocol."""
+        faults: dict[str, Callable[[Trial | None], bool]] = {
+            "no try passed and the best on the test rows was taken": lambda t: bool(t and t.capped),
+            "the method was not suited to the rows": lambda t: t is None,
+            "validation never passed": lambda t: t is not None and t.validated is False,
+        }
+        found = []
+        for fault, has in faults.items():
+            counts = {method: sum(map(has, own)) for method, own in self.by_method.items()}
+            if where := listed(f"{method} ({count})" for method, count in counts.items() if count):
+                found.append(f"Repeats of the {self.protocol} protocol in which {fault}: {where}.")
+        return found
+
+    def to_dict(self) -> dict[str, Any]:
+        def record(trial: Trial) -> dict[str, Any]:
+            rest = trial._asdict()
+            return rest.pop("measures")._asdict() | rest
+
+        methods = {name: [t and record(t) for t in own] for name, own in self.by_method.items()}
+        means = {method: Mean.of(finite(self.bias(method))).value for method in methods}
+        return {"given": self.given and self.given._asdict(), "means": means, "trials": methods}
+
+
+def compare(
+    name: str,
+    title: str,
+    settings: Settings,
+    *,
+    split: Split,
+    design: Design,
+    methods: Mapping[str, Method],
+    published: Published,
+    claims: Callable[[Trials], list[Claim]],
+    notes: Sequence[str] = (),
+) -> Result:
+    """Run `methods` and the original rows under each protocol, with the same seeds."""
+    given = None
+    if split.model:
+        given = measure(split.model, split.test, settings.seed, settings.exact)
+
+    def report(found: dict[str, list[dict[str, Trial | None]]]) -> Findings:
+        protocols, panels = [], {}
+        for protocol, repeats in found.items():
+            by_method = {method: [repeat[method] for repeat in repeats] for method in repeats[0]}
+            trials = Trials(protocol, by_method, given if protocol == "paper" else None)
+            protocols.append(trials)
+            panels[f"{protocol.capitalize()} protocol"] = {
+                method: finite(trials.bias(method)) for method in by_method
+            }
+        marks = {method: figures[0] for method, figures in published.items()}
+        counts = {t.measures.counts for own in protocols for m in own.by_method for t in own.of(m)}
+        remarks = [remark for own in protocols for remark in own.remarks()]
+        return Findings(
+            title=title,
+            tables=[own.table(name, published) for own in protocols],
+            claims=[claim for own in protocols for claim in claims(own)],
+            notes=[*_method(split, design, len(found["paper"]), counts), *notes, *remarks],
+            plots={name: partial(box_plots, panels, marks, "Robustness bias, b_r_replay")},
+            figures={"published": published, **{own.protocol: own.to_dict() for own in protocols}},
+        )
+
+    repeat = partial(run_repeat, split, design, methods, exact=settings.exact)
+    cases = {protocol: partial(repeat, protocol) for protocol in PROTOCOLS}
+    return run_experiment(name, settings, cases, report, inputs=split.files)
+
+
+def _method(split: Split, design: Design, repeats: int, counts: set[str]) -> list[str]:
+    counting = "counted exactly" if counts == {"exact"} else "counted or sampled (see --exact)"
+    return [
+        f"Rows: {split.source}; {len(split.train)} for training and {len(split.test)} for testing.",
+        f"Figures are the mean ± standard deviation over repeats ({repeats}), on the test rows, at "
+        "1% to 40% of each value. A * marks a mean that leaves out repeats with no finite figure.",
+        f"b_r_replay is the paper's measure, and is sampled. b_r is over all noise, {counting}. "
+        "The class gap is in certified accuracy, averaged over the levels.",
+        f"The paper protocol trains up to {design.tries:,} times, until accuracy is above "
+        f"{design.train_accuracy:.0%} on training rows and {design.test_accuracy:.0%} on test "
+        "rows. The clean one trains once, and detects bias on the training rows.",
+        "A claim of lower bias holds if the 95% interval of the paired difference is below 0, does "
+        "not hold if the mean is not, and is otherwise not settled.",
+    ]

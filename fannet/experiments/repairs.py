@@ -13,7 +13,7 @@ import fannet
 from fannet.arrays import Floats
 from fannet.counting.flips import b_r
 from fannet.experiments.datasets import Rows
-from fannet.experiments.resampling import RESAMPLERS, NotSuited, resample
+from fannet.experiments.methods import RESAMPLERS, NotSuited, resample
 from fannet.mitigation.rebalancing.options import RECALL_ALLOWANCE
 from fannet.mitigation.training.dense import Dense
 from fannet.mitigation.training.fitting import Batch, fit

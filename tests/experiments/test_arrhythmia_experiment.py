@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from fannet.experiments import arrhythmia
-from fannet.experiments.settings import Settings
+from fannet.experiments.catalogue import Settings
 from fannet.mitigation.svm.selection import Sample
 from tests.mitigation.svm.patients import patients
 
@@ -32,8 +32,9 @@ def test_the_test_rows_choose_nothing(sample, trial):
     assert again.models["robust"] != trial.models["robust"]
 
 
-def test_the_report_has_every_corner_and_the_plot(trial, tmp_path):
-    paths = arrhythmia.report([trial], Settings()).write(tmp_path)
+def test_the_report_has_every_corner_and_the_plot(trial, tmp_path, monkeypatch):
+    monkeypatch.setattr(arrhythmia, "run_trial", lambda *_: trial)
+    paths = arrhythmia.run(Settings(repeats=1)).write(tmp_path)
     assert tmp_path / "figure1.png" in paths
     found = json.loads(paths[0].read_text())
     lines = {line[0]: line for line in found["tables"]["models"]["rows"]}

@@ -3,19 +3,17 @@ import pytest
 import fannet
 from fannet.counting.flips import count_flips, robustness_bias
 from fannet.experiments import datasets, mitigation
-from fannet.experiments.mitigation import Figures
+from fannet.experiments.catalogue import Settings
+from fannet.experiments.mitigation import Scores
 from fannet.experiments.repairs import ADVERSARIAL, NO_REPAIR, REBALANCE, REPAIRS, Subject
-from fannet.experiments.settings import Settings
 
 METHODS = [NO_REPAIR, *REPAIRS]
 
 
 def made_up(rows, seed, exact):
     """rebalance meets every aim, except on tables of three classes."""
-    found = dict.fromkeys(METHODS, Figures(0.1, 0.95, 0.2, 0.3, 0))
-    return found | {
-        REBALANCE: Figures(0.05 if len(rows.classes) == 2 else 0.06, 0.945, 0.1, 0.3, 0)
-    }
+    found = dict.fromkeys(METHODS, Scores(0.1, 0.95, 0.2, 0.3, 0))
+    return found | {REBALANCE: Scores(0.05 if len(rows.classes) == 2 else 0.06, 0.945, 0.1, 0.3, 0)}
 
 
 @pytest.fixture

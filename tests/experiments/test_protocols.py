@@ -6,12 +6,11 @@ import numpy as np
 import pytest
 
 from fannet.experiments import datasets, digits, methods, protocols
+from fannet.experiments.catalogue import Settings
+from fannet.experiments.harness import Findings, run_experiment
 from fannet.experiments.measures import Measures, measure, spread_text
-from fannet.experiments.protocols import Design, Start, Trial, run_repeat
-from fannet.experiments.resampling import RESAMPLERS, NotSuited, resample
-from fannet.experiments.runner import run_trials
-from fannet.experiments.settings import Settings
-from fannet.experiments.trials import Trials
+from fannet.experiments.methods import RESAMPLERS, NotSuited, Start, resample
+from fannet.experiments.protocols import Design, Trial, Trials, run_repeat
 from fannet.mitigation.training.dense import Dense
 from fannet.mitigation.training.recipes import Recipe
 
@@ -62,11 +61,17 @@ def test_deletion_alone_keeps_real_rows_down_to_the_smallest_class():
     assert all(row in IRIS.train.cells.tolist() for row in rows.cells.tolist())
 
 
-def test_trials_do_not_depend_on_jobs():
-    tasks = [(seed,) for seed in Settings(seed=3).seeds(4)]
-    found = [run_trials(np.random.default_rng, tasks, jobs) for jobs in (1, 2)]
-    assert [own.random() for own in found[0]] == [own.random() for own in found[1]]
-    assert Settings(seed=3, repeats=2).seeds(4) == [seed for (seed,) in tasks[:2]]
+def test_trials_do_not_depend_on_jobs_or_on_later_repeats():
+    def report(found):
+        return Findings(title="", tables=[], claims=[], notes=[], plots={}, figures=found)
+
+    def run(**settings):
+        return run_experiment("", Settings(seed=3, **settings), {"a": int, "b": str}, report)
+
+    alone = run(repeats=4)
+    assert alone.figures == {"a": alone.seeds, "b": list(map(str, alone.seeds))}
+    assert run(repeats=4, jobs=2).figures == alone.figures
+    assert run(repeats=2).seeds == alone.seeds[:2]
 
 
 @pytest.mark.parametrize(

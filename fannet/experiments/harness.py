@@ -1,24 +1,33 @@
-"""What an experiment found, and the files that it is written to."""
+"""What every experiment shares: seeded trials in parallel, and the files that they end in."""
 
 import json
+import logging
 import math
 import platform
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
 from importlib.metadata import version
+from itertools import product
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
+from joblib import Parallel, delayed
+from threadpoolctl import threadpool_limits
 
 import fannet
 from fannet.data.writing import write_table
-from fannet.experiments.settings import Settings
+from fannet.experiments.catalogue import Settings
 from fannet.files import write_file
-from fannet.report.document import Block, Grid, Text, to_html
+from fannet.report.document import Block, Grid, Text
 from fannet.report.plots import Drawing, as_png
+from fannet.report.records import FORMATS
+from fannet.report.terminal import progress_bar
+from fannet.reported import Reported
 
-FORMAT = 1
+Found = TypeVar("Found")
+
 _LIBRARIES = ("numpy", "scipy", "numba", "onnxruntime", "scikit-learn", "imbalanced-learn", "cvxpy")
 _VERDICTS = {True: "Holds", False: "Does not hold", None: "Not settled"}
 
@@ -41,23 +50,30 @@ class Claim(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Result:
-    """notes: the method and its limits, a sentence or two each.
+class Findings:
+    """What an experiment makes of its trials.
+
+    notes: the method and its limits, a sentence or two each.
     plots: what to draw on an empty matplotlib figure, by the name of its PNG file.
     figures: every number behind the tables. In JSON, one that is not finite becomes null.
-    inputs: the files that were read, which no output may replace.
     """
 
-    name: str
     title: str
+    tables: Sequence[Table]
+    claims: Sequence[Claim]
+    notes: Sequence[str]
+    plots: Mapping[str, Drawing]
+    figures: Mapping[str, Any]
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Result(Findings, Reported):
+    """The findings, and the run that they came from. No output may replace one of `inputs`."""
+
+    name: str
     settings: Settings
     seeds: Sequence[int]
-    tables: Sequence[Table]
-    claims: Sequence[Claim] = ()
-    notes: Sequence[str] = ()
-    plots: Mapping[str, Drawing] = field(default_factory=dict)
-    figures: Mapping[str, Any] = field(default_factory=dict)
-    inputs: Sequence[Path] = ()
+    inputs: Sequence[Path]
 
     def summary(self) -> list[Block]:
         blocks: list[Block] = [Text(self.title, "title")]
@@ -78,7 +94,7 @@ class Result:
         """The same for the same seed, whatever the number of jobs."""
         versions = {"fannet": fannet.__version__, "python": platform.python_version()}
         record = {
-            "format": FORMAT,
+            "format": FORMATS["reproduce"],
             "experiment": self.name,
             "title": self.title,
             "seed": self.settings.seed,
@@ -107,8 +123,50 @@ class Result:
             write_file(paths[-1], as_png(drawing), self.inputs, public=True)
         return paths
 
-    def _repr_html_(self) -> str:
-        return to_html(self.summary())
+
+def run_experiment(
+    name: str,
+    settings: Settings,
+    cases: Mapping[str, Callable[[int], Found]],
+    report: Callable[[dict[str, list[Found]]], Findings],
+    *,
+    repeats: int = 10,
+    inputs: Sequence[Path] = (),
+) -> Result:
+    """Call each of `cases` with each seed, and `report` on the trials of each case, in seed order.
+
+    There are `repeats` seeds, unless the settings say otherwise. More repeats leave the earlier
+    seeds alone. Trials run in `settings.jobs` processes and do not depend on that number, provided
+    that each passes `jobs=1` to whatever it calls.
+    """
+    seeds = np.random.SeedSequence(settings.seed).generate_state(settings.repeats or repeats)
+    tasks = list(product(seeds.tolist(), cases))
+    pool = Parallel(n_jobs=max(min(settings.jobs, len(tasks)), 1), return_as="generator")
+    trials: dict[str, list[Found]] = {case: [] for case in cases}
+    with progress_bar("Running", "trials") as progress:
+        finished = pool(delayed(_on_one_thread)(cases[case], seed) for seed, case in tasks)
+        for done, ((_, case), trial) in enumerate(zip(tasks, finished, strict=True), 1):
+            trials[case].append(trial)
+            progress(done, len(tasks))
+    findings = vars(report(trials))
+    return Result(**findings, name=name, settings=settings, seeds=seeds.tolist(), inputs=inputs)
+
+
+def _on_one_thread(case: Callable[[int], Found], seed: int) -> Found:
+    with threadpool_limits(1):
+        return case(seed)
+
+
+@contextmanager
+def quietly() -> Iterator[None]:
+    """Hold back the warnings of single trials, which an experiment sums up itself."""
+    logger = logging.getLogger("fannet")
+    level = logger.level
+    logger.setLevel(logging.ERROR)
+    try:
+        yield
+    finally:
+        logger.setLevel(level)
 
 
 def _plain(value: Any) -> Any:
