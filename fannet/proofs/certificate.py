@@ -17,6 +17,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
 
+from fannet.arrays import Ints, Objects
 from fannet.errors import InputError
 from fannet.files import check_output, replacing
 from fannet.proofs import record
@@ -51,6 +52,12 @@ class Writer:
     def add_proof(self, row: int, proof: bytes) -> None:
         with self._writing():
             self._archive.writestr(_proof_name(row), proof)
+
+    def add_proofs(self, rows: Ints, proofs: Objects) -> None:
+        """Take a proof for each of `rows`, or None where there is none."""
+        for row, proof in zip(rows.tolist(), proofs, strict=True):
+            if proof is not None:
+                self.add_proof(row, proof)
 
     def finish(self, claim: Record, rows: Iterable[Record]) -> None:
         encode = json.JSONEncoder(allow_nan=False).encode
