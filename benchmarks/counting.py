@@ -18,7 +18,7 @@ import numpy as np
 import onnxruntime
 
 import fannet
-from fannet.counting.flips import count_flips
+from fannet.counting import count_flips
 from fannet.files import bundled_folder
 from fannet.study.study import Study
 

@@ -1,25 +1,25 @@
-"""Collecting counterexamples: uniformly among each level's flips, or by one gradient step."""
+"""Collecting counterexamples, uniformly or by one gradient step, and trying them on other rows."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from fannet.arrays import Ints
-from fannet.counting.grid import Grid
-from fannet.counting.kernels.drawing import UNIFORM, WALKED, Haul, draw_levels
-from fannet.counting.kernels.forms import new_forms
-from fannet.counting.kernels.points import Vectors
-from fannet.counting.kernels.walking import SWEEPS, walk_levels
-from fannet.counting.parts import parts_of, run_parts
-from fannet.counting.sampled import rivals_of
+from fannet.counting.counter import (
+    ALL,
+    WALKED,
+    Counter,
+    Drawn,
+    Rivals,
+    Trials,
+    compile_and_run,
+    parts_for,
+)
+from fannet.counting.grid import Grid, Vectors
+from fannet.model.attack import gradient_signs
 
-_PURPOSE = 2
 MOST_WANTED = 100  # counterexamples for each row and level
-_WANTED = (16, MOST_WANTED)  # a large table gets fewer
-_NARROW = 8  # moving features up to which a cover is refined
-_SELDOM_WALKED = 6
-_COVER = 4096
-_NARROW_EFFORT = 2**16
+_LEAST_WANTED = 16  # on a large table
 _WORK = 8e9
 _ENTRIES = 3e7  # in all the vectors
 _LEAST_ROWS = 8
@@ -45,75 +45,100 @@ class Pool(NamedTuple):
     sources: tuple[int, int]
 
 
-def draw_pool(grid: Grid, rows: Ints, lowest: Ints, witnesses: Vectors) -> Pool:
+def draw_pool(counter: Counter, rows: Ints, lowest: Ints, witnesses: Vectors) -> Pool:
     """Distinct flips at each level from `lowest` on. `lowest` and `witnesses` are by table row."""
-    top, features = grid.region.top, len(grid.noisy)
-    levels, moving = top + 1 - lowest[rows], grid.moving[rows].sum(axis=1)
-    evaluations = levels * np.where(moving > _NARROW, SWEEPS * moving, 4 * moving + 1)
-    load = _load(grid, evaluations.sum(), levels.sum())
-    wanted, eligible = int(np.clip(1 / max(load, 1e-9), *_WANTED)), len(rows)
+    grid, eligible = counter.grid, len(rows)
+    levels = grid.top + 1 - lowest[rows]
+    load = _load(counter, (levels * counter.tries_per_flip(rows)).sum(), levels.sum())
+    wanted = int(np.clip(1 / max(load, 1e-9), _LEAST_WANTED, MOST_WANTED))
     rows = _thin(grid, rows, wanted * load)
 
-    def draw(part: slice, stop: Ints) -> list[tuple[Any, ...]]:
-        cases, room, forms = grid.cases(rows[part], _PURPOSE), grid.new_room(), new_forms()
-        found = []
-        for position, row in enumerate(rows[part]):
-            axes = np.flatnonzero(grid.moving[row])
-            narrow = len(axes) <= _NARROW
-            haul = _new_haul(top, wanted, features, _COVER if narrow else 1)
-            effort = _NARROW_EFFORT if narrow else 2 * wanted * SWEEPS * len(axes)
-            draw_levels(grid.net, cases, position, lowest[row], effort, haul, room, forms, stop)
-            # For a row that is likely to walk, the warm-up call compiles this loop too.
-            if len(axes) > _SELDOM_WALKED or (len(axes) and WALKED in haul.kinds):
-                walk_levels(grid.net, cases, position, witnesses[row], axes, haul, room, stop)
-            taken = np.arange(wanted) < haul.counts[:, np.newaxis]
-            indices = taken.nonzero()[0]
-            own = np.full(len(indices), row)
-            found.append((haul.vectors[taken], own, indices, haul.rivals[taken], haul.kinds))
-        return found
+    def draw(part: slice, stop: Ints) -> list[Drawn]:
+        return counter.draw(rows[part], lowest[rows[part]], witnesses[rows[part]], wanted, stop)
 
-    parts = run_parts(draw, parts_of(len(rows), top * 2000 * grid.net.cost), grid.jobs)
-    nothing = (np.zeros((0, features), np.int16), *np.zeros((4, 0), np.int64))
-    found = zip(nothing, *(row for part in parts for row in part), strict=True)
-    vectors, owners, indices, rivals, kinds = map(np.concatenate, found)
-    worst = kinds.max(initial=0)
-    complete = worst < UNIFORM and len(rows) == eligible
-    how = bool(complete), bool(worst < WALKED), wanted, (len(rows), eligible)
-    return Pool(vectors, owners, indices, rivals, *how)
-
-
-def _new_haul(top: int, wanted: int, features: int, boxes: int) -> Haul:
-    return Haul(
-        vectors=np.empty((top + 2, wanted, features), np.int16),
-        rivals=np.empty((top + 2, wanted), np.int64),
-        counts=np.zeros(top + 2, np.int64),
-        kinds=np.zeros(top + 2, np.int64),
-        boxes=np.empty((boxes, 2, features), np.int16),
-        shares=np.empty(boxes),
-        marks=np.empty(wanted, np.int64),
+    parts = compile_and_run(draw, parts_for(len(rows), grid.top * 2000 * counter.cost), grid.jobs)
+    found = [drawn for part in parts for drawn in part]
+    none = np.zeros(0, np.int64)
+    choice = max((drawn.choice for drawn in found), default=ALL)
+    return Pool(
+        vectors=np.vstack([np.zeros((0, grid.features), np.int16), *(d.vectors for d in found)]),
+        rows=np.repeat(rows, np.array([len(drawn.levels) for drawn in found], np.int64)),
+        levels=np.concatenate([none, *(drawn.levels for drawn in found)]),
+        rivals=np.concatenate([none, *(drawn.rivals for drawn in found)]),
+        complete=choice == ALL and len(rows) == eligible,
+        uniform=choice != WALKED,
+        wanted=wanted,
+        sources=(len(rows), eligible),
     )
 
 
-def fgsm_pool(grid: Grid, rows: Ints) -> Pool:
+def fgsm_pool(counter: Counter, rows: Ints) -> Pool:
     """At each level, every row's full step along the sign of its loss's gradient, if that flips."""
-    indices = np.arange(1, grid.region.top + 1, dtype=np.int16)
-    eligible, steps = len(rows), len(rows) * len(indices)
-    rows = _thin(grid, rows, _load(grid, steps, steps))
-    signs = np.zeros((len(rows), len(grid.noisy)), np.int16)
-    for part in parts_of(len(rows), 10 * grid.net.cost):
-        own = rows[part]
-        gradient = grid.network.loss_gradient(grid.region.centre[own], grid.targets[own])
-        signs[part] = np.sign(gradient[:, grid.noisy])
-    vectors = signs[:, np.newaxis] * indices[:, np.newaxis]
-    rivals = rivals_of(grid, rows, vectors)
-    found = positions, levels = np.nonzero(rivals >= 0)
-    how = len(rows) == eligible, True, 1, (len(rows), eligible)
-    return Pool(vectors[found], rows[positions], levels + 1, rivals[found], *how)
+    grid, eligible = counter.grid, len(rows)
+    rows = _thin(grid, rows, _load(counter, len(rows) * grid.top, len(rows) * grid.top))
+    signs = gradient_signs(counter.scorer, grid.region.centre[rows], grid.targets[rows])
+    signs = np.clip(signs[:, grid.noisy], grid.sides[rows, 0], grid.sides[rows, 1]).astype(np.int16)
+    vectors = signs[:, np.newaxis] * np.arange(1, grid.top + 1, dtype=np.int16)[:, np.newaxis]
+    rivals = rivals_of(counter, rows, vectors)
+    positions, columns = np.nonzero(rivals >= 0)
+    return Pool(
+        vectors=vectors[positions, columns],
+        rows=rows[positions],
+        levels=columns + 1,
+        rivals=rivals[positions, columns].astype(np.int64),
+        complete=len(rows) == eligible,
+        uniform=True,
+        wanted=1,
+        sources=(len(rows), eligible),
+    )
 
 
-def _load(grid: Grid, evaluations: int, vectors: int) -> float:
+def replay(counter: Counter, rows: Ints, safe: Ints, vectors: Vectors, each: int) -> Ints:
+    """[rows]: the flips among `each` of `vectors`, on rows that are proven up to levels `safe`.
+
+    The rows take turns through the vectors in a seeded order, so that all are used alike.
+    """
+    if each < len(vectors):
+        vectors = np.random.default_rng(counter.grid.seed).permutation(vectors)
+    firsts, levels = np.arange(len(rows)) * each % len(vectors), _levels_of(vectors)
+    hits = np.zeros(len(rows), np.int64)
+
+    def attempt(part: slice, stop: Ints) -> None:
+        trials = Trials(vectors, levels, firsts[part], safe[part], each)
+        hits[part] = [
+            np.count_nonzero(own >= 0) for own in counter.try_vectors(rows[part], trials, stop)
+        ]
+
+    compile_and_run(attempt, parts_for(len(rows), each * counter.cost), counter.grid.jobs)
+    return hits
+
+
+def rivals_of(counter: Counter, rows: Ints, vectors: Vectors) -> Rivals:
+    """[rows, count]: what each of `vectors` [rows, count, features] does to its own row."""
+    count = vectors.shape[1]
+    listed = np.ascontiguousarray(vectors.reshape(-1, vectors.shape[2]), np.int16)
+    levels, firsts, safe = _levels_of(listed), np.arange(len(rows)) * count, np.full(len(rows), -1)
+    rivals = np.empty((len(rows), count), np.int16)
+
+    def attempt(part: slice, stop: Ints) -> None:
+        trials = Trials(listed, levels, firsts[part], safe[part], count)
+        rivals[part] = counter.try_vectors(rows[part], trials, stop)
+
+    compile_and_run(attempt, parts_for(len(rows), count * counter.cost), counter.grid.jobs)
+    return rivals
+
+
+def _levels_of(vectors: Vectors) -> Ints:
+    """The longest step of each vector. numpy is slow to reduce short rows, hence the loop."""
+    levels = np.zeros(len(vectors), np.int16)
+    for steps in vectors.T:
+        np.maximum(levels, np.abs(steps), out=levels)
+    return levels.astype(np.int64)
+
+
+def _load(counter: Counter, tries: int, vectors: int) -> float:
     """The share of the work, or of the memory, that these take."""
-    return max(evaluations * grid.net.cost / _WORK, vectors * (len(grid.noisy) + 12) / _ENTRIES)
+    return max(tries * counter.cost / _WORK, vectors * (counter.grid.features + 12) / _ENTRIES)
 
 
 def _thin(grid: Grid, rows: Ints, load: float) -> Ints:

@@ -1,8 +1,9 @@
-"""Random grids, and their flips by plain enumeration."""
+"""Counters on random grids, and their flips by plain enumeration."""
 
 import numpy as np
 
 from fannet.counting.grid import Grid
+from fannet.counting.network.counter import NetworkCounter
 from fannet.model.network.activations import Clip, LeakyRelu, Maximum, Relu, Sigmoid, Tanh
 from fannet.model.network.steps import Affine, Network
 from fannet.regions.region import Region, Source
@@ -40,7 +41,7 @@ def random_network(random, inputs, hidden, classes, kind="relu", skip=False):
     return Network(inputs, tuple(steps))
 
 
-def grid_of(
+def counter_of(
     network, centre, unit, levels, noisy=None, whole=False, limits=(-np.inf, np.inf), **more
 ):
     centre, inputs = np.array(centre, float), network.inputs
@@ -50,10 +51,11 @@ def grid_of(
         centre, (source,), *(np.zeros(inputs) + end for end in limits), whole, True, levels
     )
     noisy = np.arange(inputs) if noisy is None else np.array(noisy)
-    return Grid(network, region, noisy, network.evaluate(centre).argmax(axis=1), **more)
+    grid = Grid(region, noisy, network.evaluate(centre).argmax(axis=1), **more)
+    return NetworkCounter(network, grid)
 
 
-def random_grid(seed, features=3, levels=12, hidden=(7, 5), rows=4, **shape):
+def random_counter(seed, features=3, levels=12, hidden=(7, 5), rows=4, **shape):
     """Input 1 is fixed and input 0 may be whole. The last has limits, and is still in row 0."""
     random, inputs = np.random.default_rng(seed), features + 1
     network = random_network(random, inputs, hidden, 2 + seed % 3, **shape)
@@ -63,25 +65,30 @@ def random_grid(seed, features=3, levels=12, hidden=(7, 5), rows=4, **shape):
     unit[:, 1] = unit[0, -1] = 0
     limit = np.where(np.arange(inputs) == features, 1.5, np.inf)
     noisy, whole = np.delete(np.arange(inputs), 1), np.arange(inputs) == 0
-    return grid_of(network, centre, unit, levels, noisy, whole & (seed % 2 == 0), (-limit, limit))
+    return counter_of(
+        network, centre, unit, levels, noisy, whole & (seed % 2 == 0), (-limit, limit)
+    )
 
 
-def rivals(grid, row, vectors):
+def rivals(counter, row, vectors):
     """The class that each vector flips the row to, or -1."""
-    steps = np.zeros((len(vectors), grid.network.inputs))
-    steps[:, grid.noisy] = vectors
-    scores = grid.network.evaluate(grid.region.points(row, steps))
-    own = scores[:, grid.targets[row]].copy()
-    scores[:, grid.targets[row]] = -np.inf
+    steps = np.zeros((len(vectors), counter.scorer.inputs))
+    steps[:, counter.grid.noisy] = vectors
+    scores = counter.scorer.evaluate(counter.grid.region.points(row, steps))
+    own = scores[:, counter.grid.targets[row]].copy()
+    scores[:, counter.grid.targets[row]] = -np.inf
     return np.where(scores.max(axis=1) >= own, scores.argmax(axis=1), -1)
 
 
-def all_flips(grid, row):
-    top, features = grid.region.top, len(grid.noisy)
+def all_flips(counter, row):
+    top, features = counter.grid.region.top, len(counter.grid.noisy)
     vectors = np.indices((2 * top + 1,) * features).reshape(features, -1).T - top
-    return vectors[rivals(grid, row, vectors) >= 0]
+    down, up = (move[counter.grid.noisy] for move in counter.grid.region.moves(row))
+    barred = ((vectors < 0) & (down == 0) & (up > 0)) | ((vectors > 0) & (up == 0) & (down > 0))
+    vectors = vectors[~barred.any(axis=1)]
+    return vectors[rivals(counter, row, vectors) >= 0]
 
 
-def counts(grid, row):
-    levels = np.abs(all_flips(grid, row)).max(axis=1)
-    return np.cumsum(np.bincount(levels, minlength=grid.region.top + 1))[1:].tolist()
+def counts(counter, row):
+    levels = np.abs(all_flips(counter, row)).max(axis=1)
+    return np.cumsum(np.bincount(levels, minlength=counter.grid.region.top + 1))[1:].tolist()

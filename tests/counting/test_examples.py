@@ -3,34 +3,35 @@ import pytest
 from scipy.stats import chisquare
 
 from fannet.counting import examples
-from fannet.counting.examples import draw_pool, fgsm_pool
-from fannet.counting.sampled import replay
+from fannet.counting.examples import draw_pool, fgsm_pool, replay
 from fannet.model.network.steps import Network
 from tests.counting import brute
 
 
-def pool_of(grid, witnesses=None):
-    rows = np.arange(len(grid.targets))
-    start = np.zeros((len(rows), len(grid.noisy)), np.int16) if witnesses is None else witnesses
-    return draw_pool(grid, rows, np.ones(len(rows), np.int64), start)
+def pool_of(counter, witnesses=None):
+    rows = np.arange(len(counter.grid.targets))
+    start = (
+        np.zeros((len(rows), len(counter.grid.noisy)), np.int16) if witnesses is None else witnesses
+    )
+    return draw_pool(counter, rows, np.ones(len(rows), np.int64), start)
 
 
 def summing(features, limit, levels, rows=1):
     """Rows that flip once their steps add up to `limit`."""
     step = brute.affine((0,), [np.zeros(features), np.ones(features)], [limit - 0.5, 0])
-    return brute.grid_of(Network(features, (step,)), np.zeros((rows, features)), 1.0, levels)
+    return brute.counter_of(Network(features, (step,)), np.zeros((rows, features)), 1.0, levels)
 
 
 @pytest.mark.parametrize("seed", range(6))
 def test_each_level_gives_a_hundred_distinct_flips_or_all_that_it_has(seed):
-    grid = brute.random_grid(seed, 4, 8)
-    pool = pool_of(grid)
+    counter = brute.random_counter(seed, 4, 8)
+    pool = pool_of(counter)
     assert pool.uniform
     for row in range(4):
         own = pool.rows == row
-        assert (brute.rivals(grid, row, pool.vectors[own]) == pool.rivals[own]).all()
+        assert (brute.rivals(counter, row, pool.vectors[own]) == pool.rivals[own]).all()
         assert (pool.rivals[own] >= 0).all()
-        for level, count in enumerate(brute.counts(grid, row), 1):
+        for level, count in enumerate(brute.counts(counter, row), 1):
             vectors = pool.vectors[own & (pool.levels == level)]
             assert len(vectors) == len(np.unique(vectors, axis=0)) == min(count, 100)
             assert np.abs(vectors).max(initial=0) <= level
@@ -69,22 +70,22 @@ def test_a_large_table_gives_a_random_choice_of_rows(monkeypatch):
 def test_fgsm_steps_along_the_sign_of_the_gradient(skip):
     random = np.random.default_rng(3)
     network = brute.random_network(random, 5, (8, 8), 3, "tanh", skip)
-    grid = brute.grid_of(network, random.normal(size=(6, 5)), 0.1, 10)
-    pool = fgsm_pool(grid, np.arange(6))
+    counter = brute.counter_of(network, random.normal(size=(6, 5)), 0.1, 10)
+    pool = fgsm_pool(counter, np.arange(6))
     assert len(pool.rows) > 10
-    for row, centre in enumerate(grid.region.centre):
+    for row, centre in enumerate(counter.grid.region.centre):
         scores = network.evaluate(centre + 1e-6 * np.eye(6, 5))
-        loss = np.log(np.exp(scores).sum(axis=1)) - scores[:, grid.targets[row]]
+        loss = np.log(np.exp(scores).sum(axis=1)) - scores[:, counter.grid.targets[row]]
         steps = np.outer(np.arange(1, 11), np.sign(loss[:5] - loss[5]))
-        flips = steps[brute.rivals(grid, row, steps) >= 0]
+        flips = steps[brute.rivals(counter, row, steps) >= 0]
         assert pool.vectors[pool.rows == row].tolist() == flips.tolist()
 
 
 def test_a_replay_tries_the_vectors_on_every_row():
-    grid, rows = brute.random_grid(2), np.arange(4)
-    vectors = pool_of(grid).vectors
-    safe = np.array([brute.counts(grid, row).count(0) for row in rows])
-    expected = np.array([(brute.rivals(grid, row, vectors) >= 0).sum() for row in rows])
-    assert replay(grid, rows, safe, vectors, len(vectors)).tolist() == expected.tolist()
-    part = replay(grid, rows, safe, vectors, 1000) / 1000
+    counter, rows = brute.random_counter(2), np.arange(4)
+    vectors = pool_of(counter).vectors
+    safe = np.array([brute.counts(counter, row).count(0) for row in rows])
+    expected = np.array([(brute.rivals(counter, row, vectors) >= 0).sum() for row in rows])
+    assert replay(counter, rows, safe, vectors, len(vectors)).tolist() == expected.tolist()
+    part = replay(counter, rows, safe, vectors, 1000) / 1000
     assert part == pytest.approx(expected / len(vectors), abs=0.05)

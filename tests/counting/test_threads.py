@@ -1,18 +1,22 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
-from fannet.counting.exact import count_rows
-from fannet.counting.grid import Grid
+from fannet.counting.general import GeneralCounter
+from fannet.counting.network.counter import NetworkCounter
+from fannet.counting.run import count_rows
 from tests.counting import brute
 
 
-def test_an_interrupt_stops_a_count_that_would_never_end():
-    endless = brute.random_grid(1, 12, 40)
-    endless.region.sources[0].applies[0] = False
-    grid = Grid(endless.network, endless.region, endless.noisy, endless.targets, jobs=2)
+@pytest.mark.parametrize("kind", [NetworkCounter, GeneralCounter])
+def test_an_interrupt_stops_a_count_that_would_never_end(kind):
+    endless = brute.random_counter(1, 12, 40)
+    endless.grid.region.sources[0].applies[0] = False
+    counter = kind(endless.scorer, replace(endless.grid, jobs=2))
 
     def interrupt(part):
         raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
-        count_rows(grid, np.arange(4), 40, finished=interrupt)
+        count_rows(counter, np.arange(4), 40, finished=interrupt)

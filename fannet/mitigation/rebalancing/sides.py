@@ -9,7 +9,7 @@ import numpy as np
 from fannet.arrays import Flags, Floats, Ints
 from fannet.auditing.grouping import Grouping
 from fannet.certifying.figures import Figures
-from fannet.counting.flips.formula import b_r
+from fannet.counting.formula import b_r
 from fannet.data.names import quoted
 from fannet.errors import InputError
 from fannet.study.study import Study

@@ -1,22 +1,21 @@
 """Block 0: the network's certified tolerance, and how often noise misclassifies each class."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from fannet.arrays import Floats, Ints
 from fannet.certifying.result import ToleranceResult
 from fannet.certifying.tolerance import Progress, certify_study
-from fannet.counting.examples import draw_pool
-from fannet.counting.flips import b_r
-from fannet.counting.flips.witnesses import Witnesses
+from fannet.counting import b_r
+from fannet.counting.counters import open_counter
+from fannet.counting.examples import draw_pool, replay
 from fannet.counting.grid import Grid
-from fannet.counting.sampled import replay
+from fannet.counting.witnesses import Witnesses
 from fannet.data.noise_file import NoiseSize
 from fannet.mitigation.unbiasednets.bounds import Reach
 from fannet.mitigation.unbiasednets.options import DiversifyOptions
-from fannet.model.network.steps import as_network
 from fannet.study.study import Study
 
 _REPLAYS = 1_000_000  # on all the rows together
@@ -74,25 +73,19 @@ def detect(study: Study, options: DiversifyOptions, progress: Progress | None = 
     The audit's counting, which is most of its time, is not needed for this.
     """
     certification = certify_study(study, progress)
-    noisy, top = np.array(list(study.plan.sizes)), study.levels.top
-    grid = Grid(
-        as_network(study.model.scorer, "Counting"),
-        study.region,
-        noisy,
-        study.labels,
-        options.seed,
-        options.jobs,
-    )
+    top = study.levels.top
+    grid = replace(Grid.of(study), seed=options.seed, jobs=options.jobs)
+    counter = open_counter(study.model.scorer, grid)
     rows, safe = np.flatnonzero(study.correct), certification.figures.proven
     chosen, turns = _sources(rows[safe[rows] < top], study, safe, options)
     witnesses = Witnesses(study, certification.outcomes.take(chosen))
     witnesses.seek(chosen)
     broken = chosen[witnesses.levels[chosen] <= top]
-    pool = draw_pool(grid, broken, witnesses.levels, witnesses.vectors)
+    pool = draw_pool(counter, broken, witnesses.levels, witnesses.vectors)
     vectors = np.repeat(pool.vectors, turns[np.searchsorted(chosen, pool.rows)], axis=0)
 
     each = min(len(vectors), max(_REPLAYS // max(len(rows), 1), _LEAST_REPLAYED))
-    hits = replay(grid, rows, safe[rows], vectors, each) if each else np.zeros(len(rows))
+    hits = replay(counter, rows, safe[rows], vectors, each) if each else np.zeros(len(rows))
     labels, classes = study.labels[rows], len(study.model.classes)
     tried, wrong = each * np.bincount(labels, None, classes), np.bincount(labels, hits, classes)
     return Detection(certification, len(pool.rows), tried, wrong.astype(np.float64))

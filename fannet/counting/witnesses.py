@@ -13,6 +13,7 @@ from fannet.certifying.prover import Prover
 from fannet.certifying.search import search_rows
 from fannet.engines.protocol import UnsafeSets
 from fannet.engines.registry import DEFAULT_ENGINE, open_engine
+from fannet.errors import InputError
 from fannet.study.study import Study
 
 _SECONDS = 10.0  # for all the rows that need the engine
@@ -34,7 +35,10 @@ class Witnesses:
         study, region, options = self.study, self.region, self.study.options
         if not len(rows):
             return
-        engine = open_engine(DEFAULT_ENGINE, study.model.scorer, jobs=options.jobs)
+        try:
+            engine = open_engine(DEFAULT_ENGINE, study.model.scorer, jobs=options.jobs)
+        except InputError:  # the quickest engine does not take this scorer
+            engine = open_engine(options.engine, study.model.scorer, jobs=options.jobs)
         unsafe = UnsafeSets.outscored(study.labels, len(study.model.classes))
         prover = Prover(engine, region, unsafe, options.seed)
         # The attack also replaces witnesses of the same level: unlike them, it repeats.
@@ -57,7 +61,7 @@ class Witnesses:
     def _offer(self, rows: Ints, levels: Ints, points: Floats) -> None:
         """Keep the grid vectors nearest to `points` that the model misclassifies."""
         region, reach = self.region, levels[:, np.newaxis]
-        unit = region.stride(rows)
+        unit = np.where(points < region.centre[rows], *region.moves(rows))
         exact = (points - region.centre[rows]) / np.where(unit > 0, unit, np.inf)
         # A whole number is rounded towards its centre, so the nearest step may be the farther one.
         near, far = (

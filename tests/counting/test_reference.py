@@ -1,8 +1,8 @@
 import pytest
 
-from fannet.counting.flips import robustness_bias
+from fannet.counting import robustness_bias
 from fannet.report.counts import row_counts_record
-from tests.counting.flips.cases import bias_of, flips_of, reference_case
+from tests.counting.cases import bias_of, flips_of, reference_case
 
 B_R = {
     "leukemia": (0.012827, 0.052624),

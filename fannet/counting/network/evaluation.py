@@ -1,16 +1,22 @@
-"""The network at a batch of noise vectors. Arrays hold one vector in each column."""
+"""The network at batches of noise vectors, random or given. A column holds one vector."""
 
 import math
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from fannet.arrays import Flags, Floats, Ints
 from fannet.compiled import inner, kernel
-from fannet.counting.kernels.chance import State
-from fannet.counting.kernels.integers import wide
-from fannet.model.network.layers import RELU, TANH
+from fannet.counting.counter import Rivals, Trials
+from fannet.counting.grid import Vectors
+from fannet.counting.network.primitives import (
+    State,
+    as_int64,
+    start_stream,
+    two_random_below,
+)
+from fannet.model.network.compiled_functions import value
+from fannet.model.network.functions import LINEAR, RELU, TANH
 
 BLOCK = 4
 """Layers are padded to whole blocks of units, which are multiplied in registers."""
@@ -19,12 +25,9 @@ BATCH = 128
 COLUMNS = BATCH + 8
 """The length of a row of values. A power of two would crowd the rows into few cache sets."""
 
-Vectors = NDArray[np.int16]
-"""Noise in whole steps, with the noisy features on the last axis."""
-
 
 class Net(NamedTuple):
-    """A `Layers` whose inputs are how far noise moves each noisy feature.
+    """The network's `Layers` in whole blocks, with how far noise moves each feature as inputs.
 
     whole [features]: which of them take whole numbers only.
     cost: the work of one evaluation. A unit of work is roughly a nanosecond.
@@ -42,12 +45,14 @@ class Net(NamedTuple):
 class Cases(NamedTuple):
     """Some rows of the table.
 
-    noise [rows, 3, features]: the size of a step, and the lowest and highest move allowed.
+    noise [rows, 4, features]: the size of a step down and up, and the lowest and highest move.
+    sides [rows, 2, features]: the lowest and highest step of level 1, as `Grid.sides` has them.
     bias [rows, units]: with the row's own values folded in.
     tie [rows]: a margin up to this is within rounding of a tie, and so a flip.
     """
 
     noise: Floats
+    sides: Ints
     bias: Floats
     target: Ints
     tie: Floats
@@ -58,13 +63,20 @@ class Case(NamedTuple):
     """One row of `Cases`."""
 
     noise: Floats
+    sides: Ints
     bias: Floats
     target: int
     tie: float
 
 
-class Room(NamedTuple):
-    """Scratch arrays, named as the functions that they are handed to name them."""
+class Scratch(NamedTuple):
+    """One thread's working arrays.
+
+    box [2, features]: the lowest and highest steps of the box in hand.
+    steps [features, COLUMNS]: a batch of noise vectors.
+    values: flat [units + 1, COLUMNS]: each unit's values in that batch, or its form on that box.
+    state: of the random numbers.
+    """
 
     box: Ints
     steps: Floats
@@ -72,22 +84,43 @@ class Room(NamedTuple):
     state: State
 
 
+def new_scratch(net: Net) -> Scratch:
+    features = len(net.whole)
+    return Scratch(
+        box=np.zeros((2, features), np.int64),
+        steps=np.zeros((features, COLUMNS)),
+        values=np.zeros((net.starts[-1] + 1) * COLUMNS),
+        state=np.zeros(1, np.uint64),
+    )
+
+
 @kernel
 def case_at(cases: Cases, row: int) -> Case:
-    return Case(cases.noise[row], cases.bias[row], cases.target[row], cases.tie[row])
+    return Case(
+        cases.noise[row], cases.sides[row], cases.bias[row], cases.target[row], cases.tie[row]
+    )
 
 
 @inner
-def moved(steps: float, stride: float, lowest: float, highest: float, whole: bool) -> float:
+def moved(
+    steps: float, down: float, up: float, lowest: float, highest: float, whole: bool
+) -> float:
     """How far `steps` move a feature, as `Region.points` has it."""
-    move = steps * stride
+    move = steps * (down if steps < 0.0 else up)
     return min(max(np.trunc(move) if whole else move, lowest), highest)
 
 
 @inner
 def move_of(net: Net, case: Case, axis: int, steps: int) -> float:
-    noise = case.noise
-    return moved(float(steps), noise[0, axis], noise[1, axis], noise[2, axis], net.whole[axis])
+    down, up = case.noise[0, axis], case.noise[1, axis]
+    return moved(float(steps), down, up, case.noise[2, axis], case.noise[3, axis], net.whole[axis])
+
+
+@inner
+def steps_of(case: Case, axis: int, level: int) -> tuple[int, int]:
+    """A feature's lowest step at `level`, and how many steps it has there."""
+    lowest = case.sides[0, axis] * level
+    return lowest, case.sides[1, axis] * level - lowest + 1
 
 
 @inner
@@ -124,10 +157,12 @@ def evaluate(net: Net, case: Case, steps: Floats, values: Floats, width: int) ->
     `is_flipped` and `best_rival` read it.
     """
     for axis in range(len(net.whole)):
-        stride, lowest, highest = case.noise[0, axis], case.noise[1, axis], case.noise[2, axis]
-        whole = net.whole[axis]
+        down, up = case.noise[0, axis], case.noise[1, axis]
+        lowest, highest, whole = case.noise[2, axis], case.noise[3, axis], net.whole[axis]
         for column in range(width):
-            values[cell(axis, column)] = moved(steps[axis, column], stride, lowest, highest, whole)
+            values[cell(axis, column)] = moved(
+                steps[axis, column], down, up, lowest, highest, whole
+            )
     for layer in range(1, len(net.reads)):
         for u in range(net.starts[layer], net.starts[layer + 1]):
             bias = case.bias[u]
@@ -139,9 +174,9 @@ def evaluate(net: Net, case: Case, steps: Floats, values: Floats, width: int) ->
                 for column in range(width):
                     z = values[cell(u, column)]
                     values[cell(u, column)] = 0.0 if z < 0.0 else z
-            elif net.kind[u] == TANH:
+            elif net.kind[u] != LINEAR:
                 for column in range(width):
-                    values[cell(u, column)] = tanh(values[cell(u, column)])
+                    values[cell(u, column)] = smooth(net.kind[u], values[cell(u, column)])
 
     outputs, flags, tie = net.starts[-2], net.starts[-1], case.tie
     own = outputs + case.target
@@ -158,6 +193,12 @@ def evaluate(net: Net, case: Case, steps: Floats, values: Floats, width: int) ->
 def tanh(z: float) -> float:
     """One exponential, which is several times quicker than `math.tanh`."""
     return 1.0 - 2.0 / (1.0 + math.exp(2.0 * z))
+
+
+@inner
+def smooth(kind: int, z: float) -> float:
+    """The table's value for any kind, with a short cut for the commonest smooth one."""
+    return tanh(z) if kind == TANH else value(kind, z)
 
 
 @inner
@@ -195,7 +236,7 @@ def copy_box(source: Ints | Vectors, target: Ints | Vectors) -> None:
 @inner
 def halve(box: Ints | Vectors, axis: int, upper: int) -> None:
     """Keep the lower or the upper half of a box."""
-    box[1 - upper, axis] = ((wide(box[0, axis]) + box[1, axis]) >> 1) + upper
+    box[1 - upper, axis] = ((as_int64(box[0, axis]) + box[1, axis]) >> 1) + upper
 
 
 @inner
@@ -204,3 +245,57 @@ def volume(box: Ints) -> float:
     for axis in range(box.shape[1]):
         size *= box[1, axis] - box[0, axis] + 1
     return size
+
+
+@kernel
+def sample_levels(
+    net: Net, cases: Cases, firsts: Ints, draws: int, hits: Ints, scratch: Scratch, stop: Ints
+) -> None:
+    """Add to `hits` [rows, levels] the flips in `draws` vectors of each level from `firsts`."""
+    steps, values, state = scratch.steps, scratch.values, scratch.state
+    for row in range(len(firsts)):
+        case = case_at(cases, row)
+        for level in range(firsts[row], hits.shape[1] + 1):
+            start_stream(state, cases.seed[row], level)
+            for done in range(0, draws, BATCH):
+                if stop[0]:
+                    return
+                width = min(BATCH, draws - done)
+                for axis in range(len(steps)):
+                    lowest, count = steps_of(case, axis, level)
+                    for column in range(0, width, 2):
+                        one, other = two_random_below(state, count)
+                        steps[axis, np.uint64(column)] = lowest + one
+                        steps[axis, np.uint64(column + 1)] = lowest + other
+                evaluate(net, case, steps, values, width)
+                for column in range(width):
+                    hits[row, level - 1] += is_flipped(net, values, column)
+
+
+@kernel
+def try_vectors(
+    net: Net, cases: Cases, trials: Trials, rivals: Rivals, scratch: Scratch, stop: Ints
+) -> None:
+    """Write to `rivals` [rows, trials.each] the class that each vector gives, where it flips."""
+    steps, values, vectors = scratch.steps, scratch.values, trials.vectors
+    numbers, turns = np.empty(BATCH, np.int64), np.empty(BATCH, np.int64)
+    for row in range(len(rivals)):
+        case, width, number = case_at(cases, row), as_int64(0), trials.firsts[row] - 1
+        safe = trials.safe[row]
+        for turn in range(trials.each):
+            number = number + 1 if number + 1 < len(vectors) else 0
+            numbers[width], turns[width] = number, turn
+            width += trials.levels[np.uint64(number)] > safe
+            if width < BATCH and turn < trials.each - 1:
+                continue
+            if stop[0]:
+                return
+            for column in range(width):
+                vector = vectors[np.uint64(numbers[column])]
+                for axis in range(len(vector)):
+                    steps[axis, column] = vector[axis]
+            evaluate(net, case, steps, values, width)
+            for column in range(width):
+                if is_flipped(net, values, column):
+                    rivals[row, np.uint64(turns[column])] = best_rival(net, case, values, column)
+            width = as_int64(0)

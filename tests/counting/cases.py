@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 import fannet
-from fannet.counting.flips import count_flips, robustness_bias
+from fannet.counting import count_flips, robustness_bias
 from fannet.model.network.writing import dense_model
 
 

@@ -5,10 +5,10 @@ import numpy as np
 import pytest
 
 import fannet
-from fannet.counting.flips import Method, b_r, bias
-from fannet.counting.flips.formula import b_r_range
+from fannet.counting import Method, b_r, bias
+from fannet.counting.formula import b_r_range
 from tests import scales
-from tests.counting.flips.cases import bias_of, flips_of, random_case
+from tests.counting.cases import bias_of, flips_of, random_case
 
 
 def scales_bias(max_noise=40, **columns):

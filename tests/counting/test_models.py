@@ -3,11 +3,11 @@ import json
 import pytest
 
 import fannet
-from fannet.counting.flips import DETECTORS, robustness_bias
+from fannet.counting import DETECTORS, robustness_bias
 from fannet.report.counts import row_counts_record
 from tests import scales
 from tests.counting import brute
-from tests.counting.flips.cases import flips_of
+from tests.counting.cases import flips_of
 from tests.model.graphs import EXPORTS
 
 
@@ -20,7 +20,7 @@ def test_exported_models_count_as_enumeration_does(name):
     noisy = fannet.certify(*files, max_noise=1, noise="range").study.features[:3]
     result = fannet.certify(*files, features=noisy, noise="range", step=20, max_noise=120)
     flips, rows = flips_of(result), result.study.correct.nonzero()[0]
-    expected = [brute.counts(flips.grid, row) for row in rows]
+    expected = [brute.counts(flips.counter, row) for row in rows]
     assert [[count.high for count in flips.of(row)] for row in rows] == expected
     assert any(counts[-1] for counts in expected)
 

@@ -3,21 +3,23 @@
 Every choice rests on estimates of work, never on the clock, so that results repeat.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 
 from fannet.arrays import Ints
 from fannet.certifying.outcomes import Outcomes
 from fannet.certifying.replaying import refuse_refuted
 from fannet.certifying.tolerance import Progress
-from fannet.counting.exact import Tally, count_rows, is_within
-from fannet.counting.flips.counts import Flips
-from fannet.counting.flips.witnesses import Witnesses
+from fannet.counting.counter import Counter, Tally, compile_and_run, parts_for
+from fannet.counting.counters import open_counter
+from fannet.counting.counts import Flips
 from fannet.counting.grid import Grid
-from fannet.counting.sampled import sample_rows
+from fannet.counting.witnesses import Witnesses
 from fannet.data.names import quoted
 from fannet.errors import InputError
-from fannet.model.network.steps import as_network
 from fannet.study.study import Study
+from fannet.threads import parts_of
 
 METHODS = ("auto", "exact", "sampled")
 MAX_COUNTS = 50_000_000
@@ -33,6 +35,7 @@ _OVERRUN = 3.0
 _NARROW = 10  # moving features up to which exact counting is considered
 _SAMPLING_WORK = 8e9
 _DRAWS = (8, 4096)
+_PARTS = 512
 
 
 def count_flips(
@@ -60,45 +63,87 @@ def count_flips(
             f"{len(study):,} rows at {top:,} levels make more than {MAX_COUNTS:,} counts. "
             "Raise --step, or lower --max-noise."
         )
-    noisy = np.array(list(study.plan.sizes))
-    grid = Grid(
-        as_network(study.model.scorer, "Counting"),
-        study.region,
-        noisy,
-        study.labels,
-        options.seed,
-        options.jobs,
-    )
+    counter = open_counter(study.model.scorer, Grid.of(study))
     witnesses, safe = Witnesses(study, outcomes), np.zeros(len(study), np.int64)
     safe[outcomes.row] = np.maximum(outcomes.proven, 0)
     refuse_refuted(study, np.flatnonzero(witnesses.levels <= safe))
     rows = np.flatnonzero(study.correct & (safe < top))
     meter = _Meter(progress, int(study.correct.sum()), len(rows))
 
-    counted, reach, work = _plan(grid, rows, safe, method)
-    finished = meter.advance if reach == top else None
-    found = count_rows(grid, counted, reach, work=work, seconds=options.timeout, finished=finished)
+    counted, highest, work = _plan(counter, rows, safe, method)
+    finished = meter.advance if highest == top else None
+    found = count_rows(
+        counter, counted, highest, work=work, seconds=options.timeout, finished=finished
+    )
     tallies = dict(zip(counted.tolist(), found, strict=True))
 
     firsts = np.array([_first_open(safe[row], tallies.get(row)) for row in rows.tolist()], np.int64)
     rows, firsts = rows[firsts <= top], firsts[firsts <= top]
     witnesses.seek(rows)
     refuse_refuted(study, np.flatnonzero(witnesses.levels <= safe))
-    affordable = _SAMPLING_WORK / (max((top + 1 - firsts).sum(), 1) * grid.net.cost)
+    affordable = _SAMPLING_WORK / (max((top + 1 - firsts).sum(), 1) * counter.cost)
     draws, hits = int(np.clip(affordable, *_DRAWS)) // 8 * 8, np.zeros((len(study), top), np.int16)
-    hits[rows] = sample_rows(grid, rows, firsts, draws, meter.advance)
-    return Flips(study, grid, safe, tallies, witnesses, hits, draws)
+    hits[rows] = sample_rows(counter, rows, firsts, draws, meter.advance)
+    return Flips(study, counter, safe, tallies, witnesses, hits, draws)
 
 
-def _plan(grid: Grid, rows: Ints, safe: Ints, method: str) -> tuple[Ints, int, float]:
+def count_rows(
+    counter: Counter,
+    rows: Ints,
+    top: int,
+    *,
+    work: float = np.inf,
+    seconds: float = np.inf,
+    finished: Callable[[slice], None] | None = None,
+) -> list[Tally]:
+    """Count each of `rows` up to level `top`, within the `work` and `seconds` allowed for a row."""
+
+    def count(part: slice, stop: Ints) -> list[Tally]:
+        return counter.count(rows[part], top, work, seconds, stop)
+
+    parts = parts_of(len(rows), len(rows) // _PARTS + 1)
+    found = compile_and_run(count, parts, counter.grid.jobs, finished)
+    return [tally for part in found for tally in part]
+
+
+def is_within(counter: Counter, rows: Ints, top: int, work: float) -> bool:
+    """`Counter.can_count`, on a thread, so that Ctrl-C stops it."""
+
+    def estimate(_: slice, stop: Ints) -> bool:
+        return counter.can_count(rows, top, work, stop)
+
+    return compile_and_run(estimate, [slice(0, 1)], 1)[0]
+
+
+def sample_rows(
+    counter: Counter,
+    rows: Ints,
+    firsts: Ints,
+    draws: int,
+    finished: Callable[[slice], None] | None = None,
+) -> Ints:
+    """[rows, levels]: the flips among `draws` uniform vectors of each level from `firsts` on."""
+    grid = counter.grid
+    hits = np.zeros((len(rows), grid.top), np.int64)
+
+    def sample(part: slice, stop: Ints) -> None:
+        hits[part] = counter.sample(rows[part], firsts[part], draws, stop)
+
+    parts = parts_for(len(rows), draws * grid.top * counter.cost)
+    compile_and_run(sample, parts, grid.jobs, finished)
+    return hits
+
+
+def _plan(counter: Counter, rows: Ints, safe: Ints, method: str) -> tuple[Ints, int, float]:
     """The rows to count exactly, the level up to which, and the work allowed for each."""
-    top = grid.region.top
+    grid = counter.grid
+    top = grid.top
     if method == "exact":
         return rows, top, np.inf
     rows = rows[grid.moving[rows].sum(axis=1) <= _NARROW] if method == "auto" else rows[:0]
     work = min(_EXACT_WORK, _EXACT_ROW_WORK * len(rows))
-    while len(rows) and not is_within(grid, rows, top, work):
-        if top == grid.region.top:
+    while len(rows) and not is_within(counter, rows, top, work):
+        if top == grid.top:
             work *= _LOW_LEVELS_SHARE
         top = top * 3 // 4
         rows = rows[safe[rows] < top]

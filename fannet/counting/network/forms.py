@@ -1,8 +1,8 @@
 """The margin over a box of noise vectors, as an affine form plus a bounded gap.
 
 A form has one coefficient for each symbol. Symbol 0 is the constant 1. Then come the box's axes,
-each measured from its middle, and then the bends: for each neuron that is not linear on the box,
-what is left of it after a line is taken away. So a form is exact, and the radii bound it.
+each measured from its middle, and then the residuals: for each unstable neuron, what is left of
+its activation after a line is taken away. So a form is exact, and the radii bound it.
 """
 
 import math
@@ -12,12 +12,23 @@ import numpy as np
 
 from fannet.arrays import Floats, Ints
 from fannet.compiled import inner
-from fannet.counting.kernels.integers import wide
-from fannet.counting.kernels.points import BLOCK, COLUMNS, Case, Net, add_sums, cell, move_of, tanh
-from fannet.model.network.layers import LINEAR, RELU, TANH
+from fannet.counting.network.evaluation import (
+    BLOCK,
+    COLUMNS,
+    Case,
+    Net,
+    add_sums,
+    cell,
+    move_of,
+)
+from fannet.counting.network.primitives import (
+    as_int64,
+)
+from fannet.model.network.compiled_functions import chord, least
+from fannet.model.network.functions import LINEAR, RELU
 
-SAFE, FLIPPED, MIXED, BLIND = range(4)
-"""What a bound says of a box. `BLIND`: nothing, since it has too many bends or overflows."""
+SAFE, FLIPPED, UNDECIDED, UNBOUNDED = range(4)
+"""What a bound says of a box. `UNBOUNDED`: it has too many residuals, or it overflows."""
 
 AXES, SYMBOLS = 0, 1
 
@@ -25,11 +36,12 @@ AXES, SYMBOLS = 0, 1
 class Forms(NamedTuple):
     """A bound's workings. Arrays are by symbol.
 
-    ends [2]: the symbol after the last axis, and the one after the last bend.
-    origin: an axis's feature, or a bend's unit.
-    middle: an axis's middle, or the middle of a bend's range.
-    kind, slope, sums [symbols, symbols]: a bend is `kind(z) - slope * z - middle`, where the form
-        of `z` is its row of `sums`. Row 0 is the margin, which is above 0 where the label holds.
+    ends [2]: the symbol after the last axis, and the one after the last residual.
+    origin: an axis's feature, or a residual's unit.
+    middle: an axis's middle, or the middle of a residual's range.
+    kind, slope: a residual is `kind(z) - slope * z - middle`, for its neuron's pre-activation `z`.
+    sums [symbols, symbols]: a residual's row is the form of its `z`. Row 0 is the form of the
+        margin, which is above 0 where the label holds.
     """
 
     ends: Ints
@@ -53,7 +65,7 @@ def bound(net: Net, case: Case, box: Ints, values: Floats, forms: Forms) -> int:
     """Bound the margin over `box` [2, features]. `values` takes each unit's form."""
     count = _start(net, case, box, values, forms)
     if count > COLUMNS:
-        return BLIND
+        return UNBOUNDED
     for layer in range(1, len(net.reads)):
         first, end, known, width = net.starts[layer], net.starts[layer + 1], count, _padded(count)
         _clear(values, first, end, 0, width)
@@ -65,10 +77,10 @@ def bound(net: Net, case: Case, box: Ints, values: Floats, forms: Forms) -> int:
             reach = 0.0 if kind == LINEAR else _reach(values, u, forms.radius, known)
             if kind == RELU and centre + reach <= 0.0:
                 _clear(values, u, u + 1, 0, known)
-            elif kind == TANH or (kind == RELU and not centre - reach >= 0.0):
+            elif kind > RELU or (kind == RELU and not centre - reach >= 0.0):
                 count = _activate(values, u, kind, forms, known, count)
                 if count > COLUMNS:
-                    return BLIND
+                    return UNBOUNDED
         _clear(values, 0, end, width, _padded(count))
         for symbol in range(known, count):
             values[cell(forms.origin[symbol], symbol)] = 1.0
@@ -121,9 +133,9 @@ def _reach(values: Floats, u: int, radius: Floats, count: int) -> float:
 
 @inner
 def _activate(values: Floats, u: int, kind: int, forms: Forms, known: int, count: int) -> int:
-    """Turn the form of a sum, in `known` symbols, into that of its value.
+    """Turn a pre-activation's form, in `known` symbols, into that of its value.
 
-    Returns `count`, plus one if that takes a new bend. The caller then gives it coefficient 1.
+    Returns `count`, plus one if that takes a new residual. The caller then gives it coefficient 1.
     """
     centre, reach = values[cell(u, 0)], _reach(values, u, forms.radius, known)
     low, high = centre - reach, centre + reach
@@ -136,11 +148,13 @@ def _activate(values: Floats, u: int, kind: int, forms: Forms, known: int, count
         return count + 1
     if kind == RELU:
         slope = high / (high - low)
-        least, most = 0.0, -slope * low
+        under, over = 0.0, -slope * low
     else:
-        slope, least, most = _tanh_line(low, high)
+        slope = chord(kind, low, high)
+        under = least(kind, 1.0, slope, low, high)[0]
+        over = -least(kind, -1.0, -slope, low, high)[0]
     forms.origin[count], forms.kind[count], forms.slope[count] = u, kind, slope
-    forms.middle[count], forms.radius[count] = (most + least) / 2, (most - least) / 2
+    forms.middle[count], forms.radius[count] = (over + under) / 2, (over - under) / 2
     for symbol in range(known):
         forms.sums[count, symbol] = values[cell(u, symbol)]
         values[cell(u, symbol)] *= slope
@@ -148,18 +162,6 @@ def _activate(values: Floats, u: int, kind: int, forms: Forms, known: int, count
         forms.sums[count, symbol] = 0.0
     values[cell(u, 0)] += forms.middle[count]
     return count + 1
-
-
-@inner
-def _tanh_line(low: float, high: float) -> tuple[float, float, float]:
-    """A slope, and the range of `tanh(z) - slope * z`, which turns where tanh has that slope."""
-    slope = min(max((tanh(high) - tanh(low)) / max(high - low, 1e-9), 1e-12), 1.0)
-    turn = math.acosh(1 / math.sqrt(slope))
-    least, most = math.inf, -math.inf
-    for z in (low, high, min(max(turn, low), high), min(max(-turn, low), high)):
-        rest = tanh(z) - slope * z
-        least, most = min(least, rest), max(most, rest)
-    return slope, least, most
 
 
 @inner
@@ -176,21 +178,21 @@ def _margin(net: Net, case: Case, values: Floats, forms: Forms, count: int) -> i
         values[cell(spare, 0)] -= case.tie
         centre, reach = values[cell(spare, 0)], _reach(values, spare, forms.radius, known)
         if not math.isfinite(centre + reach):
-            return BLIND
+            return UNBOUNDED
         if centre + reach <= 0.0:
             return FLIPPED
         if centre - reach > 0.0:
             continue
         if verdict == SAFE:
-            verdict = MIXED
+            verdict = UNDECIDED
             for symbol in range(count):
                 margin[symbol] = values[cell(spare, symbol)]
             continue
         for symbol in range(count):
             values[cell(spare, symbol)] = margin[symbol] - values[cell(spare, symbol)]
-        grown = _activate(values, spare, wide(RELU), forms, count, count)
+        grown = _activate(values, spare, as_int64(RELU), forms, count, count)
         if grown > COLUMNS:
-            return BLIND
+            return UNBOUNDED
         for symbol in range(count):
             margin[symbol] -= values[cell(spare, symbol)]
         if grown > count:
@@ -203,28 +205,28 @@ def _margin(net: Net, case: Case, values: Floats, forms: Forms, count: int) -> i
 def gap_of(forms: Forms) -> float:
     """How far the margin can be from its part that is affine in the axes."""
     gap = 0.0
-    for bend in range(forms.ends[AXES], forms.ends[SYMBOLS]):
-        gap += abs(forms.sums[0, bend]) * forms.radius[bend]
+    for residual in range(forms.ends[AXES], forms.ends[SYMBOLS]):
+        gap += abs(forms.sums[0, residual]) * forms.radius[residual]
     return gap
 
 
 @inner
-def axis_to_split(forms: Forms, box: Ints, verdict: int, directness: float) -> int:
+def axis_to_split(forms: Forms, box: Ints, verdict: int, margin_weight: float) -> int:
     """The feature that feeds the gap most, or else the longest side.
 
-    `directness` is the weight of what an axis adds to the margin itself.
+    `margin_weight` is the weight of what an axis adds to the margin itself.
     """
     best, most, sums, radius = 0, 0.0, forms.sums, forms.radius
     for axis in range(box.shape[1]):
         if box[1, axis] - box[0, axis] > box[1, best] - box[0, best]:
             best = axis
-    if verdict == BLIND:
+    if verdict == UNBOUNDED:
         return best
     for symbol in range(1, forms.ends[AXES]):
-        fed = directness * abs(sums[0, symbol])
-        for bend in range(forms.ends[AXES], forms.ends[SYMBOLS]):
-            slope = forms.slope[bend]
-            fed += abs(sums[0, bend] * sums[bend, symbol]) * slope * (1 - slope)
+        fed = margin_weight * abs(sums[0, symbol])
+        for residual in range(forms.ends[AXES], forms.ends[SYMBOLS]):
+            slope = forms.slope[residual]
+            fed += abs(sums[0, residual] * sums[residual, symbol] * slope * (1 - slope))
         if fed * radius[symbol] > most:
             best, most = forms.origin[symbol], fed * radius[symbol]
     return best
@@ -232,5 +234,5 @@ def axis_to_split(forms: Forms, box: Ints, verdict: int, directness: float) -> i
 
 @inner
 def bound_work(net: Net, forms: Forms, verdict: int) -> float:
-    symbols = COLUMNS if verdict == BLIND else forms.ends[SYMBOLS]
+    symbols = COLUMNS if verdict == UNBOUNDED else forms.ends[SYMBOLS]
     return 300.0 + net.cost * (symbols + 12.0)

@@ -1,19 +1,19 @@
 """Robustness bias between classes, and what the counterexamples have in common."""
 
+import math
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
 from fannet.arrays import Floats, Ints
 from fannet.certifying.outcomes import Outcomes
-from fannet.counting.examples import Pool, draw_pool, fgsm_pool
-from fannet.counting.flips.counts import Flips, Method, Shares
-from fannet.counting.flips.figure import BiasFigure, bias_figure
-from fannet.counting.flips.intervals import binomial_interval
-from fannet.counting.sampled import replay
+from fannet.counting.counts import Flips, Method, Shares, binomial_interval
+from fannet.counting.examples import Pool, draw_pool, fgsm_pool, replay
+from fannet.counting.formula import b_r, b_r_range
 from fannet.data.names import quoted
 from fannet.errors import InputError
+from fannet.regions.levels import Level
 from fannet.reported import Reported
 from fannet.study.study import Study
 
@@ -21,6 +21,35 @@ DETECTORS = ("verifier", "fgsm")
 
 _REPLAY_WORK = 3e9  # roughly in nanoseconds
 _LEAST_REPLAYED = 32  # vectors on each row
+
+
+@dataclass(frozen=True)
+class BiasFigure(Reported):
+    """B_R over some noisy inputs.
+
+    state: "infinite" and "undefined" come with a `reason`, and with None as `value`.
+    interval: None if the figure is exact or has no value. Proven if `method` is bounded, and a
+        confidence interval if it is sampled. Its upper end may be infinite.
+    noise: the lowest and highest level behind the figure.
+    weaker: the class with the highest misclassified share; None if no class stands out.
+    shares: each class's misclassified share; None for a class with no correct row.
+    """
+
+    report_module = "counts"
+
+    state: Literal["finite", "infinite", "undefined"]
+    value: float | None
+    interval: tuple[float, float] | None
+    method: Method
+    noise: tuple[Level, Level]
+    weaker: str | None
+    shares: dict[str, float | None]
+    reason: str | None = None
+
+    @property
+    def text(self) -> str:
+        """`0.0128`, `about 0.0128 (0.0121 to 0.0135, sampled)`, or `undefined: ...`."""
+        return str(self)
 
 
 class Lean(NamedTuple):
@@ -80,13 +109,13 @@ def robustness_bias(
     """
     if detector not in DETECTORS:
         raise InputError(f"The detector is one of {quoted(DETECTORS)}, not {detector!r}.")
-    classes, top, grid = study.model.classes, study.levels.top, flips.grid
+    classes, top, counter = study.model.classes, study.levels.top, flips.counter
     if detector == "fgsm":
         unproven = outcomes.row[(outcomes.proven >= 0) & (outcomes.proven < top)]
-        pool = fgsm_pool(grid, np.sort(unproven))
+        pool = fgsm_pool(counter, np.sort(unproven))
     else:
         rows = np.flatnonzero(flips.first_flips <= top)
-        pool = draw_pool(grid, rows, flips.first_flips, flips.real_witnesses[1])
+        pool = draw_pool(counter, rows, flips.first_flips, flips.real_witnesses[1])
     sources, size = study.labels[pool.rows], len(classes)
     moves = np.bincount(sources * size + pool.rivals, minlength=size**2)
     by_level, sums = _class_shares(flips, over_levels=False), _lean_sums(flips, pool)
@@ -94,9 +123,9 @@ def robustness_bias(
         classes=classes,
         detector=detector,
         method=flips.method,
-        b_r=bias_figure(study, _class_shares(flips, over_levels=True), flips.method, (1, top)),
+        b_r=_figure(study, _class_shares(flips, over_levels=True), flips.method, (1, top)),
         b_r_by_level=tuple(
-            bias_figure(study, Shares(*(part[:, k] for part in by_level)), method, (k + 1, k + 1))
+            _figure(study, Shares(*(part[:, k] for part in by_level)), method, (k + 1, k + 1))
             for k, method in enumerate(flips.methods)
         ),
         b_r_replay=_replay_figure(flips, pool),
@@ -107,6 +136,42 @@ def robustness_bias(
         uniform=pool.uniform,
         per_level=pool.wanted,
         source_rows=pool.sources[0] if pool.sources[0] < pool.sources[1] else None,
+    )
+
+
+def _figure(
+    study: Study, shares: Shares, method: Method, levels: tuple[int, int], absent: str | None = None
+) -> BiasFigure:
+    """The figure of `shares` [classes]. `absent` says why there are no noisy inputs, if so."""
+    classes, estimate = np.array(study.model.classes), shares.estimate
+    in_table = np.bincount(study.labels, minlength=len(classes)) > 0
+    value = b_r(estimate[in_table])
+    always = quoted(classes[estimate == 1].tolist())
+    reason = None
+    if in_table.sum() < 2:
+        reason = "the table has only one class"
+    elif len(unseen := np.setdiff1d(study.labels, study.labels[study.correct])):
+        reason = f"no row of {quoted(classes[unseen].tolist())} is correct without noise"
+    elif absent:
+        reason = absent
+    elif not math.isfinite(value):
+        reason = f"every noisy input of {always} is misclassified"
+
+    known = np.nan_to_num(estimate, nan=-1.0)
+    stands_out = (known == known.max()).sum() == 1 and (known >= 0).sum() > 1
+    has_interval = reason is None and method is not Method.EXACT
+    return BiasFigure(
+        state="finite" if reason is None else "infinite" if value == math.inf else "undefined",
+        value=None if reason else value,
+        interval=b_r_range(shares.low[in_table], shares.high[in_table]) if has_interval else None,
+        method=method,
+        noise=(study.levels[levels[0]], study.levels[levels[1]]),
+        weaker=str(classes[known.argmax()]) if stands_out else None,
+        shares={
+            label: None if math.isnan(share) else share
+            for label, share in zip(classes.tolist(), estimate.tolist(), strict=True)
+        },
+        reason=reason,
     )
 
 
@@ -121,27 +186,27 @@ def _class_shares(flips: Flips, *, over_levels: bool) -> Shares:
 
 def _replay_figure(flips: Flips, pool: Pool) -> BiasFigure:
     """Replay the pool on every correct row, or on each a part of it if the work demands that."""
-    study, grid, count = flips.study, flips.grid, len(pool.rows)
+    study, counter, count = flips.study, flips.counter, len(pool.rows)
     rows = np.flatnonzero(study.correct)
     size, top = len(study.model.classes), study.levels.top
     if not count:
         nothing = Shares(*np.full((3, size), np.nan))
         reason = f"no counterexample was found up to {study.levels.text(top)}"
-        return bias_figure(
+        return _figure(
             study, nothing, Method.EXACT if pool.complete else Method.SAMPLED, (1, top), reason
         )
-    each = min(count, max(int(_REPLAY_WORK / (len(rows) * grid.net.cost)), _LEAST_REPLAYED))
-    hits = replay(grid, rows, flips.safe[rows], pool.vectors, each)
+    each = min(count, max(int(_REPLAY_WORK / (len(rows) * counter.cost)), _LEAST_REPLAYED))
+    hits = replay(counter, rows, flips.safe[rows], pool.vectors, each)
     tried = each * np.bincount(study.labels[rows], minlength=size)
     tried = np.where(tried > 0, tried, np.nan)
     share = np.bincount(study.labels[rows], hits, size) / tried
     if pool.complete and each == count:
-        return bias_figure(study, Shares(share, share, share), Method.EXACT, (1, top))
+        return _figure(study, Shares(share, share, share), Method.EXACT, (1, top))
     # Each stage of sampling adds at most the variance of so many coin tosses.
     searched, eligible = pool.sources
     trials = 1 / (1 / count + (each < count) / tried + 1 / searched - 1 / eligible)
     low, high = binomial_interval(share * trials, trials, len(np.unique(study.labels)))
-    return bias_figure(study, Shares(low, share, high), Method.SAMPLED, (1, top))
+    return _figure(study, Shares(low, share, high), Method.SAMPLED, (1, top))
 
 
 def _lean_sums(flips: Flips, pool: Pool) -> Floats:

@@ -10,16 +10,33 @@ from operator import eq, truediv
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from fannet.arrays import Flags, Floats, Ints
-from fannet.counting.exact import Tally
-from fannet.counting.flips.intervals import binomial_interval
-from fannet.counting.flips.witnesses import Witnesses
+from fannet.counting.counter import Counter, Tally
+from fannet.counting.examples import rivals_of
 from fannet.counting.grid import Grid
-from fannet.counting.sampled import rivals_of
+from fannet.counting.witnesses import Witnesses
 from fannet.reported import Reported
 from fannet.study.study import Study
+
+CONFIDENCE = 0.95
+"""The least rate at which a sampled interval covers the exact figure."""
+
+
+def binomial_interval(
+    hits: ArrayLike, trials: ArrayLike, figures: int = 1
+) -> tuple[Floats, Floats]:
+    """The Clopper-Pearson interval of a share, such that `figures` of them hold together.
+
+    It also covers the mean of independent trials whose chances differ (Hoeffding, 1956).
+    """
+    from scipy.special import betaincinv
+
+    found, tail = np.asarray(hits, float), (1 - CONFIDENCE) / (2 * figures)
+    missed = np.asarray(trials, float) - found
+    low = np.where(found > 0, betaincinv(found, missed + 1, tail), 0.0)
+    return low, np.where(missed > 0, betaincinv(found + 1, missed, 1 - tail), 1.0)
 
 
 class Method(StrEnum):
@@ -72,18 +89,25 @@ class Flips(Reported):
     report_module = "counts"
 
     study: Study
-    grid: Grid
+    counter: Counter
     safe: Ints
     tallies: dict[int, Tally]
     witnesses: Witnesses
     hits: NDArray[np.int16]
     draws: int
 
-    @cached_property
-    def grid_sizes(self) -> list[int]:
-        """How many vectors each level has: (2 * level + 1) ** noisy features."""
-        noisy = len(self.study.features)
-        return [(2 * level + 1) ** noisy for level in range(1, self.study.levels.top + 1)]
+    @property
+    def grid(self) -> Grid:
+        return self.counter.grid
+
+    @property
+    def grid_sizes(self) -> list[int] | None:
+        """How many vectors each level has; None if one-sided errors make that differ by row."""
+        return self.grid_sizes_of(0) if len(self._sizes) == 1 else None
+
+    def grid_sizes_of(self, row: int) -> list[int]:
+        """How many vectors a row has at each level."""
+        return self._sizes[self.grid.one_sided[row]]
 
     @property
     def method(self) -> Method:
@@ -108,7 +132,7 @@ class Flips(Reported):
         for _ in range(2):
             if not len(rows):
                 break
-            flipped = rivals_of(self.grid, rows, vectors[rows, np.newaxis])[:, 0] >= 0
+            flipped = rivals_of(self.counter, rows, vectors[rows, np.newaxis])[:, 0] >= 0
             levels[rows[flipped]] = np.abs(vectors[rows[flipped]]).max(axis=1)
             rows = rows[~flipped]
             vectors[rows] = np.clip(vectors[rows] + np.sign(vectors[rows]), -top, top)
@@ -129,12 +153,11 @@ class Flips(Reported):
         if not self.study.correct[row]:
             return None
         counts, codes = [], self._proven.methods[row].tolist()
-        for level, (low, high, hits, code) in enumerate(
-            zip(*self._bounds(row), self.hits[row].tolist(), codes, strict=True)
-        ):
+        sizes, seen = self.grid_sizes_of(row), self.hits[row].tolist()
+        for size, low, high, hits, code in zip(sizes, *self._bounds(row), seen, codes, strict=True):
             estimate = low
             if code != _EXACT:
-                *ends, estimate = self._sampled(level, hits)
+                *ends, estimate = self._sampled(size, hits)
                 if code == _SAMPLED and ends[0] <= high and low <= ends[1]:
                     low, high = max(low, ends[0]), min(high, ends[1])
                 estimate = min(max(estimate, low), high)
@@ -188,7 +211,7 @@ class Flips(Reported):
 
     def _bounds(self, row: int) -> tuple[list[int], list[int]]:
         """The proven bounds on a row's counts."""
-        sizes, tally = self.grid_sizes, self.tallies.get(row)
+        sizes, tally = self.grid_sizes_of(row), self.tallies.get(row)
         low, high = (list(tally.low), list(tally.high)) if tally else ([], [])
         low += [low[-1] if low else 0] * (len(sizes) - len(low))
         high += sizes[len(high) :]
@@ -201,13 +224,23 @@ class Flips(Reported):
         return low, high
 
     @cached_property
+    def _sizes(self) -> dict[int, list[int]]:
+        """The sizes of the grids, by their number of one-sided cells."""
+        numbers, rows = np.unique(self.grid.one_sided, return_index=True)
+        return dict(zip(numbers.tolist(), map(self.grid.sizes, rows), strict=True))
+
+    @cached_property
     def _proven(self) -> _Proven:
-        levels, sizes = np.arange(1, len(self.grid_sizes) + 1), self.grid_sizes
+        levels = np.arange(1, self.grid.top + 1)
         unsafe = (levels > self.safe[:, np.newaxis]) & self.study.correct[:, np.newaxis]
-        low = (levels >= self.first_flips[:, np.newaxis]) * np.array([1 / size for size in sizes])
+        one_vector = np.zeros((self.grid.features + 1, len(levels)))
+        for one_sided, sizes in self._sizes.items():
+            one_vector[one_sided] = [1 / size for size in sizes]
+        low = one_vector[self.grid.one_sided]
+        low *= levels >= self.first_flips[:, np.newaxis]
         high, methods = unsafe.astype(float), unsafe * np.int8(_SAMPLED)
         for row, tally in self.tallies.items():
-            least, most = self._bounds(row)
+            (least, most), sizes = self._bounds(row), self.grid_sizes_of(row)
             low[row], high[row] = list(map(truediv, least, sizes)), list(map(truediv, most, sizes))
             if tally.timed_out:
                 methods[row, : len(tally.low)] = _BOUNDED
@@ -221,16 +254,12 @@ class Flips(Reported):
 
     @cached_property
     def _sampled(self) -> Callable[[int, int], tuple[int, int, int]]:
-        """From a level's position and its hits, the interval and estimate as whole vectors."""
-        (lows, highs), sizes, draws = self._intervals, self.grid_sizes, self.draws
+        """From a grid's size and its hits, the interval and estimate as whole vectors."""
+        (lows, highs), draws = self._intervals, self.draws
 
         @cache
-        def convert(level: int, hits: int) -> tuple[int, int, int]:
-            low, high = (Fraction(ends[hits]) * sizes[level] for ends in (lows, highs))
-            return (
-                math.floor(low),
-                math.ceil(high),
-                (2 * hits * sizes[level] + draws) // (2 * draws),
-            )
+        def convert(size: int, hits: int) -> tuple[int, int, int]:
+            low, high = (Fraction(ends[hits]) * size for ends in (lows, highs))
+            return math.floor(low), math.ceil(high), (2 * hits * size + draws) // (2 * draws)
 
         return convert

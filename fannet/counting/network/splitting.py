@@ -6,25 +6,12 @@ import numpy as np
 
 from fannet.arrays import Ints
 from fannet.compiled import inner, kernel
-from fannet.counting.kernels import chance
-from fannet.counting.kernels.dealing import deal, lowest_level, pair_work, share_in_gap
-from fannet.counting.kernels.forms import (
-    BLIND,
-    FLIPPED,
-    MIXED,
-    SAFE,
-    Forms,
-    axis_to_split,
-    bound,
-    bound_work,
-)
-from fannet.counting.kernels.halves import Halves, count_pairs, list_half, place_points, sort_inner
-from fannet.counting.kernels.points import (
+from fannet.counting.grid import Vectors
+from fannet.counting.network.evaluation import (
     BATCH,
     Cases,
     Net,
-    Room,
-    Vectors,
+    Scratch,
     case_at,
     copy_box,
     evaluate,
@@ -33,30 +20,70 @@ from fannet.counting.kernels.points import (
     list_points,
     volume,
 )
+from fannet.counting.network.forms import (
+    FLIPPED,
+    SAFE,
+    UNBOUNDED,
+    UNDECIDED,
+    Forms,
+    axis_to_split,
+    bound,
+    bound_work,
+)
+from fannet.counting.network.halves import (
+    Halves,
+    count_pairs,
+    divide_axes,
+    list_half,
+    lowest_level,
+    pair_work,
+    place_points,
+    share_in_gap,
+    sort_inner,
+)
+from fannet.counting.network.primitives import (
+    random_below,
+    start_stream,
+)
 
 DIGIT_BITS = 24
 OLDEST, WAITING = 0, 1
 
-_PATIENCE = 2.5
+_BROAD = 2**26
+"""Bounds boxes * features * levels over the open boxes, whose volumes a time-out has to add up."""
+_PAIRS_PER_SETUP = 2.5
 """A box is counted once its pairs cost at most this many times its bound and its halves."""
-_DIRECTNESS = 0.01
+_MARGIN_WEIGHT = 0.01
 
 
 class Tree(NamedTuple):
     """One row's count in progress.
 
-    boxes [room, 2, features]: a ring of undecided boxes. ring [2]: its oldest, and their number.
+    boxes [capacity, 2, features]: a ring of undecided boxes.
+    ring [2]: the place of its oldest box, and how many it holds.
     broad: up to this many the oldest and largest goes first, which narrows the bounds soonest.
         Past it the newest does, which keeps memory level.
-    fresh [levels + 1]: flips counted in halves or one by one, each at its own level.
-    whole [levels + 1, digits]: flips in boxes that flip throughout, up to each level.
+    singles [levels + 1]: flips counted in halves or one by one, each at its own level.
+    volumes [levels + 2, digits]: flips in boxes that flip throughout, up to each level.
     """
 
     boxes: Vectors
     ring: Ints
     broad: int
-    fresh: Ints
-    whole: Ints
+    singles: Ints
+    volumes: Ints
+
+
+def new_tree(features: int, top: int) -> Tree:
+    bits = features * (2 * top + 1).bit_length()
+    broad = max(_BROAD // (features * max(top, 40)), 16)
+    return Tree(
+        boxes=np.empty((broad + bits + 4, 2, features), np.int16),
+        ring=np.zeros(2, np.int64),
+        broad=broad,
+        singles=np.zeros(top + 1, np.int64),
+        volumes=np.zeros((top + 2, bits // DIGIT_BITS + 2), np.int64),
+    )
 
 
 @kernel
@@ -65,7 +92,7 @@ def count_boxes(
     cases: Cases,
     row: int,
     tree: Tree,
-    room: Room,
+    scratch: Scratch,
     forms: Forms,
     halves: Halves,
     budget: float,
@@ -77,44 +104,44 @@ def count_boxes(
     A `probe` above 0 counts nothing. It follows the random path of that number down the tree, and
     returns Knuth's unbiased estimate of the work.
     """
-    case, box, boxes, ring = case_at(cases, row), room.box, tree.boxes, tree.ring
-    chance.start(room.state, cases.seed[row], probe)
+    case, box, boxes, ring = case_at(cases, row), scratch.box, tree.boxes, tree.ring
+    start_stream(scratch.state, cases.seed[row], probe)
     spent, paths = 0.0, 1.0
     while ring[WAITING] and spent < budget and not stop[0]:
         ring[WAITING] -= 1
         oldest = ring[WAITING] < tree.broad
         copy_box(boxes[(ring[OLDEST] + (0 if oldest else ring[WAITING])) % len(boxes)], box)
         ring[OLDEST] = (ring[OLDEST] + oldest) % len(boxes)
-        verdict = bound(net, case, box, room.values, forms)
+        verdict = bound(net, case, box, scratch.values, forms)
         work, size = bound_work(net, forms, verdict), volume(box)
         setup, pairs = np.inf, 0.0
-        if verdict == MIXED:
-            setup = deal(forms, box, halves.hands)
+        if verdict == UNDECIDED:
+            setup = divide_axes(forms, box, halves.division)
             pairs = size * share_in_gap(forms) * pair_work(forms)
 
         if verdict == FLIPPED:
-            add_volume(box, tree.whole)
-        elif pairs <= _PATIENCE * (work + setup) < np.inf:
+            add_volume(box, tree.volumes)
+        elif pairs <= _PAIRS_PER_SETUP * (work + setup) < np.inf:
             if not probe:
                 floor = lowest_level(box)
                 for side in range(2):
-                    list_half(net, case, box, forms, halves.hands, halves.sums[side], side, floor)
+                    list_half(
+                        net, case, box, forms, halves.division, halves.sums[side], side, floor
+                    )
                 place_points(forms, halves, case.tie)
                 sort_inner(forms, halves, floor)
-                pairs = count_pairs(forms, halves, floor, tree.fresh, stop) * pair_work(forms)
+                pairs = count_pairs(forms, halves, floor, tree.singles, stop) * pair_work(forms)
             work += setup + pairs
-        elif verdict == BLIND and size <= 8 * BATCH:
+        elif verdict == UNBOUNDED and size <= 8 * BATCH:
             for first in range(0, 0 if probe else int(size), BATCH):
                 width = min(BATCH, int(size) - first)
-                list_points(box, first, room.steps, width)
-                evaluate(net, case, room.steps, room.values, width)
-                _count_each(net, room, width, tree.fresh)
+                list_points(box, first, scratch.steps, width)
+                evaluate(net, case, scratch.steps, scratch.values, width)
+                _count_each(net, scratch, width, tree.singles)
             work += size * net.cost
         elif verdict != SAFE:
-            axis, upper = (
-                axis_to_split(forms, box, verdict, _DIRECTNESS),
-                chance.below(room.state, 2),
-            )
+            axis = axis_to_split(forms, box, verdict, _MARGIN_WEIGHT)
+            upper = random_below(scratch.state, 2)
             for turn in range(1 if probe else 2):
                 child = boxes[(ring[OLDEST] + ring[WAITING]) % len(boxes)]
                 copy_box(box, child)
@@ -127,7 +154,7 @@ def count_boxes(
 
 @kernel
 def add_waiting(tree: Tree, box: Ints, totals: Ints) -> None:
-    """Add the volumes of the undecided boxes to `totals`, which is shaped like `Tree.whole`."""
+    """Add the volumes of the undecided boxes to `totals`, which is shaped like `Tree.volumes`."""
     for turn in range(tree.ring[WAITING]):
         copy_box(tree.boxes[(tree.ring[OLDEST] + turn) % len(tree.boxes)], box)
         add_volume(box, totals)
@@ -157,9 +184,9 @@ def add_volume(box: Ints, totals: Ints) -> None:
 
 
 @inner
-def _count_each(net: Net, room: Room, width: int, fresh: Ints) -> None:
+def _count_each(net: Net, scratch: Scratch, width: int, singles: Ints) -> None:
     for column in range(width):
         level = 0
-        for axis in range(len(room.steps)):
-            level = max(level, abs(int(room.steps[axis, column])))
-        fresh[level] += is_flipped(net, room.values, column)
+        for axis in range(len(scratch.steps)):
+            level = max(level, abs(int(scratch.steps[axis, column])))
+        singles[level] += is_flipped(net, scratch.values, column)

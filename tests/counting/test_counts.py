@@ -5,12 +5,12 @@ import pandas as pd
 import pytest
 
 import fannet
-from fannet.counting.flips import Method, run
+from fannet.counting import Method, run
 from fannet.model.network.writing import dense_model
 from fannet.report.counts import row_counts_record
 from tests import scales
 from tests.counting import brute
-from tests.counting.flips.cases import flips_of, random_case
+from tests.counting.cases import flips_of, random_case
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -19,7 +19,7 @@ def test_a_small_grid_is_counted_exactly(seed):
     assert flips.method is Method.EXACT
     assert flips.of(0) is None
     for row in range(1, 12):
-        expected = brute.counts(flips.grid, row)
+        expected = brute.counts(flips.counter, row)
         assert row_counts_record(flips, row)["flips"] == [[count, count] for count in expected]
         assert flips.shares.estimate[row] == pytest.approx(np.divide(expected, flips.grid_sizes))
 
@@ -106,4 +106,6 @@ def test_a_flip_by_rounding_alone_is_not_counted(method):
     assert flips.witnesses.levels[0] == 2
     assert [count.low > 0 for count in flips.of(0)] == [False, False, True, True]
     if method == "exact":
-        assert [count.high for count in flips.of(0)] == brute.counts(flips.grid, 0) == [0, 0, 1, 2]
+        assert (
+            [count.high for count in flips.of(0)] == brute.counts(flips.counter, 0) == [0, 0, 1, 2]
+        )

@@ -1,0 +1,3 @@
+"""The package's names, under their earlier path."""
+
+from fannet.counting import *  # noqa: F403

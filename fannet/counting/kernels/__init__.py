@@ -1,3 +1,0 @@
-"""The compiled loops of counting."""
-
-REORDER_SUMS = True  # so that they run in vector registers; see `fannet.compiled`
