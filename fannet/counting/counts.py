@@ -103,7 +103,7 @@ class Flips(Reported):
     @property
     def grid_sizes(self) -> list[int] | None:
         """How many vectors each level has; None if one-sided errors make that differ by row."""
-        return self.grid_sizes_of(0) if len(self._sizes) == 1 else None
+        return list(self.grid_sizes_of(0)) if len(self._sizes) == 1 else None
 
     def grid_sizes_of(self, row: int) -> list[int]:
         """How many vectors a row has at each level."""

@@ -11,9 +11,10 @@ from sklearn.model_selection import train_test_split
 
 import fannet
 from fannet.arrays import Floats
-from fannet.counting.flips import b_r, count_flips
+from fannet.counting import b_r, count_flips
+from fannet.counting.counters import open_counter
 from fannet.counting.grid import Grid as NoiseGrid
-from fannet.counting.sampled import sample_rows
+from fannet.counting.run import sample_rows
 from fannet.data.names import listed
 from fannet.errors import InputError
 from fannet.experiments import datasets
@@ -105,9 +106,8 @@ def measure(model: Any, rows: Rows, seed: int, exact: bool) -> Scores:
     if exact and len(rows.names) <= MOST_EXACT_FEATURES:
         shares = count_flips(study, result.outcomes, method="exact").shares.estimate[right]
     else:
-        noisy = np.array(list(study.plan.sizes))
-        grid = NoiseGrid(study.model.scorer, study.region, noisy, study.labels, seed)
-        shares = sample_rows(grid, right, proven[right] + 1, DRAWS) / DRAWS
+        counter = open_counter(study.model.scorer, NoiseGrid.of(study))
+        shares = sample_rows(counter, right, proven[right] + 1, DRAWS) / DRAWS
     own = [shares[study.labels[right] == k] for k in range(len(rows.classes))]
     bias = b_r([part.mean() if len(part) else math.nan for part in own])
     curves = class_curves(result)

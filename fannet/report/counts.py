@@ -13,20 +13,26 @@ def counts_record(flips: Flips) -> Record:
         "arithmetic": "real",
         "confidence": CONFIDENCE if flips.method is Method.SAMPLED else None,
         "draws": flips.draws if flips.method is not Method.EXACT else None,
-        "grid_sizes": list(flips.grid_sizes),
+        "grid_sizes": flips.grid_sizes,
         "rows": {method.value: count for method, count in flips.rows_by_method.items()},
     }
 
 
 def row_counts_record(flips: Flips, row: int) -> Record:
-    """The keys `flips` ([low, high] per level), `flips_method` and `flips_estimate`."""
+    """The keys `flips` ([low, high] per level), `flips_method` and `flips_estimate`.
+
+    Where the rows' grids differ in size, each row has its own `grid_sizes` too.
+    """
     if (counts := flips.of(row)) is None:
         return dict.fromkeys(["flips", "flips_method", "flips_estimate"])
-    return {
+    record: Record = {
         "flips": [[count.low, count.high] for count in counts],
         "flips_method": [count.method.value for count in counts],
         "flips_estimate": [count.estimate for count in counts],
     }
+    if flips.grid_sizes is None:
+        record["grid_sizes"] = flips.grid_sizes_of(row)
+    return record
 
 
 @as_record.register(RobustnessBias)
