@@ -10,7 +10,7 @@ from fannet.experiments.harness import Claim, Result
 from fannet.experiments.measures import finite, mean_interval
 from fannet.experiments.methods import RESAMPLERS, Method
 from fannet.experiments.protocols import ORIGINAL, Design, Published, Trials, compare
-from fannet.mitigation.training.recipes import PRESETS
+from fannet.mitigation.training.options import PRESETS
 
 UNBIASEDNETS, OURS = "UnbiasedNets", "Our defaults"
 GENERATION, DELETION = "Generation", "Deletion"

@@ -26,12 +26,12 @@ from fannet.experiments.methods import as_training
 from fannet.experiments.protocols import PROTOCOLS
 from fannet.mitigation.training.dense import Dense
 from fannet.mitigation.training.fitting import fit
-from fannet.mitigation.training.recipes import Recipe
+from fannet.mitigation.training.options import Recipe
 from fannet.mitigation.unbiasednets.account import Validation
 from fannet.mitigation.unbiasednets.alleviation import Evidence, alleviate
 from fannet.mitigation.unbiasednets.bounds import Reach
+from fannet.mitigation.unbiasednets.generation import change, correlations
 from fannet.mitigation.unbiasednets.options import PRESETS, DiversifyOptions
-from fannet.mitigation.unbiasednets.validation import change, correlations
 from fannet.model.attack import gradient_signs
 from fannet.report.document import Grid
 from fannet.report.plots import sizes_and_confusion

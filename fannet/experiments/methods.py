@@ -12,8 +12,8 @@ import fannet
 from fannet.errors import FannetError
 from fannet.experiments.datasets import Rows
 from fannet.mitigation.unbiasednets.alleviation import Diversified, Evidence, Training, alleviate
+from fannet.mitigation.unbiasednets.generation import thin
 from fannet.mitigation.unbiasednets.options import DiversifyOptions
-from fannet.mitigation.unbiasednets.redundancy import thin
 
 PAPER: dict[str, Any] = {"preset": "paper", "on_failure": "keep"}
 """The authors redraw until validation passes. A bounded run goes on with its closest draw."""

@@ -27,7 +27,7 @@ from fannet.experiments.measures import (
 )
 from fannet.experiments.methods import Made, Method, NotSuited, Start
 from fannet.mitigation.training.fitting import fit
-from fannet.mitigation.training.recipes import Recipe
+from fannet.mitigation.training.options import Recipe
 from fannet.report.document import Grid
 from fannet.report.plots import box_plots
 

@@ -6,7 +6,11 @@ from fannet.arrays import Ints
 
 
 def deal_folds(strata: Ints, patients: Ints, count: int, seed: int) -> Ints:
-    """Each row's fold. Every stratum is spread evenly, and a patient's rows stay together."""
+    """Each row's fold. Every stratum is spread evenly, and a patient's rows stay together.
+
+    scikit-learn's `StratifiedGroupKFold` does the like, but loops in Python over every patient
+    and fold, which is too slow for a large table.
+    """
     _, firsts, owners = np.unique(patients, return_index=True, return_inverse=True)
     order = np.lexsort((np.random.default_rng(seed).random(len(firsts)), strata[firsts]))
     folds = np.empty(len(firsts), np.int64)

@@ -12,7 +12,7 @@ from fannet.experiments.measures import Measures, measure, spread_text
 from fannet.experiments.methods import RESAMPLERS, NotSuited, Start, resample
 from fannet.experiments.protocols import Design, Trial, Trials, run_repeat
 from fannet.mitigation.training.dense import Dense
-from fannet.mitigation.training.recipes import Recipe
+from fannet.mitigation.training.options import Recipe
 
 IRIS = datasets.iris()
 UNEVEN = IRIS.train.take(np.r_[40:80, 80:92])

@@ -222,6 +222,13 @@ def test_a_tuned_threshold_is_honoured(positive):
     assert model.threshold.value == expected != 0.5
 
 
+def test_a_tuned_threshold_of_an_unknown_class_is_refused():
+    tuned = TunedThresholdClassifierCV(LogisticRegression(), cv=2, thresholds=3)
+    del tuned.fit(NUMBERS, np.equal(TWO, "ill"))._curve_scorer
+    with pytest.raises(InputError, match="which class its tuned threshold is for"):
+        load_model(tuned)
+
+
 def test_a_given_threshold_replaces_the_estimators():
     fixed = FixedThresholdClassifier(LogisticRegression(), threshold=0.2).fit(NUMBERS, TWO)
     model = pickle.loads(pickle.dumps(load_model(fixed, threshold=0.9)))

@@ -16,7 +16,7 @@ from fannet.mitigation.folds import thinned
 from fannet.mitigation.rebalancing.sides import Sides
 from fannet.mitigation.rebalancing.survey import find_breaks
 from fannet.mitigation.rebalancing.tunable import Tunable
-from fannet.mitigation.training.adam import Adam
+from fannet.mitigation.training.fitting import Adam
 from fannet.model.attack import gradient_signs
 from fannet.study.study import Study
 

@@ -50,15 +50,16 @@ def check_feasible(constraint: str, epsilon: float) -> None:
     least = LEAST_EPSILON[constraint]
     if epsilon >= least:
         return
-    advice = (
-        f" Its two sides differ by at least 1 for every model, so only the slack above 1 counts: "
-        f"try {least + abs(epsilon):g}, or the linear constraint, whose ε starts at 0."
-    )
-    raise Infeasible(
+    message = (
         f"The problem is infeasible at ε = {epsilon:g}. The least feasible ε is {least:g} for "
-        f"the {constraint} constraint.{advice * (constraint == 'paper')}",
-        least,
+        f"the {constraint} constraint."
     )
+    if constraint == "paper":
+        message += (
+            " Its two sides differ by at least 1 for every model, so only the slack above 1 counts:"
+            f" try {least + abs(epsilon):g}, or the linear constraint, whose ε starts at 0."
+        )
+    raise Infeasible(message, least)
 
 
 def compared_rows(groups: Ints, positive: Flags, measure: str) -> list[Ints]:
@@ -146,11 +147,11 @@ class Problem:
         _optimise(cp.Problem(cp.Minimize(loss), limits))
 
         found = basis @ weight.value
-        length, price = float(np.linalg.norm(found)), float(ball.dual_value)
-        binds = length > norm * (1 - _AT_THE_NORM) and price > 0
+        length, dual = float(np.linalg.norm(found)), float(ball.dual_value)
+        binds = length > norm * (1 - _AT_THE_NORM) and dual > 0
         found *= norm / max(length, norm)
         offset = float(bias.value - self.cells.mean(axis=0) @ found)
-        return Solution(found, offset, norm / price if binds else math.inf)
+        return Solution(found, offset, norm / dual if binds else math.inf)
 
     def _fairness(self, scores: Any, shift: float, epsilon: float, constraint: str) -> list[Any]:
         import cvxpy as cp

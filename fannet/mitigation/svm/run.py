@@ -110,7 +110,8 @@ def _read(data: TableSource, options: SvmOptions) -> tuple[Labelled, Grouping]:
                 f"{table.name}: cross-validation needs {FOLDS} patients of each class, and "
                 f"{name!r} has fewer."
             )
-    for row, k in np.argwhere(np.abs(rows.cells) > np.finfo(np.float32).max)[:1]:
+    if len(too_large := np.argwhere(np.abs(rows.cells) > np.finfo(np.float32).max)):
+        row, k = too_large[0]
         raise table.fault(row, rows.columns[k], "the value is too large for a float32 model.")
     return rows, grouping
 

@@ -1,7 +1,7 @@
 """Training a dense ReLU network on arrays. The same seed gives the same weights."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -10,10 +10,11 @@ from threadpoolctl import ThreadpoolController
 
 from fannet.arrays import Floats, Ints
 from fannet.errors import InputError
-from fannet.mitigation.training.adam import Adam
 from fannet.mitigation.training.dense import Dense
-from fannet.mitigation.training.recipes import PRESETS, Recipe
+from fannet.mitigation.training.options import PRESETS, Recipe
 
+_MEAN_DECAY, _SQUARE_DECAY = 0.9, 0.999  # Adam's beta 1 and beta 2
+_EPSILON = 1e-7  # Keras's, which the paper's Iris network was trained with
 _LATE_RATE = 0.4  # the paper's 0.5, then 0.2
 _THREADS = ThreadpoolController()
 
@@ -123,9 +124,29 @@ def _by_rows(network: Dense, rows: Batch, recipe: Recipe, random: np.random.Gene
 
     count, cells = len(rows.labels), np.ascontiguousarray(network.standardised(rows.cells))
     epochs, (first, second) = recipe.epochs_for(count), network.weights
-    for turns, rate in (
+    for passes, rate in (
         (epochs - epochs // 2, recipe.rate),
         (epochs // 2, recipe.rate * _LATE_RATE),
     ):
-        order = random.permuted(np.tile(np.arange(count), (turns, 1)), axis=1).ravel()
+        order = random.permuted(np.tile(np.arange(count), (passes, 1)), axis=1).ravel()
         descend(first, network.biases[0], second, cells, rows.labels, rate * rows.weights, order)
+
+
+class Adam:
+    """Kingma and Ba (2015). It changes `parameters` in place. `rate` may be set between steps."""
+
+    def __init__(self, parameters: Sequence[Floats], rate: float) -> None:
+        self.parameters, self.rate, self.steps = list(parameters), rate, 0
+        self._means = [np.zeros_like(values) for values in parameters]
+        self._squares = [np.zeros_like(values) for values in parameters]
+
+    def step(self, gradients: Sequence[Floats]) -> None:
+        """Go down `gradients`, which are in the order of the parameters."""
+        self.steps += 1
+        size = self.rate * (1 - _SQUARE_DECAY**self.steps) ** 0.5 / (1 - _MEAN_DECAY**self.steps)
+        for values, gradient, mean, square in zip(
+            self.parameters, gradients, self._means, self._squares, strict=True
+        ):
+            mean += (1 - _MEAN_DECAY) * (gradient - mean)
+            square += (1 - _SQUARE_DECAY) * (gradient * gradient - square)
+            values -= size * mean / (np.sqrt(square) + _EPSILON)

@@ -17,8 +17,7 @@ from fannet.data.reading import TableSource, read_table
 from fannet.errors import InputError
 from fannet.files import check_output, write_file
 from fannet.mitigation.training.fitting import fit, set_aside
-from fannet.mitigation.training.options import TrainOptions
-from fannet.mitigation.training.recipes import Recipe
+from fannet.mitigation.training.options import Recipe, TrainOptions
 from fannet.report.document import Block, Grid, Text, to_html
 from fannet.report.wording import note_blocks, out_of
 

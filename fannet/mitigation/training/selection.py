@@ -27,7 +27,11 @@ def mrmr(cells: Floats, labels: Ints, count: int) -> list[int]:
 
 
 def _information(states: Ints, target: Ints) -> Floats:
-    """The mutual information of each column of `states` with `target`."""
+    """The mutual information of each column of `states` with `target`.
+
+    It is scikit-learn's `mutual_info_score` for all columns at once. A call for each column
+    would take seconds for every feature chosen from a table of genes.
+    """
     parts = (states[target == value] for value in np.unique(target))
     joint = np.array([[(part == s).sum(axis=0) for s in range(_STATES)] for part in parts])
     joint = joint / len(target)

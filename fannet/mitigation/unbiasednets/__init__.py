@@ -7,8 +7,8 @@ The blocks of the paper's Figure 2:
     2     bounds.tighten        less what it shares with other classes
     3     bounds.cluster        the top-k features, narrowed to the class's core
     4     generation.draw_rows  synthetic rows, as many as `generation.additions` says
-    5     redundancy.thin       one row from each k-means cluster
-    6     validation.change     the correlations of the new rows against those of the real ones
+    5     generation.thin       one row from each k-means cluster
+    6     generation.change     the correlations of the new rows against those of the real ones
 
 `alleviation.alleviate` runs blocks 1 to 6.
 """

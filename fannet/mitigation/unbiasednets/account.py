@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 from fannet.data.names import counted, quoted
 from fannet.data.options import Names
-from fannet.mitigation.unbiasednets.bounds import Bounds
-from fannet.mitigation.unbiasednets.validation import Change
+from fannet.mitigation.unbiasednets.bounds import ClassBounds
+from fannet.mitigation.unbiasednets.generation import Change
 
 _LOOSE = 1.0  # a limit that lets a perfect correlation vanish
 
@@ -51,7 +51,7 @@ class Account:
     added: int
     removed: int
     names: Names
-    bounds: Bounds
+    bounds: ClassBounds
     validation: Validation
 
     @property

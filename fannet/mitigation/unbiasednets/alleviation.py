@@ -14,12 +14,18 @@ from fannet.arrays import Flags, Floats, Ints
 from fannet.data.options import Names
 from fannet.errors import InputError
 from fannet.mitigation.unbiasednets.account import Account, Validation
-from fannet.mitigation.unbiasednets.bounds import Reach, class_bounds, cluster, relax
-from fannet.mitigation.unbiasednets.generation import Region, additions, draw_rows, row_keys
+from fannet.mitigation.unbiasednets.bounds import Reach, Values, class_bounds, cluster, relax
+from fannet.mitigation.unbiasednets.generation import (
+    Support,
+    additions,
+    change,
+    correlations,
+    draw_rows,
+    natural_change,
+    row_keys,
+    thin,
+)
 from fannet.mitigation.unbiasednets.options import DiversifyOptions
-from fannet.mitigation.unbiasednets.redundancy import thin
-from fannet.mitigation.unbiasednets.validation import change, correlations, natural_change
-from fannet.mitigation.unbiasednets.values import Values
 
 MAX_FEATURES = 2_000
 _MOST_ROWS_TRIED = 300_000  # in all the attempts for one class; large draws differ little
@@ -139,8 +145,8 @@ class _Job:
             overlap=options.overlap,
             least_kept=options.least_kept,
         )
-        region = Region(real, bounds.intervals, self.values, self.units, self.taken)
-        found, new, validation = self._validated(label, region, random)
+        support = Support(real, bounds.intervals, self.values, self.units, self.taken)
+        found, new, validation = self._validated(label, support, random)
         kept = np.arange(len(real))
         if validation.passed is False and options.on_failure == "drop":
             new = new[:0]
@@ -167,11 +173,11 @@ class _Job:
         return members[kept], cells, donors, account
 
     def _validated(
-        self, label: int, region: Region, random: np.random.Generator
+        self, label: int, support: Support, random: np.random.Generator
     ) -> tuple[int, Floats, Validation]:
         """Draw until the correlations pass. Of the best draw: its size, what is left, and how."""
-        options, real, wanted = self.options, region.real, self.wanted[label]
-        if not wanted or not region.radius:
+        options, real, wanted = self.options, support.real, self.wanted[label]
+        if not wanted or not support.radius:
             return 0, real[:0], Validation(0, None, None, options.correlations)
         target, limit, best = correlations(real), options.max_change, None
         aim = np.nan_to_num(target) if options.generator == "correlated" else None
@@ -179,7 +185,7 @@ class _Job:
         for attempt in range(1, attempts + 1):  # noqa: B007 (the count is reported)
             if aim is not None:
                 np.fill_diagonal(aim, 1.0)
-            new = rows = draw_rows(region, wanted, random, aim)
+            new = rows = draw_rows(support, wanted, random, aim)
             if options.thin_rows == "synthetic":
                 new = rows[thin(rows / self.units, options.thin, random)]
             judged = new if options.validate_rows == "synthetic" else np.concatenate([real, rows])

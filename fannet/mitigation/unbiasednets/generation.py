@@ -1,18 +1,26 @@
-"""Block 4: how many rows each class gets, and drawing them within its bounds."""
+"""Blocks 4 to 6: drawing synthetic rows, thinning them, and validating their correlations."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
+from scipy.spatial.distance import cdist
 from scipy.special import ndtr
 
 from fannet.arrays import Floats, Ints
-from fannet.mitigation.unbiasednets.bounds import inside
-from fannet.mitigation.unbiasednets.values import Values
+from fannet.mitigation.unbiasednets.bounds import Values, inside
+
+FEWEST_ROWS = 4
+"""With fewer rows than this, a correlation says nothing."""
 
 _ROUNDS = 30
 _LEAST_BATCH = 256
+_CLUSTERED_AT_ONCE = 600
+_LLOYD_ITERATIONS = 20
+_SPLITS = 20
 
 
 def additions(shares: Floats, *, total: float | None, least_share: float, most: int) -> Ints:
@@ -30,7 +38,7 @@ def additions(shares: Floats, *, total: float | None, least_share: float, most: 
 
 
 @dataclass(frozen=True, eq=False)
-class Region:
+class Support:
     """Where one class's rows may be drawn.
 
     real [rows, features]: the class's rows. intervals, values: one for each feature.
@@ -78,24 +86,24 @@ def row_keys(cells: Floats) -> list[bytes]:
 
 
 def draw_rows(
-    region: Region, count: int, random: np.random.Generator, aim: Floats | None = None
+    support: Support, count: int, random: np.random.Generator, aim: Floats | None = None
 ) -> Floats:
     """Up to `count` new rows, none farther from the centroid than the farthest real row.
 
     They are uniform in the bounds; or, given a correlation matrix to `aim` at, drawn from a
     Gaussian copula with the real rows' distribution in each feature. The search is bounded, so
-    there are fewer rows if the region has little room.
+    there are fewer rows if the support has little room.
     """
     found: dict[bytes, Floats] = {}
-    size, width = max(2 * count, _LEAST_BATCH), len(region.intervals)
-    marginals = region.even if aim is None else region.like_real
+    size, width = max(2 * count, _LEAST_BATCH), len(support.intervals)
+    marginals = support.even if aim is None else support.like_real
     for _ in range(_ROUNDS):
         ranks = random.random((size, width)) if aim is None else _copula(aim, size, random)
-        columns = zip(ranks.T, marginals, region.values, strict=True)
+        columns = zip(ranks.T, marginals, support.values, strict=True)
         rows = np.column_stack([own.nearest(_quantiles(u, *spread)) for u, spread, own in columns])
-        rows = rows[region.distances(rows) <= region.radius]
+        rows = rows[support.distances(rows) <= support.radius]
         for key, row in zip(row_keys(rows), rows, strict=True):
-            if len(found) < count and key not in region.taken:
+            if len(found) < count and key not in support.taken:
                 found[key] = row
         if len(found) == count:
             break
@@ -118,3 +126,103 @@ def _quantiles(ranks: Floats, segments: Floats, weights: Floats) -> Floats:
     low, high = segments[chosen].T
     short = (ends[chosen] - places) / np.where(weights > 0, weights, 1.0)[chosen]
     return np.clip(high - short * (high - low), low, high)
+
+
+def thin(points: Floats, share: float, random: np.random.Generator) -> Ints:
+    """The rows to keep: the most central of each of `(1 - share) * rows` k-means clusters."""
+    count = math.ceil(round((1 - share) * len(points), 9))
+    return np.sort(_representatives(points, count, random))
+
+
+def _representatives(points: Floats, count: int, random: np.random.Generator) -> Ints:
+    if count >= len(points) or not count:
+        return np.arange(count)
+    if len(points) > _CLUSTERED_AT_ONCE and count > 1:
+        # With so many clusters k-means takes quadratic time, so halve along the widest feature.
+        order = np.argsort(points[:, points.var(axis=0).argmax()], kind="stable")
+        halves = zip(np.array_split(order, 2), (count - count // 2, count // 2), strict=True)
+        return np.concatenate([own[_representatives(points[own], k, random)] for own, k in halves])
+    clusters, distances = _k_means(points, count, random)
+    order = np.lexsort((distances, clusters))
+    return order[np.unique(clusters[order], return_index=True)[1]]
+
+
+def _k_means(points: Floats, count: int, random: np.random.Generator) -> tuple[Ints, Floats]:
+    """Lloyd's algorithm: each row's cluster, and its squared distance from that one's centre.
+
+    Importing scikit-learn for its `KMeans` would make `fannet diversify` take half as long again.
+    """
+    centres, clusters = _first_centres(points, count, random), np.full(len(points), -1)
+    for _ in range(_LLOYD_ITERATIONS):
+        distances = cdist(points, centres, "sqeuclidean")
+        before, clusters = clusters, distances.argmin(axis=1)
+        if (before == clusters).all():
+            break
+        sums, sizes = np.zeros_like(centres), np.bincount(clusters, minlength=len(centres))
+        np.add.at(sums, clusters, points)
+        centres[sizes > 0] = sums[sizes > 0] / sizes[sizes > 0, np.newaxis]
+    return clusters, distances.min(axis=1)
+
+
+def _first_centres(points: Floats, count: int, random: np.random.Generator) -> Floats:
+    """The first centres, by k-means++. There are fewer if the rows repeat."""
+    chosen, nearest = [int(random.integers(len(points)))], np.full(len(points), np.inf)
+    for draw in random.random(count - 1):
+        nearest = np.minimum(nearest, np.square(points - points[chosen[-1]]).sum(axis=1))
+        if not (ends := np.cumsum(nearest))[-1]:
+            break
+        chosen.append(int(np.searchsorted(ends, draw * ends[-1])))
+    return points[chosen]
+
+
+def correlations(cells: Floats) -> Floats:
+    """Pearson's [features, features]; NaN for a constant column, or with too few rows."""
+    if len(cells) < FEWEST_ROWS:
+        return np.full((cells.shape[1],) * 2, np.nan)
+    centred = cells - cells.mean(axis=0)
+    scaled = centred / np.where(np.ptp(cells, axis=0) > 0, np.linalg.norm(centred, axis=0), np.nan)
+    return scaled.T @ scaled
+
+
+class Change(NamedTuple):
+    """The correlation of the features `pair` went from `real` to `new`, a change of `size`."""
+
+    size: float
+    pair: tuple[int, int]
+    real: float
+    new: float
+
+
+def change(real: Floats, new: Floats, measure: str) -> Change | None:
+    """The largest change between two correlation matrices; None if no pair is defined in both.
+
+    "signed" is `|new - real|`. "size" is the authors' `||new| - |real|| / |real|`, which misses a
+    reversed sign and explodes near 0.
+    """
+    with np.errstate(divide="ignore", invalid="ignore"):
+        sizes = np.abs(new - real if measure == "signed" else np.abs(new / real) - 1)
+    sizes[np.tril_indices(len(sizes))] = np.nan
+    if np.isnan(sizes).all():
+        return None
+    i, j = divmod(int(np.nanargmax(sizes)), len(sizes))
+    return Change(float(sizes[i, j]), (i, j), float(real[i, j]), float(new[i, j]))
+
+
+def natural_change(
+    real: Floats, held_out: Floats | None, count: int, measure: str, random: np.random.Generator
+) -> float | None:
+    """The paper's t: how far the correlations of `count` other real rows lie from those of `real`.
+
+    It is the median over random draws from `held_out`. Without such rows, up to half of `real`
+    is held out each time. None if there are too few rows to tell.
+    """
+    whole, sizes = correlations(real), []
+    for _ in range(_SPLITS):
+        if held_out is not None and len(held_out) >= FEWEST_ROWS:
+            kept, other = whole, random.permutation(held_out)[:count]
+        else:
+            other, rest = np.split(random.permutation(real), [min(count, len(real) // 2)])
+            kept = correlations(rest)
+        if found := change(kept, correlations(other), measure):
+            sizes.append(found.size)
+    return float(np.median(sizes)) if sizes else None

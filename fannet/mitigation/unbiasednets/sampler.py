@@ -18,9 +18,9 @@ from fannet.data.names import quoted
 from fannet.errors import InputError
 from fannet.mitigation.training.fitting import fit
 from fannet.mitigation.unbiasednets.alleviation import Evidence, Training, alleviate
+from fannet.mitigation.unbiasednets.bounds import Values
 from fannet.mitigation.unbiasednets.detection import Detection, detect
 from fannet.mitigation.unbiasednets.options import PARAMETERS, DiversifyOptions
-from fannet.mitigation.unbiasednets.values import Values
 from fannet.study.study import prepare
 
 _LABEL = "class of the row"
@@ -174,8 +174,9 @@ def _as_training(
         for name, text in zip(names, categorical, strict=True)
     ]
     cells = np.column_stack(columns).astype(np.float64)
-    for _, j in np.argwhere(~np.isfinite(cells))[:1]:
-        raise InputError(f"Column {names[j]!r} has a missing or infinite value. Impute it first.")
+    if len(bad := np.argwhere(~np.isfinite(cells))):
+        name = names[bad[0, 1]]
+        raise InputError(f"Column {name!r} has a missing or infinite value. Impute it first.")
     for name in options.categorical or ():
         if name not in names and not (name.isdecimal() and int(name) < len(names)):
             raise InputError(f"categorical names {name!r}, but the columns are {quoted(names)}.")
