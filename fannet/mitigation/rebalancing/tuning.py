@@ -17,7 +17,8 @@ from fannet.mitigation.rebalancing.sides import Sides
 from fannet.mitigation.rebalancing.survey import find_breaks
 from fannet.mitigation.rebalancing.tunable import Tunable
 from fannet.mitigation.training.fitting import Adam
-from fannet.model.attack import gradient_signs
+from fannet.model.network.backward import backpropagate
+from fannet.model.network.steps import Network
 from fannet.study.study import Study
 
 _BATCH = 256  # inputs of each kind in a step
@@ -147,9 +148,13 @@ class _Tuner:
         network = self.tunable.network(self.values)
         levels, points = find_breaks(network, study, self.pool)
         own = np.flatnonzero((levels >= 0) & (levels < region.top))
-        rows = self.pool[own]
+        rows, rivals = (
+            self.pool[own],
+            _margins(network.evaluate(points), study.labels[self.pool])[1],
+        )
         reach = region.stride(rows) * (levels[own, np.newaxis] + 1)
         self.aims[own] = (points[own] - region.centre[rows]) / np.where(reach > 0, reach, np.inf)
+        self.rivals[own] = rivals[own]
         if self.weights is None:
             limits = 1 - self.sides.curves(self.pool, levels).mean(axis=1)
             self.weights = _Weights(self.sides, self.plan, limits)
@@ -175,9 +180,7 @@ class _Tuner:
         gradient = self.tunable.gradient(
             network, trace, _against(trace[-1], labels, rivals, slopes)
         )
-        # One gradient-sign step keeps the aims the worst between searches.
-        signs = gradient_signs(network, points[-1], study.labels[noisy])
-        self.aims[drawn] = np.clip(self.aims[drawn] + _STRIDE * signs, -1, 1)
+        self._follow(network, [value[-_BATCH:] for value in trace], drawn, rivals[-_BATCH:])
 
         done = self.adam.steps / (plan.rounds * plan.steps)
         warmth = min(1.0, (self.adam.steps + 1) / _WARM_UP)
@@ -217,6 +220,17 @@ class _Tuner:
         np.clip(self.defence, 0, _MOST_DEFENCE, out=self.defence)
         return self.defence[labels] * (was_right & doubtful)
 
+    def _follow(self, network: Network, trace: list[Floats], drawn: Ints, nearest: Ints) -> None:
+        """Move the aims by one gradient step, so that they stay the worst between searches.
+
+        Unlike `gradient_signs`, it keeps to the rival class that the last search found.
+        """
+        labels = self.study.labels[self.pool[drawn]]
+        rivals = np.where(self.rivals[drawn] < 0, nearest, self.rivals[drawn])
+        by_score = _against(trace[-1], labels, rivals, np.ones(len(drawn)))
+        by_point = backpropagate(network.steps, trace, by_score)[0]
+        self.aims[drawn] = np.clip(self.aims[drawn] + _STRIDE * np.sign(by_point), -1, 1)
+
     def _draw_pool(self) -> None:
         """Rows to train on, each side equally often, and the noise that each is aimed at."""
         seed = int(self.random.integers(2**32))
@@ -224,6 +238,7 @@ class _Tuner:
         codes = self.sides.codes[self.pool]
         self.chances = np.cumsum(1 / np.maximum(np.bincount(codes)[codes], 10))
         self.aims = np.zeros((len(self.pool), self.study.region.centre.shape[1]))
+        self.rivals = np.full(len(self.pool), -1)
 
 
 def _margins(scores: Floats, labels: Ints) -> tuple[Floats, Ints]:
