@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,15 +14,23 @@ Objects = NDArray[np.object_]
 Selection = Ints | Flags | slice
 
 
+def rows_of(array: NDArray[Any], chosen: Selection) -> NDArray[Any]:
+    """`array[chosen]`. numpy's `take` copies short rows several times faster than indexing."""
+    if isinstance(chosen, slice) or array.ndim == 1 or not array.flags.c_contiguous:
+        return array[chosen]
+    chosen = np.asarray(chosen)
+    return array.compress(chosen, axis=0) if chosen.dtype == bool else array.take(chosen, axis=0)
+
+
 @dataclass(eq=False)
 class Batch:
     """Many records of one kind. Each field is an array with one entry for each record."""
 
     def __len__(self) -> int:
-        return len(getattr(self, fields(self)[0].name))
+        return len(next(iter(vars(self).values())))
 
     def take(self, chosen: Selection) -> Self:
-        return type(self)(*(getattr(self, field.name)[chosen] for field in fields(self)))
+        return type(self)(*(rows_of(getattr(self, field.name), chosen) for field in fields(self)))
 
     def put(self, chosen: Selection, given: "Batch") -> None:
         """Overwrite the `chosen` records with those `given`."""

@@ -13,7 +13,7 @@ from fannet.arrays import Ints
 Item = TypeVar("Item")
 
 _TICK = 0.02  # seconds
-_VALUES_AT_ONCE = 2**16
+_VALUES_AT_ONCE = 2**17
 _BACKLOG = 64  # items that may wait for a slow caller, before the threads wait too
 
 
@@ -115,3 +115,14 @@ def all_parts(
             if finished:
                 finished(part)
     return [results[part.start] for part in parts]
+
+
+def for_rows(work: Callable[[slice], Item], rows: int, width: int, jobs: int) -> list[Item]:
+    """The results of `work` on each of `row_parts`, in order. It must be over in a moment.
+
+    Such work cannot keep Ctrl-C waiting, so the caller does it unless threads would share it.
+    """
+    parts = row_parts(rows, width)
+    if min(jobs, len(parts)) <= 1:
+        return [work(part) for part in parts]
+    return all_parts(lambda part, _: work(part), parts, jobs)

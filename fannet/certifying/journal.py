@@ -1,4 +1,4 @@
-"""The journal: each row's outcome on disk as it finishes, so that a run can be resumed.
+"""The journal: the outcomes of rows on disk as they finish, so that a run can be resumed.
 
 A journal is named after a hash of the question, so those of other questions are never read. Each
 line is a CRC-32 and a JSON object, and may be followed by a proof. Lines are only ever added, and
@@ -16,20 +16,21 @@ import os
 import sys
 import time
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from fannet.certifying.outcomes import Break, Outcome, Status
+from fannet.certifying.outcomes import Break, Outcome, Outcomes, Status
 from fannet.errors import InputError
 from fannet.model.model import Model
 from fannet.study.study import Study
 
 FORMAT = 1
 _SYNC_SECONDS = 1.0
+_to_json = json.JSONEncoder(separators=(",", ":")).encode
 
 
 class Entry(NamedTuple):
@@ -99,20 +100,18 @@ class Journal:
         with suppress(OSError), self._file:  # a failure to write has been reported already
             os.fsync(self._file.fileno())
 
-    def add(self, search: str, outcome: Outcome, timeout: float, *, recorded: bool) -> None:
-        found, proof = outcome.broken, outcome.proof
-        line = {
-            "search": search,
-            "reading": self._reading,
-            **outcome._asdict(),
-            "broken": found and [found.level, found.point.tolist(), found.predicted],
-            "close": None if outcome.close is None else outcome.close.tolist(),
-            "proof": None if proof is None else [len(proof), zlib.crc32(proof)],
-            "recorded": recorded,
-            "timeout": timeout if math.isfinite(timeout) else None,
-        }
+    def add(
+        self, search: str, outcomes: Outcomes, timeout: float, *, recorded: bool, points: bool
+    ) -> None:
+        """Write a line for each of `outcomes`. Without `points`, only their levels are kept."""
+        first = {"search": search, "reading": self._reading}
+        last = {"recorded": recorded, "timeout": timeout if math.isfinite(timeout) else None}
+        lines = (
+            _line(first | _fields(outcome, points) | last) + (outcome.proof or b"")
+            for outcome in outcomes
+        )
         with self._access():
-            self._append(line, proof or b"")
+            self._append(lines)
 
     def with_proof(self, entry: Entry) -> Outcome | None:
         """The outcome with its proof; None if none was asked for, or if it is damaged."""
@@ -124,12 +123,10 @@ class Journal:
             proof = self._file.read(length)
         return entry.outcome._replace(proof=proof) if zlib.crc32(proof) == checksum else None
 
-    def _append(self, line: dict[str, Any], proof: bytes = b"") -> None:
-        text = json.dumps(line, separators=(",", ":")).encode()
-        self._file.write(b"%08x %s\n" % (zlib.crc32(text), text))
-        self._file.write(proof)
+    def _append(self, lines: Iterable[bytes]) -> None:
+        self._file.write(b"".join(lines))
         self._file.flush()
-        # Flushing is enough for a kill. This is for a power cut, and too slow for every quick row.
+        # Flushing is enough for a kill. This is for a power cut, and too slow for every batch.
         if time.monotonic() - self._synced > _SYNC_SECONDS:
             os.fsync(self._file.fileno())
             self._synced = time.monotonic()
@@ -164,7 +161,7 @@ class Journal:
             end = self._file.seek(start + length)
         self._file.truncate(end)
         if not end:
-            self._append({"format": FORMAT, "question": question})
+            self._append([_line({"format": FORMAT, "question": question})])
         if stale - self.entries.keys():
             logging.getLogger("fannet").info(
                 f"{self.path} has rows from a release that read this model differently. "
@@ -200,6 +197,20 @@ class Journal:
 def _for_owner(path: str, flags: int) -> int:
     """A journal holds patients' values. One that exists keeps its mode."""
     return os.open(path, flags, 0o600)
+
+
+def _line(fields: dict[str, Any]) -> bytes:
+    text = _to_json(fields).encode()
+    return b"%08x %s\n" % (zlib.crc32(text), text)
+
+
+def _fields(outcome: Outcome, points: bool) -> dict[str, Any]:
+    found, close, proof = outcome.broken, outcome.close, outcome.proof
+    return outcome._asdict() | {
+        "broken": found and [found.level, found.point.tolist() if points else [], found.predicted],
+        "close": close.tolist() if points and close is not None else None,
+        "proof": None if proof is None else [len(proof), zlib.crc32(proof)],
+    }
 
 
 def _outcome(line: dict[str, Any]) -> Outcome:

@@ -109,25 +109,26 @@ class Outcomes(Batch):
         return batch
 
     def __getitem__(self, place: int) -> Outcome:
-        found = Break(int(self.broken[place]), self.point[place], int(self.predicted[place]))
-        return Outcome(
-            int(self.row[place]),
-            STATUSES[self.status[place]],
-            int(self.proven[place]),
-            found if found.level else None,
-            self.close[place],
-            self.reason[place],
-            self.proof[place],
-            int(self.queries[place]),
-            int(self.solver_queries[place]),
-        )
+        return next(iter(self.take(np.array([place]))))
 
     def __iter__(self) -> Iterator[Outcome]:
-        return map(self.__getitem__, range(len(self)))
+        breaks = map(Break, self.broken.tolist(), self.point, self.predicted.tolist())
+        return map(
+            Outcome,
+            self.row.tolist(),
+            map(STATUSES.__getitem__, self.status.tolist()),
+            self.proven.tolist(),
+            (found if found.level else None for found in breaks),
+            self.close,
+            self.reason,
+            self.proof,
+            self.queries.tolist(),
+            self.solver_queries.tolist(),
+        )
 
     def are(self, *statuses: Status) -> Flags:
         """The rows that have one of these statuses."""
-        return np.isin(self.status, [status.code for status in statuses])
+        return np.array([status in statuses for status in STATUSES])[self.status]
 
     def possible(self, top: int) -> Ints:
         """Each row's highest level with no known counterexample; -1 if it is misclassified."""

@@ -10,11 +10,20 @@ from dataclasses import dataclass
 import numpy as np
 
 from fannet.arrays import Floats, Ints
-from fannet.engines.protocol import WITH_POINT, Decided, Engine, Queries, Replies, UnsafeSets
+from fannet.engines.protocol import (
+    WITH_POINT,
+    Answer,
+    Decided,
+    Engine,
+    Queries,
+    Replies,
+    UnsafeSets,
+)
 from fannet.regions.region import Region
 from fannet.threads import all_parts, parts_of
 
 _ATTACKED_AT_ONCE = 1024
+_HAS_POINT = np.isin(sorted(Answer), WITH_POINT)
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,6 +71,11 @@ class Prover:
         return Queries(boxes, unsafe, seconds, self.seed + rows, self.real, self.record)
 
     def _inside(self, rows: Ints, levels: Ints, replies: Replies) -> Replies:
-        if len(own := np.flatnonzero(np.isin(replies.answer, WITH_POINT))):
+        if len(own := replies_with_points(replies)):
             replies.point[own] = self.region.nearest(rows[own], levels[own], replies.point[own])
         return replies
+
+
+def replies_with_points(replies: Replies) -> Ints:
+    """The positions of the replies that come with a point."""
+    return np.flatnonzero(_HAS_POINT[replies.answer])

@@ -3,15 +3,18 @@
 Each check is a few batched passes over the rows.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 
-from fannet.arrays import Floats, Ints
+from fannet.arrays import Floats, Ints, rows_of
 from fannet.certifying.outcomes import Outcomes, Status
 from fannet.errors import RefutedProofError
 from fannet.study.study import Study
-from fannet.threads import all_parts, parts_of
+from fannet.threads import for_rows
 
-_VALUES_AT_ONCE = 2**19
+_VALUES_PER_INPUT = 8
+"""A scorer that holds more values than this for each of its inputs gets smaller batches."""
 
 
 def least_margin_points(study: Study, rows: Ints, levels: Ints) -> Floats:
@@ -19,9 +22,10 @@ def least_margin_points(study: Study, rows: Ints, levels: Ints) -> Floats:
 
     That is the point of least margin of a two-class linear model, and an estimate for others.
     """
+    centres = rows_of(study.region.centre, rows)
     with np.errstate(all="ignore"):
-        gradient = study.model.scorer.loss_gradient(study.region.centre[rows], study.labels[rows])
-    return study.region.points(rows, np.copysign(levels[:, np.newaxis], gradient))
+        gradient = study.model.scorer.loss_gradient(centres, study.labels[rows])
+    return study.region.points(rows, np.copysign(levels[:, np.newaxis].astype(float), gradient))
 
 
 def check_proofs(study: Study, rows: Ints, levels: Ints, *, real: bool = False) -> None:
@@ -30,7 +34,7 @@ def check_proofs(study: Study, rows: Ints, levels: Ints, *, real: bool = False) 
     Proofs that are `real` make no claim about rounding, so only a larger difference counts.
     """
 
-    def check(part: slice, _: Ints) -> None:
+    def check(part: slice) -> None:
         own = rows[part]
         points = least_margin_points(study, own, levels[part])
         labels, difference = study.inputs.compare(own, points)
@@ -39,7 +43,7 @@ def check_proofs(study: Study, rows: Ints, levels: Ints, *, real: bool = False) 
         if difference:
             raise difference
 
-    all_parts(check, _parts(study, len(rows)), study.options.jobs)
+    _in_batches(check, study, len(rows))
 
 
 def confirm_counterexamples(study: Study, outcomes: Outcomes) -> None:
@@ -50,9 +54,9 @@ def confirm_counterexamples(study: Study, outcomes: Outcomes) -> None:
     """
     broken = np.flatnonzero(outcomes.broken)
 
-    def confirm(part: slice, _: Ints) -> None:
+    def confirm(part: slice) -> None:
         places = broken[part]
-        rows, points = outcomes.row[places], outcomes.point[places]
+        rows, points = outcomes.row[places], rows_of(outcomes.point, places)
         labels, difference = study.inputs.compare(rows, points)
         flipped = labels != study.labels[rows]
         inside = (study.region.nearest(rows, outcomes.proven[places], points) == points).all(axis=1)
@@ -65,7 +69,7 @@ def confirm_counterexamples(study: Study, outcomes: Outcomes) -> None:
                 outcomes.status[place] = Status.BORDERLINE.code
                 outcomes.close[place] = outcomes.point[place]
 
-    all_parts(confirm, _parts(study, len(broken)), study.options.jobs)
+    _in_batches(confirm, study, len(broken))
 
 
 def refuse_refuted(study: Study, rows: Ints) -> None:
@@ -74,5 +78,7 @@ def refuse_refuted(study: Study, rows: Ints) -> None:
         raise RefutedProofError.about(study.model.name, study.row_name(int(rows[0])))
 
 
-def _parts(study: Study, rows: int) -> list[slice]:
-    return parts_of(rows, _VALUES_AT_ONCE // study.model.scorer.values_per_row)
+def _in_batches(check: Callable[[slice], None], study: Study, rows: int) -> None:
+    scorer = study.model.scorer
+    width = max(scorer.inputs, scorer.values_per_row // _VALUES_PER_INPUT)
+    for_rows(check, rows, width, study.options.jobs)

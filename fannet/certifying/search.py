@@ -12,15 +12,15 @@ from time import perf_counter
 
 import numpy as np
 
-from fannet.arrays import Flags, Floats, Ints
+from fannet.arrays import Flags, Floats, Ints, rows_of
 from fannet.certifying.outcomes import Outcomes, Status
-from fannet.certifying.prover import Prover
-from fannet.engines.protocol import WITH_POINT, Answer, Replies
+from fannet.certifying.prover import Prover, replies_with_points
+from fannet.engines.protocol import Answer, Replies
 from fannet.errors import RefutedProofError
 from fannet.model.model import Model
 from fannet.threads import each_part, parts_of
 
-_CELLS_AT_ONCE = 2**16  # so that a batch stays in the processor's cache
+_CELLS_AT_ONCE = 2**17  # so that a batch stays in the processor's cache
 _PARTS_PER_JOB = 4
 _DECIDED_AT_ONCE = 2048
 
@@ -61,7 +61,7 @@ class _Brackets(Outcomes):
     def outcomes(self, places: Ints) -> Outcomes:
         late = places[self.ceiling[places] > self.proven[places] + 1]
         self.cap(late, self.ceiling[late], Status.TIMEOUT)
-        return Outcomes(*(getattr(self, field.name)[places] for field in fields(Outcomes)))
+        return Outcomes(*(rows_of(getattr(self, own.name), places) for own in fields(Outcomes)))
 
 
 def search_rows(
@@ -91,6 +91,8 @@ def search_rows(
             if len(settled):
                 yield settled
 
+    if not any(unfinished.values()):
+        return
     hard = _Brackets.join([unfinished[start] for start in sorted(unfinished)])
     for part in parts_of(len(hard), _DECIDED_AT_ONCE):
         brackets = hard.take(part)
@@ -114,7 +116,7 @@ class _Search:
             seconds=np.full(count, float(seconds)),
             optimistic=np.full(count, self.prover.engine.attack_first),
         )
-        brackets.point[:] = region.centre[rows]
+        brackets.point = rows_of(region.centre, rows)
         active = np.arange(count)
         self.attack(brackets, active, stop)
         while len(active := active[~brackets.finished[active]]) and not stop[0]:
@@ -144,10 +146,10 @@ class _Search:
         """Lower the rows' ceilings to the counterexamples that the engine's attack finds."""
         if not (len(places) and self.prover.engine.attack_first):
             return
-        ceilings, starts = brackets.ceiling[places], brackets.point[places]
+        ceilings, starts = brackets.ceiling[places], rows_of(brackets.point, places)
         levels, points = self.prover.attack(brackets.row[places], ceilings, starts, stop)
         lowered = levels < ceilings
-        self.replay(brackets, places[lowered], levels[lowered], points[lowered])
+        self.replay(brackets, places[lowered], levels[lowered], rows_of(points, lowered))
 
     def absorb(self, brackets: _Brackets, places: Ints, levels: Ints, replies: Replies) -> Ints:
         """Take in the replies about `levels`. Returns the unfinished rows that they broke."""
@@ -162,7 +164,7 @@ class _Search:
                 brackets.cap(places[own], levels[own], status)
                 brackets.reason[places[own]] = replies.reason[own]
 
-        found = np.flatnonzero(np.isin(replies.answer, WITH_POINT))
+        found = replies_with_points(replies)
         flipped = self.replay(brackets, places[found], levels[found], replies.point[found])
         for k in found[~flipped]:
             one = slice(k, k + 1)
@@ -179,7 +181,7 @@ class _Search:
         places, levels = places[flipped], levels[flipped]
         if (levels <= brackets.proven[places]).any():
             raise RefutedProofError.about(self.model.name)
-        brackets.broken[places], brackets.point[places] = levels, points[flipped]
+        brackets.broken[places], brackets.point[places] = levels, rows_of(points, flipped)
         brackets.predicted[places] = labels[flipped]
         brackets.cap(places, levels, Status.DECIDED)
         return flipped

@@ -20,6 +20,7 @@ from fannet.regions.region import Region
 from fannet.study.options import RunOptions
 from fannet.study.study import Study
 
+_LEVELS_ONLY = "-rungs"  # as journals spell it
 _RECALLED_AT_ONCE = 256  # rows, each of which may bring a long proof
 
 
@@ -51,7 +52,7 @@ class Searcher:
             yield from self._afresh(region, targets, rows, record)
             return
         journal, timeout, inputs = self.journal, self.study.options.timeout, region.centre.shape[1]
-        key = region.fingerprint(targets) + ("" if points else "-rungs")
+        key = region.fingerprint(targets) + ("" if points else _LEVELS_ONLY)
 
         def recall(entry: Entry | None) -> Outcome | None:
             return entry and (journal.with_proof(entry) if record else entry.outcome)
@@ -82,11 +83,10 @@ class Searcher:
 
         with closing(self._afresh(region, targets, np.array(left, np.int64), record)) as search:
             for found in search:
-                outcomes = [merged(outcome) for outcome in found]
-                for outcome in outcomes:
-                    kept = outcome if points else _without_points(outcome)
-                    journal.add(key, kept, timeout, recorded=record)
-                yield Outcomes.of(outcomes, inputs)
+                if any((key, row) in journal.entries for row in found.row.tolist()):
+                    found = Outcomes.of(map(merged, found), inputs)
+                journal.add(key, found, timeout, recorded=record, points=points)
+                yield found
 
     def _afresh(
         self, region: Region, targets: Ints, rows: Ints, record: bool
@@ -122,8 +122,3 @@ def _further(before: Outcome | None, now: Outcome) -> Outcome:
     if before is None or now.status not in OPEN or now.proven >= before.proven:
         return now
     return before
-
-
-def _without_points(outcome: Outcome) -> Outcome:
-    broken = outcome.broken and outcome.broken._replace(point=np.zeros(0))
-    return outcome._replace(broken=broken, close=None)

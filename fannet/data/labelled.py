@@ -60,11 +60,9 @@ def read_labelled(
                 f"leave it out with --ignore {as_argument(words)}"
             )
     cells = table.numbers(columns)
-    if not allow_missing:
-        for row, k in np.argwhere(np.isnan(cells))[:1]:
-            raise table.fault(
-                row, columns[k], "the value is missing. Fill it in, or delete the row."
-            )
+    if not allow_missing and np.isnan(cells).any():
+        row, k = np.argwhere(np.isnan(cells))[0]
+        raise table.fault(row, columns[k], "the value is missing. Fill it in, or delete the row.")
     classes = classes or classes_in(table, roles.label)
     labels = match_labels(table, roles.label, classes)
     names = tuple(table.names[k] for k in columns)

@@ -48,7 +48,8 @@ def match_labels(
     """Each row's position in `classes`. The model's `predicted` classes improve the error."""
     texts, codes = table.distinct(column)
     labels = positions_among(texts, classes)[codes]
-    for row in np.flatnonzero(labels < 0)[:1]:
+    if (labels < 0).any():
+        row = int(labels.argmin())
         text = texts[codes[row]]
         if text.lower() in _NO_LABEL:
             cause = "the label is missing. Fill it in, or delete the row."

@@ -128,18 +128,23 @@ def _by_position(table: Table, roles: Roles, inputs: Sequence[ModelInput]) -> li
 
 
 def read_cells(
-    table: Table, match: Match, inputs: Sequence[ModelInput]
+    table: Table, match: Match, inputs: Sequence[ModelInput], jobs: int = 1
 ) -> tuple[Floats, dict[int, NDArray[Any]]]:
     """The cells [rows, inputs], and the `own_values` of each categorical input.
 
     A cell is NaN where it is missing. A category is its index, or -1 if it is unknown.
     """
-    cells, own = np.zeros((len(table), len(inputs))), {}
     found = {j: column for j, column in enumerate(match.columns) if column is not None}
     numeric = [j for j in found if inputs[j].kind != "category"]
     used = [j for j in numeric if inputs[j].used]
-    cells[:, used] = table.numbers([found[j] for j in used])
+    cells = numbers = table.numbers([found[j] for j in used], jobs)
+    if len(used) < len(inputs):
+        cells = np.zeros((len(table), len(inputs)))
+        cells[:, used] = numbers
+    own, complete = {}, not np.isnan(numbers).any()
     for j, column in found.items():
+        if complete and inputs[j].used and inputs[j].kind == "real":
+            continue
         try:
             if inputs[j].kind == "category":
                 own[j] = own_values(table, column, inputs[j])
@@ -165,5 +170,7 @@ def _check_values(table: Table, column: int, wanted: ModelInput, values: Floats)
             "model has no imputer for it. Fill it in, or delete the row.",
         )
     if wanted.kind == "integer":
-        for row in np.flatnonzero(~missing & (values != np.trunc(values)))[:1]:
+        fractions = ~missing & (values != np.trunc(values))
+        if fractions.any():
+            row = int(fractions.argmax())
             raise table.fault(row, column, f"the model takes whole numbers, not {values[row]}.")

@@ -59,11 +59,16 @@ def looks_like_identifier(table: Table, column: int) -> bool:
 
 def counts_rows(table: Table, column: int) -> bool:
     """Whether a column just numbers the rows, from any start."""
-    texts = table.texts(column)
-    if len(table) < 5 or not texts[0].isdecimal():
+    first = table.texts(column, slice(1))[0]
+    if len(table) < 5 or not first.isdecimal():
         return False
-    start = int(texts[0])
-    return all(text == str(start + k) for k, text in enumerate(texts))
+    start = int(first)
+    # Writing numbers as text is slow, and the first few rule out nearly every column.
+    return all(
+        text == str(start + k)
+        for rows in (slice(5), slice(None))
+        for k, text in enumerate(table.texts(column, rows))
+    )
 
 
 def without_row_names(table: Table, columns: Sequence[int]) -> list[int]:

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fannet.arrays import Floats, Ints
+from fannet.arrays import Floats, Ints, Selection
 from fannet.data.names import NameIndex, listed, quoted
 from fannet.data.numbers import (
     TEXT,
@@ -23,6 +23,7 @@ from fannet.data.numbers import (
 )
 from fannet.data.options import did_you_mean
 from fannet.errors import InputError
+from fannet.threads import for_rows
 
 MAX_BYTES = 2**30
 MAX_ROWS = 2_000_000
@@ -113,9 +114,9 @@ class Table:
         """A column exactly as its source has it: a file's `TEXT`, or a DataFrame's own values."""
         return self.untidied.get(column, self.columns[column])
 
-    def texts(self, column: int) -> Texts:
+    def texts(self, column: int, rows: Selection = slice(None)) -> Texts:
         """A column as text. A stored number that is missing is "", and a whole one has no point."""
-        cells = self.columns[column]
+        cells = self.columns[column][rows]
         if cells.dtype.kind == "T":
             return cells
         texts = cells.astype(TEXT)
@@ -127,9 +128,14 @@ class Table:
 
     def distinct(self, column: int) -> tuple[list[str], Ints]:
         """A column's texts in order of first appearance, and each row's position among them."""
-        seen: dict[str, int] = {}
-        codes = [seen.setdefault(text, len(seen)) for text in self.texts(column).tolist()]
-        return list(seen), np.array(codes, np.int64)
+        cells = self.columns[column]
+        if cells.dtype.kind == "T":
+            seen: dict[str, int] = {}
+            codes = [seen.setdefault(text, len(seen)) for text in cells.tolist()]
+            return list(seen), np.array(codes, np.int64)
+        _, first, by_value = np.unique(cells, return_index=True, return_inverse=True)
+        order = np.argsort(first)
+        return self.texts(column, first[order]).tolist(), np.argsort(order)[by_value]
 
     def holds_numbers(self, column: int) -> bool:
         """Whether any cell of a column is a number, or True or False."""
@@ -141,20 +147,35 @@ class Table:
     def notation_of(self, columns: Sequence[Texts]) -> Notation:
         return self.notation if self.notation.stated else find_notation(columns, self.notation.mark)
 
-    def numbers(self, columns: Sequence[int]) -> Floats:
+    def numbers(self, columns: Sequence[int], jobs: int = 1) -> Floats:
         """The values [rows, len(columns)], finite or NaN for a missing cell."""
         chosen = [self.columns[column] for column in columns]
         notation = self.notation_of([cells for cells in chosen if cells.dtype.kind == "T"])
-        values = np.empty((len(self), len(columns)))
-        for k, cells in enumerate(chosen):
+        read = []
+        for column, cells in zip(columns, chosen, strict=True):
             try:
-                values[:, k] = read_column(cells, notation) if cells.dtype.kind == "T" else cells
+                read.append(read_column(cells, notation) if cells.dtype.kind == "T" else cells)
             except BadCell as bad:
                 cause = f"{quoted([cells[bad.row]])} {bad.cause}.{self._advice(bad.row, columns)}"
-                raise self.fault(bad.row, columns[k], cause) from None
-        for row, k in np.argwhere(np.isinf(values))[:1]:
+                raise self.fault(bad.row, column, cause) from None
+        values = np.empty((len(self), len(columns)))
+
+        def is_infinite_once_copied(part: slice) -> bool:
+            values[part] = np.array([cells[part] for cells in read], np.float64).T
+            return bool(np.isinf(values[part]).any())
+
+        if columns and any(for_rows(is_infinite_once_copied, *values.shape, jobs)):
+            row, k = np.argwhere(np.isinf(values))[0]
             raise self.fault(row, columns[k], f"{str(chosen[k][row])!r} is not a finite number.")
         return values
+
+    def sharing(self, read: dict[int, Floats]) -> "Table":
+        """The same table, without its own copy of the float64 columns that have been `read`."""
+        columns = (
+            read.get(k, cells) if cells.dtype == np.float64 else cells
+            for k, cells in enumerate(self.columns)
+        )
+        return replace(self, columns=tuple(columns))
 
     def _advice(self, row: int, columns: Sequence[int]) -> str:
         if row or any(is_number(str(self.columns[column][0])) for column in columns):

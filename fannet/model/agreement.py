@@ -32,12 +32,14 @@ def first_difference(
 ) -> Difference | None:
     """A point at which rounding cannot explain the `labels` or the outputs `shown`."""
     with np.errstate(all="ignore"):
-        scores = scorer.evaluate(points)
+        # In column order, since numpy is slow to reduce along short rows.
+        scores = np.asfortranarray(scorer.evaluate(points))
         logits = scores - scorer.decision_offset
         excesses = {"the label": scores.max(axis=1) - scores[np.arange(len(points)), labels]}
         excesses["the label"][labels < 0] = np.inf
-        for readout, actual in shown:
-            expected = squash(readout.form, logits)[:, readout.positions]
+        for readout, output in shown:
+            actual = np.asfortranarray(output)
+            expected = np.asfortranarray(squash(readout.form, logits)[:, readout.positions])
             if readout.form == "log_softmax":  # The logarithm of a softmax underflows.
                 expected, actual = np.exp(expected), np.exp(actual)
             exact = readout.form == "raw" and scorer.precision == actual.dtype.name == "float64"

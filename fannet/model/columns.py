@@ -51,7 +51,9 @@ def encode(cells: Floats, indicators: tuple[Indicator, ...]) -> Floats:
 
 
 def decode(points: Floats, indicators: tuple[Indicator, ...]) -> Floats:
-    """The cells that `encode` made `points` [..., inputs] from."""
+    """The cells that `encode` made `points` [..., inputs] from. They may be `points` itself."""
+    if not indicators:
+        return np.asarray(points, dtype=np.float64)
     width = points.shape[-1] - len(indicators)
     cells = np.array(points[..., :width], dtype=np.float64)
     for place, (column, category) in enumerate(indicators, width):

@@ -107,7 +107,7 @@ class Model:
     def predict(self, points: Floats) -> Ints:
         """The class positions that the user's model gives to `points`; -1 where it overflows."""
         labels = self.predict_as_onnx(points)
-        if self.original and (finite := labels >= 0).any():
+        if self.original and (finite := _labelled(labels)) is not None:
             labels[finite] = self.original.labels(self.decode(points[finite]), {})
         return labels
 
@@ -165,21 +165,22 @@ class Model:
     def _compare(self, points: Floats, own: OwnCells) -> tuple[Ints, Mismatch | None]:
         plain = [readout for readout in self.readouts if not readout.zipped]
         fed = {} if self.original else own  # An export spells categories in its own way.
-        rows = np.arange(len(points))
         labels, shown = self._replay(points, plain, fed)
-        trials = [("onnxruntime", rows, labels.copy(), shown)]
+        trials: list[tuple[str, Ints | slice, Ints, Shown]]
+        trials = [("onnxruntime", slice(None), labels.copy(), shown)]
         if self.readouts and not plain:
-            few = rows[:: -(-len(rows) // _ZIPPED_ROWS_CHECKED)]
+            few = slice(None, None, -(-len(points) // _ZIPPED_ROWS_CHECKED))
             replayed = self._replay(points[few], list(self.readouts), _rows_of(fed, few))
             trials.append(("onnxruntime", few, *replayed))
-        if self.original and len(finite := rows[labels >= 0]):
+        if self.original and (finite := _labelled(labels)) is not None:
             cells, kept = self.decode(points[finite]), _rows_of(own, finite)
             labels[finite] = self.original.labels(cells, kept)
             scores = [self.original.scores(cells, kept, readout) for readout in plain[:1]]
             trials.append(("the estimator's own predict", finite, labels[finite], scores))
         for other, tried, given, outputs in trials:
             if found := agreement.first_difference(self.scorer, points[tried], given, outputs):
-                return labels, Mismatch(int(tried[found.row]), found.subject, other)
+                row = np.arange(len(points))[tried][found.row]
+                return labels, Mismatch(int(row), found.subject, other)
         return labels, None
 
     def _replay(self, points: Floats, readouts: list[Readout], own: OwnCells) -> tuple[Ints, Shown]:
@@ -191,6 +192,14 @@ class Model:
             if result.dtype.kind == "f" and np.isnan(result).any():
                 labels[np.isnan(result).any(axis=1)] = -1
         return labels, [(readout, results[readout.output]) for readout in readouts]
+
+
+def _labelled(labels: Ints) -> Ints | slice | None:
+    """The rows that did not overflow, if any. Where that is all of them, a slice saves copying."""
+    rows = np.flatnonzero(labels >= 0)
+    if not len(rows):
+        return None
+    return slice(None) if len(rows) == len(labels) else rows
 
 
 def _rows_of(own: OwnCells, rows: Ints | slice) -> OwnCells:

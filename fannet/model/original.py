@@ -1,6 +1,8 @@
 """Feeds cells to the user's own fitted object, to compare its answers with fannet's."""
 
+import threading
 import warnings
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -14,6 +16,31 @@ from fannet.model.decision import Readout
 from fannet.model.importers.graph.lookups import as_text
 from fannet.model.importers.pipelines import preprocessing
 from fannet.model.model import Model
+
+
+class _Silence:
+    """Ignores warnings while any thread is inside.
+
+    `catch_warnings` alone would leave them off for good, if two threads' uses of it overlapped.
+    """
+
+    def __init__(self) -> None:
+        self._lock, self._inside, self._restore = threading.Lock(), 0, ExitStack()
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._inside:
+                self._restore.enter_context(warnings.catch_warnings(action="ignore"))
+            self._inside += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._inside -= 1
+            if not self._inside:
+                self._restore.close()
+
+
+_SILENCE = _Silence()
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,7 +88,21 @@ class OwnPredictions:
 
     def _call(self, method: str, cells: Floats, own: OwnCells) -> Any:
         """The result [rows, entries] of one of the estimator's methods."""
-        table = pd.DataFrame(cells)
+        rows = self._rows(cells, own)
+        try:
+            with _SILENCE:
+                answers = getattr(self.estimator, method)(rows)
+        except (ValueError, TypeError) as error:
+            name = type(self.estimator).__name__
+            raise InputError(f"{name}: its own {method} fails on these rows: {error}") from error
+        return np.asarray(answers).reshape(len(cells), -1)
+
+    def _rows(self, cells: Floats, own: OwnCells) -> Any:
+        """`cells` as the estimator takes them. They are a copy, since it may work in place."""
+        names = getattr(self.estimator, "feature_names_in_", None)
+        if names is None and not self.values:
+            return cells.copy()
+        table = pd.DataFrame(cells.copy(), copy=False)
         for column, values in self.values.items():
             if column in own:
                 given = own[column]
@@ -69,15 +110,10 @@ class OwnPredictions:
                 index = np.nan_to_num(cells[:, column], nan=-2).astype(np.int64)
                 given = np.array(values, dtype=object)[index]
             table[column] = pd.Series(given, dtype=given.dtype)
-        names = getattr(self.estimator, "feature_names_in_", None)
-        rows = table.to_numpy() if names is None else table.set_axis(names, axis=1)
-        try:
-            with warnings.catch_warnings(action="ignore"):
-                answers = getattr(self.estimator, method)(rows)
-        except (ValueError, TypeError) as error:
-            name = type(self.estimator).__name__
-            raise InputError(f"{name}: its own {method} fails on these rows: {error}") from error
-        return np.asarray(answers).reshape(len(cells), -1)
+        if names is None:
+            return table.to_numpy()
+        table.columns = pd.Index(names)
+        return table
 
 
 def adopt(model: Model, own: OwnPredictions, originals: dict[int, dict[str, Any]]) -> Model:

@@ -7,16 +7,19 @@ entries follow from the row's own values, and are worked out for the rows at han
 
 import hashlib
 import json
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Literal, NamedTuple
+from functools import cached_property
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from fannet.arrays import Flags, Floats, Ints, Selection
-from fannet.regions.box import BOX_ROUNDING, Box, stepped
-from fannet.threads import parts_of
+from fannet.arrays import Flags, Floats, Ints, Selection, rows_of
+from fannet.regions import kernels
+from fannet.regions.box import BOX_ROUNDING, Box
+from fannet.threads import row_parts
 
-_CELLS_AT_ONCE = 2**16
+_DIRECTIONS = {"both": kernels.BOTH, "down": kernels.DOWN, "up": kernels.UP}
 
 
 class Source(NamedTuple):
@@ -57,8 +60,8 @@ class Region:
 
     def take(self, rows: Selection) -> "Region":
         """The region of some rows. A row may be taken more than once."""
-        sources = tuple(source._replace(applies=source.applies[rows]) for source in self.sources)
-        return replace(self, centre=self.centre[rows], sources=sources)
+        sources = tuple(one._replace(applies=rows_of(one.applies, rows)) for one in self.sources)
+        return replace(self, centre=rows_of(self.centre, rows), sources=sources)
 
     def only(self, noisy: Flags) -> "Region":
         """The same rows, with errors in the cells `noisy` [rows, inputs] alone."""
@@ -67,16 +70,11 @@ class Region:
 
     def moves(self, rows: int | Selection) -> tuple[Floats, Floats]:
         """How much farther each level lets the cells [..., inputs] of `rows` fall, and rise."""
-        magnitude = np.abs(self.centre[rows])
-        totals: dict[str, Floats] = {}
-        for source in self.sources:
-            size = np.maximum(source.relative * magnitude, source.absolute) * source.applies[rows]
-            side = source.direction
-            totals[side] = totals[side] + size if side in totals else size
-        both = totals["both"] if "both" in totals else np.zeros_like(magnitude)
-        down = both + totals["down"] if "down" in totals else both
-        up = both + totals["up"] if "up" in totals else both
-        return down, up
+        numbers = self._numbers(rows)
+        down, up = np.empty((2, numbers.size, self.centre.shape[1]))
+        self._fill(kernels.fill_moves, numbers, down, up)
+        shape = (*numbers.shape, self.centre.shape[1])
+        return down.reshape(shape), up.reshape(shape)
 
     def stride(self, rows: int | Selection) -> Floats:
         """[..., inputs]: the larger of `moves`. It is 0 in a cell that has no error."""
@@ -84,22 +82,25 @@ class Region:
 
     def points(self, rows: int | Selection, vectors: Ints | Floats) -> Floats:
         """The inputs that noise `vectors` [..., inputs], in levels, make of `rows` [...]."""
-        down, up = self.moves(rows)
-        stride = up if down is up else np.where(vectors < 0, down, up)
-        return self._moved(self.centre[rows], stride, vectors)
+        numbers, inputs = self._numbers(rows), self.centre.shape[1]
+        points = np.empty(np.broadcast_shapes((*numbers.shape, inputs), np.shape(vectors)))
+        points[...] = vectors
+        numbers = np.broadcast_to(numbers, points.shape[:-1])
+        self._fill(kernels.fill_points, numbers, points.reshape(-1, inputs))
+        return points
 
     def boxes(self, rows: Ints, levels: Ints) -> Box:
         """The box of each of `rows` at its level, as a stack."""
-        centre, (down, up) = self.centre[rows], self.moves(rows)
-        reach = np.reshape(levels, (-1, 1))
-        lower, upper = self._moved(centre, down, -reach), self._moved(centre, up, reach)
-        if self.grid:
-            stride = np.maximum(np.maximum(down, up), self.whole)
-        else:
-            stride = np.zeros_like(centre) + self.whole
-            # Round real ends inwards, so that a corner lies in the exact box too.
-            inward = ~self.whole * (BOX_ROUNDING / 8) * np.maximum(np.abs(lower), np.abs(upper))
-            lower, upper = np.minimum(lower + inward, centre), np.maximum(upper - inward, centre)
+        numbers = self._numbers(rows)
+        centre = rows_of(self.centre, numbers)
+        lower, upper = np.empty((2, *centre.shape))
+        # Real ends are rounded inwards, so that a corner lies in the exact box too.
+        inward = np.where(self.whole | self.grid, 0.0, BOX_ROUNDING / 8)
+        reach = np.full(len(centre), levels, np.float64)
+        self._fill(kernels.fill_ends, numbers, reach, inward, lower, upper)
+        stride = self.stride(numbers) if self.grid else np.zeros(centre.shape)
+        if self.whole.any():
+            stride = np.maximum(stride, self.whole)
         return Box(centre, lower, upper, stride, self.whole)
 
     def box(self, row: int, level: int) -> Box:
@@ -112,7 +113,7 @@ class Region:
     def movable(self) -> Flags:
         """[rows, inputs]: the cells that the highest level can move."""
         found, top = np.empty(self.centre.shape, bool), np.array(self.top)
-        for rows in self._parts():
+        for rows in row_parts(*self.centre.shape):
             found[rows] = self.points(rows, -top) != self.points(rows, top)
         return found
 
@@ -126,17 +127,37 @@ class Region:
         add(self.centre)
         symmetric = all(source.direction == "both" for source in self.sources)
         for side in range(1 if symmetric else 2):
-            for rows in self._parts():
+            for rows in row_parts(*self.centre.shape):
                 add(self.moves(rows)[side])
         for array in (self.floor, self.ceiling, self.whole, targets):
             add(array)
         return digest.hexdigest()[:24]
 
-    def _parts(self) -> list[slice]:
-        return parts_of(len(self), _CELLS_AT_ONCE // self.centre.shape[1])
+    @cached_property
+    def _arrays(self) -> kernels.RegionArrays:
+        def plain(array: Any, dtype: type, *shape: int) -> Any:
+            """Writable and in C order, so that one compiled copy serves every region."""
+            return np.require(array, dtype, "CW").reshape(shape)
 
-    def _moved(self, centre: Floats, stride: Floats, steps: Ints | Floats) -> Floats:
-        moved = stepped(centre, stride, self.whole, steps)
-        if np.isinf(self.floor).all() and np.isinf(self.ceiling).all():
-            return moved
-        return np.clip(moved, np.minimum(self.floor, centre), np.maximum(self.ceiling, centre))
+        (rows, inputs), sources, count = self.centre.shape, self.sources, len(self.sources)
+        return kernels.RegionArrays(
+            centre=plain(self.centre, float, rows, inputs),
+            relative=plain([source.relative for source in sources], float, count, inputs),
+            absolute=plain([source.absolute for source in sources], float, count, inputs),
+            applies=plain([source.applies for source in sources], bool, count, rows, inputs),
+            direction=np.array([_DIRECTIONS[source.direction] for source in sources], np.int64),
+            floor=plain(self.floor, float, inputs),
+            ceiling=plain(self.ceiling, float, inputs),
+            whole=plain(self.whole, bool, inputs),
+        )
+
+    @cached_property
+    def _row_numbers(self) -> Ints:
+        return np.arange(len(self))
+
+    def _numbers(self, rows: int | Selection) -> Ints:
+        """`rows` as numbers from 0. Indexing checks their range, which compiled code does not."""
+        return np.asarray(self._row_numbers[rows])
+
+    def _fill(self, fill: Callable[..., None], rows: Ints, *arrays: Floats) -> None:
+        fill(self._arrays, rows.flatten(), np.empty((3, self.centre.shape[1])), *arrays)

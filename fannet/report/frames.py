@@ -10,7 +10,7 @@ from fannet.arrays import Floats, Ints
 from fannet.certifying.outcomes import STATUSES, Outcomes
 from fannet.regions.levels import Levels
 from fannet.study.inputs import Inputs
-from fannet.threads import all_parts, row_parts
+from fannet.threads import for_rows
 
 if TYPE_CHECKING:
     from fannet.certifying.result import ToleranceResult
@@ -50,11 +50,11 @@ def _counterexamples(inputs: Inputs, outcomes: Outcomes, jobs: int) -> pd.DataFr
     """The cells of each row's counterexample, which are all missing if it has none."""
     cells, broken = np.empty(inputs.cells.shape), outcomes.broken > 0
 
-    def decode(part: slice, _: Ints) -> None:
+    def decode(part: slice) -> None:
         cells[part] = inputs.model.decode(outcomes.point[part])
         cells[part][~broken[part]] = np.nan
 
-    all_parts(decode, row_parts(*cells.shape), jobs)
+    for_rows(decode, *cells.shape, jobs)
     frame = pd.DataFrame(cells, copy=False)
     for j, column in enumerate(inputs.model.columns):
         if inputs.match.columns[j] is None:

@@ -6,8 +6,10 @@ Sampling proves nothing, but a misread model shows where it is tried.
 import numpy as np
 
 from fannet.data.categories import distinct
+from fannet.errors import DisagreementError
 from fannet.regions.region import Region
 from fannet.study.inputs import Inputs
+from fannet.threads import for_rows
 
 ROWS_COMPARED = 2_000
 _LEAST_DRAWS = 200
@@ -20,14 +22,21 @@ def check_spellings(inputs: Inputs) -> None:
         inputs.check_agreement(rows, inputs.points[rows])
 
 
-def check_boxes(inputs: Inputs, region: Region, seed: int) -> None:
+def check_boxes(inputs: Inputs, region: Region, seed: int, jobs: int = 1) -> None:
     """Compare on some rows, inside their boxes, and at corners, the widest box's among them."""
     random = np.random.default_rng(seed)
-    rows = random.permutation(len(region.centre))[:ROWS_COMPARED]
+    rows = random.permutation(len(region))[:ROWS_COMPARED]
     rows = np.resize(rows, max(len(rows), _LEAST_DRAWS))
     inside, corner = random.uniform(-1, 1, (2, len(rows), region.centre.shape[1]))
     levels = random.integers(1, region.top + 1, (len(rows), 1))
     # With many features, random signs hardly ever all agree.
     extreme = np.broadcast_to(np.sign(corner[:, :1]) * region.top, corner.shape)
-    for noise in (np.zeros_like(inside), inside * levels, np.sign(corner) * levels, extreme):
-        inputs.check_agreement(rows, region.points(rows, noise))
+    noises = [np.zeros_like(inside), inside * levels, np.sign(corner) * levels, extreme]
+
+    def compare(part: slice) -> DisagreementError | None:
+        repeated = np.tile(rows, len(noises[part]))
+        return inputs.compare(repeated, region.points(repeated, np.concatenate(noises[part])))[1]
+
+    for error in for_rows(compare, len(noises), inside.size, jobs):
+        if error:
+            raise error

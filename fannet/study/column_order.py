@@ -10,6 +10,7 @@ from fannet.study.inputs import Inputs
 
 _FEWEST_ROWS = 10
 _MOST_INPUTS = 1_000
+_ROWS_MEASURED = 4_000
 _FAR = 3.0
 """A root mean square that standardised values do not reach."""
 
@@ -19,12 +20,12 @@ def check_order(inputs: Inputs, labels: Ints, predicted: Ints) -> None:
     cells, model = inputs.cells, inputs.model
     if inputs.match.by != "position" or len(cells) < _FEWEST_ROWS:
         return
-    if any(column.kind != "real" for column in model.columns) or np.isnan(cells).any():
+    if any(column.kind != "real" for column in model.columns):
         return
     if not isinstance(model.scorer, Network):
         return
-    order = _order_for_scaler(model.scorer, cells)
-    if order is None:
+    order = _order_for_scaler(model.scorer, cells[:: 1 + len(cells) // _ROWS_MEASURED])
+    if order is None or np.isnan(cells).any():
         return
     right = int((predicted == labels).sum())
     better = int((model.predict(model.encode(cells[:, order])) == labels).sum())

@@ -19,6 +19,7 @@ from fannet.model.columns import OwnCells
 from fannet.model.loading import load_model
 from fannet.model.model import Model
 from fannet.study.options import Options
+from fannet.threads import for_rows
 
 Cell = float | int | str | None
 
@@ -28,7 +29,7 @@ class Inputs:
     """Input `j` of the model is called `names[j]`, and is read from column `match.columns[j]`.
 
     cells [rows, inputs]: as `Model.encode` takes them.
-    points [rows, network.inputs]: as it returns them.
+    points [rows, scorer.inputs]: as it returns them. They may be the same array; change neither.
     own: the categorical cells as the table has them, which is how the user's model gets them.
     """
 
@@ -108,7 +109,7 @@ class Inputs:
         column, place = self.model.columns[j], self.match.columns[j] or 0
         known = dict(enumerate(column.categories)) if column.used else {}
         written = self.table.written(place)[rows].tolist()
-        tidied = self.table.texts(place)[rows].tolist()
+        tidied = self.table.texts(place, np.asarray(rows, np.int64)).tolist()
         texts = [w if isinstance(w, str) else t for w, t in zip(written, tidied, strict=True)]
         return [known.get(k, text or None) for k, text in zip(cells.tolist(), texts, strict=True)]
 
@@ -132,21 +133,34 @@ class Inputs:
 def read_inputs(model: Any, data: TableSource, options: Options) -> Inputs:
     """Read the model and the table, and match the one's inputs to the other's columns."""
     if isinstance(model, str | os.PathLike | Model) or not hasattr(model, "fit"):
-        classifier = load_model(model, threshold=options.threshold, classes=options.classes)
+        loaded = load_model(model, threshold=options.threshold, classes=options.classes)
         table = read_table(data, options)
     else:
         table = read_table(data, options)
         sample = data if hasattr(data, "dtypes") else as_frame(table)
-        classifier = load_model(
+        loaded = load_model(
             model, threshold=options.threshold, classes=options.classes, sample=sample
         )
     roles = assign_roles(table, options)
-    match = match_columns(table, roles, classifier.columns)
-    cells, own = read_cells(table, match, classifier.columns)
-    if classifier.original:
-        classifier = replace(classifier, original=classifier.original.with_blanks(cells, own))
-    inputs = Inputs(classifier, table, roles, match, cells, classifier.encode(cells), own)
-    precision = classifier.scorer.precision
-    for row, j in np.argwhere(np.abs(cells) > float(np.finfo(precision).max))[:1]:
+    match = match_columns(table, roles, loaded.columns)
+    cells, own = read_cells(table, match, loaded.columns, options.jobs)
+    if loaded.original:
+        loaded = replace(loaded, original=loaded.original.with_blanks(cells, own))
+    # A large table is held once: as its own columns, as cells, and as points.
+    table = table.sharing(
+        {
+            place: cells[:, j]
+            for j, (place, column) in enumerate(zip(match.columns, loaded.columns, strict=True))
+            if place is not None and column.used and column.kind != "category"
+        }
+    )
+    extremes = for_rows(lambda part: np.abs(cells[part]).max(), *cells.shape, options.jobs)
+    largest = np.max(extremes)  # NaN if a cell is missing
+    points = loaded.encode(cells) if loaded.indicators or np.isnan(largest) else cells
+    inputs = Inputs(loaded, table, roles, match, cells, points, own)
+    precision = loaded.scorer.precision
+    limit = float(np.finfo(precision).max)
+    if not largest <= limit and len(too_large := np.argwhere(np.abs(cells) > limit)):
+        row, j = too_large[0]
         raise inputs.fault(row, j, f"{cells[row, j]:g} is too large for the model's {precision}.")
     return inputs

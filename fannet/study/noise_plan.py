@@ -63,8 +63,10 @@ def build_region(inputs: Inputs, plan: NoisePlan, levels: Levels, grid: bool) ->
     relative, absolute = np.zeros((2, width))
     applies, whole = np.zeros(centre.shape, bool), np.zeros(width, bool)
     floor, ceiling = np.full(width, -np.inf), np.full(width, np.inf)
+    sizes = {size.size for size in plan.sizes.values()}
+    steps = {size: Fraction(levels.step) * Fraction(size) / 100 for size in sizes}
     for j, size in plan.sizes.items():
-        per_level = Fraction(levels.step) * Fraction(size.size) / 100
+        per_level = steps[size.size]
         if size.percent:
             relative[j] = float(per_level / 100)
         else:
@@ -138,6 +140,8 @@ def _present(values: Floats) -> Floats:
 
 
 def _refuse_centred(inputs: Inputs, noisy: Sequence[int]) -> None:
+    if not (inputs.cells < 0).any():
+        return
     centred = [
         inputs.names[j]
         for j in noisy
@@ -204,7 +208,7 @@ def _from_noise_file(
     # A name that matches nothing beside an input with no size is most likely a misspelling.
     unsized = [inputs.names[j] for j in noisy if j not in given]
     if unsized and (unknown or options.features):
-        stray = f", and names {quoted(unknown)}, which the model does not read" * bool(unknown)
+        stray = f", and names {quoted(unknown)}, which the model does not read" if unknown else ""
         raise InputError(
             f"{source.name}: gives no noise for {quoted(unsized)}{stray}. Correct or add the rows, "
             "or hold those inputs with --fixed."
@@ -212,7 +216,9 @@ def _from_noise_file(
     sizes = {j: given[j] for j in noisy if j in given and given[j].size}
     for j, size in sizes.items():
         values = inputs.cells[:, j]
-        for row in np.flatnonzero((values < size.minimum) | (values > size.maximum))[:1]:
+        outside = (values < size.minimum) | (values > size.maximum)
+        if outside.any():
+            row = int(outside.argmax())
             limits = f"{size.minimum:g} to {size.maximum:g}"
             cause = f"{values[row]:g} is outside the limits, {limits}, that {source.name} gives."
             raise inputs.fault(row, j, cause)

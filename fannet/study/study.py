@@ -24,6 +24,7 @@ from fannet.study.column_order import check_order
 from fannet.study.inputs import Inputs, read_inputs
 from fannet.study.noise_plan import NoisePlan, build_region, plan_noise
 from fannet.study.options import Options
+from fannet.threads import for_rows
 
 
 @dataclass(frozen=True, eq=False)
@@ -127,10 +128,10 @@ class Study:
 def prepare(model: Any, data: TableSource, options: Options) -> Study:
     """Read and check everything, and compare the network as read with the user's model."""
     inputs = read_inputs(model, data, options)
-    labels, predicted = labels_and_predictions(inputs)
+    labels, predicted = labels_and_predictions(inputs, options.jobs)
     plan = plan_noise(inputs, options)
     region = build_region(inputs, plan, options.levels, options.grid)
-    check_boxes(inputs, region, options.seed)
+    check_boxes(inputs, region, options.seed, options.jobs)
     study = Study(
         options, inputs, labels, predicted, plan, region, *row_names(inputs.table, inputs.roles)
     )
@@ -141,12 +142,15 @@ def prepare(model: Any, data: TableSource, options: Options) -> Study:
     return study
 
 
-def labels_and_predictions(inputs: Inputs) -> tuple[Ints, Ints]:
+def labels_and_predictions(inputs: Inputs, jobs: int = 1) -> tuple[Ints, Ints]:
     """Each row's true class and predicted class, as positions in the model's classes."""
     table, model = inputs.table, inputs.model
     check_spellings(inputs)
-    predicted = model.predict(inputs.points)
-    for row in np.flatnonzero(predicted < 0)[:1]:
+    points = inputs.points
+    parts = for_rows(lambda part: model.predict(points[part]), *points.shape, jobs)
+    predicted = np.concatenate(parts)
+    if (predicted < 0).any():
+        row = predicted.argmin()
         raise InputError(
             f"{table.name}, {table.line_word} {table.lines[row]}: {model.name} gives this "
             "row no class, because its scores overflow. Check the row's values."

@@ -1,0 +1,113 @@
+"""The arithmetic of a `Region`, compiled. Proofs rest on it.
+
+Each kernel fills the arrays [k, inputs] that it is given last, for row `rows[k]` of the region.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fannet.arrays import Flags, Floats, Ints
+from fannet.compiled import inner, kernel
+from fannet.regions.box import BOX_ROUNDING
+
+BOTH, DOWN, UP = 0, 1, 2
+
+
+class RegionArrays(NamedTuple):
+    """The fields of a `Region`, with those of its sources stacked on a first axis."""
+
+    centre: Floats
+    relative: Floats
+    absolute: Floats
+    applies: Flags
+    direction: Ints
+    floor: Floats
+    ceiling: Floats
+    whole: Flags
+
+
+@inner
+def _at_least(value: float, bound: float) -> float:
+    """Unlike `max`, this keeps a `value` that is NaN, so an overflow cannot shrink a box."""
+    return bound if value < bound else value
+
+
+@inner
+def _at_most(value: float, bound: float) -> float:
+    return bound if value > bound else value
+
+
+@inner
+def _add_up(region: RegionArrays, row: int, totals: Floats) -> None:
+    """Set `totals[DOWN]` and `totals[UP]` [inputs] to a level's worth of all a row's errors."""
+    centre = region.centre[row]
+    for side in range(3):
+        for j in range(len(centre)):
+            totals[side, j] = 0.0
+    for source in range(len(region.direction)):
+        relative, absolute = region.relative[source], region.absolute[source]
+        applies, total = region.applies[source, row], totals[region.direction[source]]
+        for j in range(len(centre)):
+            size = _at_least(relative[j] * abs(centre[j]), absolute[j])
+            total[j] += size if applies[j] else 0.0
+    both, down, up = totals[BOTH], totals[DOWN], totals[UP]
+    for j in range(len(centre)):
+        down[j] += both[j]
+        up[j] += both[j]
+
+
+@inner
+def _moved(centre: float, move: float, whole: bool, floor: float, ceiling: float) -> float:
+    """`centre + move`, stopped at the limits. A whole number is rounded as `Box.at` rounds it."""
+    rounded = np.trunc(move * (1 + BOX_ROUNDING))
+    moved = centre + (rounded if whole else move)
+    return _at_most(_at_least(moved, _at_most(floor, centre)), _at_least(ceiling, centre))
+
+
+@kernel
+def fill_moves(region: RegionArrays, rows: Ints, totals: Floats, down: Floats, up: Floats) -> None:
+    """`Region.moves`. `totals` [3, inputs] is scratch space, here and below."""
+    for k in range(len(rows)):
+        _add_up(region, rows[k], totals)
+        for j in range(down.shape[1]):
+            down[k, j] = totals[DOWN, j]
+        for j in range(up.shape[1]):
+            up[k, j] = totals[UP, j]
+
+
+@kernel
+def fill_points(region: RegionArrays, rows: Ints, totals: Floats, points: Floats) -> None:
+    """`Region.points`. On entry, `points` holds the noise vectors."""
+    down, up = totals[DOWN], totals[UP]
+    for k in range(len(rows)):
+        _add_up(region, rows[k], totals)
+        centre, point = region.centre[rows[k]], points[k]
+        for j in range(len(point)):
+            fall, rise = down[j], up[j]
+            move = point[j] * (fall if point[j] < 0 else rise)
+            point[j] = _moved(centre[j], move, region.whole[j], region.floor[j], region.ceiling[j])
+
+
+@kernel
+def fill_ends(
+    region: RegionArrays,
+    rows: Ints,
+    totals: Floats,
+    levels: Floats,
+    inward: Floats,
+    lower: Floats,
+    upper: Floats,
+) -> None:
+    """The ends of each row's box at its level, drawn in by the share `inward` [inputs] of both."""
+    down, up = totals[DOWN], totals[UP]
+    for k in range(len(rows)):
+        _add_up(region, rows[k], totals)
+        centre, level, lowest, highest = region.centre[rows[k]], levels[k], lower[k], upper[k]
+        for j in range(len(centre)):
+            whole, floor, ceiling = region.whole[j], region.floor[j], region.ceiling[j]
+            low = _moved(centre[j], -level * down[j], whole, floor, ceiling)
+            high = _moved(centre[j], level * up[j], whole, floor, ceiling)
+            margin = inward[j] * _at_least(abs(low), abs(high))
+            lowest[j] = _at_most(low + margin, centre[j])
+            highest[j] = _at_least(high - margin, centre[j])
