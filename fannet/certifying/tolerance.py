@@ -161,9 +161,7 @@ def _search(
     with closing(searcher.search(study.region, study.labels, rows, record=record)) as search:
         for found in search:
             if writer:
-                for row, proof in zip(found.row.tolist(), found.proof, strict=True):
-                    if proof is not None:
-                        writer.add_proof(row, proof)
+                writer.add_proofs(found.row, found.proof)
                 found.proof[:] = None
             outcomes.put(found.row, found)
             done += len(found)
