@@ -2,30 +2,29 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
 
-from fannet.auditing.gap_gate import require_gap
 from fannet.auditing.gaps import Comparison
 from fannet.auditing.groups import GroupBias
-from fannet.auditing.judgement import Judgement, Question, judge
 from fannet.auditing.options import AuditOptions
-from fannet.auditing.records import audit_record, row_columns
-from fannet.auditing.summary import audit_summary
-from fannet.auditing.verdict import Verdict, no_verdict, verdict_on
+from fannet.auditing.verdict import (
+    Finding,
+    GapGate,
+    Judgement,
+    Question,
+    Verdict,
+    judge,
+    require_gap,
+)
 from fannet.certifying.figures import Figures
-from fannet.certifying.gate import Gate
 from fannet.certifying.result import ToleranceResult
 from fannet.counting.flips import Flips, RobustnessBias
 from fannet.regions.levels import Level
-from fannet.report.document import Block, to_html
+from fannet.reported import Reported
 from fannet.study.study import Study
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class AuditResult:
+class AuditResult(Reported):
     """Who breaks sooner, by how much, and through which measurements.
 
     certification: what `fannet.certify` gives.
@@ -36,6 +35,8 @@ class AuditResult:
     sensitivity: for each noisy feature, the tolerances when it alone is noisy.
     min_group: the fewest patients that a group needs in a class, to count in the gate.
     """
+
+    report_module = "audit"
 
     certification: ToleranceResult
     flips: Flips
@@ -90,11 +91,12 @@ class AuditResult:
 
     @cached_property
     def verdict(self) -> Verdict:
-        if self.only_class is not None:
-            return no_verdict([each.groups.title for each in self.comparisons], self.only_class)
-        return verdict_on(self.losses, self.baselines, self.study.levels)
+        def findings(judgements: list[Judgement]) -> tuple[Finding, ...]:
+            return tuple(Finding(each, self.study.levels, self.only_class) for each in judgements)
 
-    def require_gap(self, most: float | str, min_group: int | None = None) -> Gate:
+        return Verdict(findings(self.losses), findings(self.baselines))
+
+    def require_gap(self, most: float | str, min_group: int | None = None) -> GapGate:
         """A gate that is true if no class or group gap passes `most`, such as 0.1.
 
         A group is left out of each class in which it has under `min_group` patients.
@@ -102,27 +104,6 @@ class AuditResult:
         fewest = AuditOptions.of(min_group=min_group).min_group or self.min_group
         groupings = [group.gap for group in self.groups]
         return require_gap(self.class_gap, groupings, self.study, most, fewest)
-
-    def to_dict(self) -> dict[str, Any]:
-        """What `fannet audit --json` prints."""
-        record = audit_record(self)
-        return record | {"rows": list(record["rows"])}
-
-    def to_frame(self) -> "pd.DataFrame":
-        """One line for each row: that of `certify`, with its groups and its count."""
-        import pandas as pd
-
-        frame = self.certification.to_frame()
-        added = pd.DataFrame(row_columns(self))
-        split = frame.columns.get_loc("counterexample_level")
-        return pd.concat([frame.iloc[:, :split], added, frame.iloc[:, split:]], axis="columns")
-
-    def summary(self) -> list[Block]:
-        """The result in words and tables, as the terminal and a notebook show it."""
-        return audit_summary(self)
-
-    def _repr_html_(self) -> str:
-        return to_html(self.summary())
 
     def __repr__(self) -> str:
         return (

@@ -4,29 +4,24 @@ from collections.abc import Iterable
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import cache, partial
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
 from fannet.arrays import Floats
 from fannet.certifying.outcomes import Break, Outcome
 from fannet.certifying.tolerance import Progress
-from fannet.data.names import counted
 from fannet.engines.protocol import Answer, Engine, Query, Reply, Unsafe
 from fannet.engines.registry import ENGINES, SECOND_OPINIONS, open_engine
 from fannet.errors import InputError
-from fannet.report.document import Block, Grid, Text, to_html
-from fannet.report.wording import grid_text
+from fannet.reported import Reported
 from fannet.study.study import Study
-
-FORMAT = 1
-_LISTED = 10
 
 Kind = Literal["contradiction", "grid", "rounding", "open"]
 _KINDS: tuple[Kind, ...] = ("contradiction", "grid", "rounding", "open")
 
 
-class Finding(NamedTuple):
+class Difference(NamedTuple):
     """A level of a row that the second engine did not confirm. `point` is the input at issue."""
 
     row: int
@@ -37,21 +32,23 @@ class Finding(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class CrossCheck:
+class CrossCheck(Reported):
     """What `engine` made of another's result. It is false if the two contradict each other.
 
     queries, solver_queries: the levels decided again, and those that needed the solver itself.
     findings: the levels that were not confirmed, contradictions first.
     """
 
+    report_module = "checks"
+
     study: Study
     engine: str
     queries: int
     solver_queries: int
-    findings: tuple[Finding, ...]
+    findings: tuple[Difference, ...]
 
     @property
-    def contradictions(self) -> tuple[Finding, ...]:
+    def contradictions(self) -> tuple[Difference, ...]:
         return tuple(finding for finding in self.findings if finding.kind == "contradiction")
 
     @property
@@ -61,61 +58,8 @@ class CrossCheck:
     def __bool__(self) -> bool:
         return not self.contradictions
 
-    def __str__(self) -> str:
-        if not self:
-            return (
-                f"CROSS-CHECK FAILED: the {self.study.options.engine} and {self.engine} engines "
-                f"contradict each other at {counted(len(self.contradictions), 'level')}. One of "
-                "them is wrong: do not rely on these results, and please report this."
-            )
-        grid = grid_text(ENGINES[self.engine].grid_only or self.study.options.grid)
-        return (
-            f"The {self.engine} engine confirms {self.confirmed:,} of the {self.queries:,} last "
-            f"safe and first broken levels{grid}, and contradicts none. Its solver answered "
-            f"{self.solver_queries:,}."
-        )
-
     def __repr__(self) -> str:
         return f"CrossCheck({str(self)!r})"
-
-    def to_dict(self) -> dict[str, Any]:
-        return {
-            "format": FORMAT,
-            "engine": self.engine,
-            "passed": bool(self),
-            "queries": self.queries,
-            "solver_queries": self.solver_queries,
-            "confirmed": self.confirmed,
-            "findings": [
-                {
-                    "row": row,
-                    "level": self.study.levels[level],
-                    "kind": kind,
-                    "text": text,
-                    "input": None if at is None else self.study.inputs.named([row], at[None])[0],
-                }
-                for row, level, kind, text, at in self.findings
-            ],
-        }
-
-    def summary(self) -> list[Block]:
-        study = self.study
-        blocks: list[Block] = [
-            Text("Cross-check", "heading"),
-            Text(str(self), "item" if self else "warning"),
-        ]
-        lines = [
-            (study.row_name(found.row), study.levels.text(found.level), found.kind, found.text)
-            for found in self.findings[:_LISTED]
-        ]
-        if lines:
-            blocks.append(Grid(("Row", "Level", "Difference", "What happened"), lines, "<><<"))
-        if len(self.findings) > _LISTED:
-            blocks.append(Text(f"For the other {len(self.findings) - _LISTED:,}, use --json."))
-        return blocks
-
-    def _repr_html_(self) -> str:
-        return to_html(self.summary())
 
 
 def second_engine(study: Study, engine_name: str) -> Engine:
@@ -138,8 +82,11 @@ def cross_check(
     claims: list[tuple[int, int, Break | None]] = []
     queries = []
     for outcome in outcomes:
-        own: list[tuple[int, Break | None]] = [(outcome.proven, None)] * (outcome.proven > 0)
-        own += [(outcome.broken.level, outcome.broken)] if outcome.broken else []
+        own: list[tuple[int, Break | None]] = []
+        if outcome.proven > 0:
+            own.append((outcome.proven, None))
+        if outcome.broken:
+            own.append((outcome.broken.level, outcome.broken))
         for level, broken in own:
             claims.append((outcome.row, level, broken))
             queries.append(judge.query(outcome.row, level, study.options.timeout / len(own)))
@@ -151,7 +98,7 @@ def cross_check(
         for done, (position, reply) in enumerate(replies, 1):
             row, level, broken = claims[position]
             if found := judge.difference(row, broken, queries[position], reply):
-                findings.append(Finding(row, level, *found))
+                findings.append(Difference(row, level, *found))
             solver_queries += reply.solver_calls > 0
             if progress:
                 progress(done, len(queries))
@@ -159,7 +106,7 @@ def cross_check(
     return CrossCheck(study, engine_name, len(queries), solver_queries, tuple(findings))
 
 
-_Difference = tuple[Kind, str, Floats | None]
+_Judged = tuple[Kind, str, Floats | None]
 
 
 class _Judge:
@@ -175,7 +122,7 @@ class _Judge:
 
     def difference(
         self, row: int, broken: Break | None, query: Query, reply: Reply
-    ) -> _Difference | None:
+    ) -> _Judged | None:
         """None if `reply` confirms that the level is `broken`, or else that it is safe."""
         if reply.answer is Answer.PROVEN:
             return self._proven_but_broken(query, broken.point) if broken else None
@@ -198,7 +145,7 @@ class _Judge:
             told = "an input that is unsafe over the reals, but keeps its class in onnxruntime"
         return "rounding", f"{self.second} finds {told}", reply.point
 
-    def _proven_but_broken(self, query: Query, point: Floats) -> _Difference:
+    def _proven_but_broken(self, query: Query, point: Floats) -> _Judged:
         box, network = query.box, self.study.model.scorer
         if (np.abs(box.nearest(point) - point) > box.rounding).any():
             return "grid", "safe on whole steps; the counterexample lies between them", point

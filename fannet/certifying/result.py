@@ -1,33 +1,28 @@
-"""The result of certifying a table."""
+"""The result of certifying a table, and the pass-or-fail checks that users put in their CI."""
 
 from dataclasses import dataclass, replace
+from fractions import Fraction
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from fannet.certifying.figures import Between, Figures
-from fannet.certifying.gate import Gate, require_certified
 from fannet.certifying.outcomes import Outcomes, Status
 from fannet.data.labels import positions_among
 from fannet.data.names import quoted
 from fannet.errors import InputError
 from fannet.regions.levels import Level
-from fannet.report.document import Block, to_html
-from fannet.report.records import figures_record, row_records, study_record
-from fannet.report.tolerance import tolerance_summary
+from fannet.reported import Reported
+from fannet.study.options import Options
 from fannet.study.study import Study
 
 if TYPE_CHECKING:
-    import pandas as pd
-
     from fannet.certifying.cross_check import CrossCheck
-
-FORMAT = 1
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class ToleranceResult:
+class ToleranceResult(Reported):
     """The tolerance of every row of a `study`.
 
     outcomes: one for each row, in the table's order.
@@ -35,6 +30,8 @@ class ToleranceResult:
     arithmetic: what the proofs are about: "float32", "float64" or "real".
     cross_check: what a second engine made of it, if one was asked. False on a contradiction.
     """
+
+    report_module = "tolerance"
 
     study: Study
     outcomes: Outcomes
@@ -48,12 +45,14 @@ class ToleranceResult:
         return self.cross_check is not None and not self.cross_check
 
     def with_cross_check(self, second: "CrossCheck") -> "ToleranceResult":
-        """A contradiction also becomes a warning of the study, which heads every report."""
-        study = self.study
-        if not second:
-            study = replace(study)
-            vars(study)["warnings"] = (str(second), *self.study.warnings)
-        return replace(self, study=study, cross_check=second)
+        return replace(self, cross_check=second)
+
+    @property
+    def warnings(self) -> tuple[str, ...]:
+        """What heads every report: a contradiction, then the study's own warnings."""
+        if self.contradicted:
+            return (str(self.cross_check), *self.study.warnings)
+        return self.study.warnings
 
     @property
     def tolerance(self) -> Level | None:
@@ -81,43 +80,19 @@ class ToleranceResult:
             figures = self.by_class[classes[position]]
         return figures.certified(self.study.levels.index_of(level))
 
-    def require_certified(self, share: float | str, at: float | None = None) -> Gate:
-        """Whether each class has that certified accuracy. The gate is true if it passes."""
-        return require_certified(self.by_class, self.study.options, share, at)
+    def require_certified(self, share: float | str, at: float | None = None) -> "CertifiedGate":
+        """Whether each class has that certified accuracy. The gate is true if it passes.
 
-    def to_dict(self) -> dict[str, Any]:
-        """What `fannet tolerance --json` prints."""
-        study, complete = self.study, self.study.complete
-        overall = figures_record(study, self.figures, np.ones(len(study), bool))
-        return {
-            "format": FORMAT,
-            "tolerance": overall.pop("tolerance"),
-            "tolerance_at_most": overall.pop("tolerance_at_most"),
-            "arithmetic": self.arithmetic,
-            **study_record(study),
-            "queries": int(self.outcomes.queries.sum()),
-            "solver_queries": int(self.outcomes.solver_queries.sum()),
-            **overall,
-            "complete_rows": None
-            if complete.all()
-            else figures_record(study, self.figures, complete),
-            **({} if self.cross_check is None else {"cross_check": self.cross_check.to_dict()}),
-            "rows": row_records(study, self.outcomes),
+        Only proven rows count, and a class with no rows has shown nothing.
+        """
+        options = self.study.options
+        needed, level = read_share(share, "--require-certified"), gate_level(options, at)
+        short = {
+            label: figures
+            for label, figures in self.by_class.items()
+            if figures.certified(level).low < needed * max(len(figures), 1)
         }
-
-    def to_frame(self) -> "pd.DataFrame":
-        """One line for each row, with its counterexample in the columns `counterexample.*`."""
-        from fannet.report.frames import tolerance_frame
-
-        return tolerance_frame(self)
-
-    def summary(self) -> list[Block]:
-        """The result in words and tables, as the terminal and a notebook show it."""
-        own = tolerance_summary(self.study, self.outcomes, self.figures, self.arithmetic)
-        return own if self.cross_check is None else [*own, *self.cross_check.summary()]
-
-    def _repr_html_(self) -> str:
-        return to_html(self.summary())
+        return CertifiedGate(options, needed, level, short)
 
     def __repr__(self) -> str:
         return (
@@ -139,3 +114,57 @@ def gather(study: Study, outcomes: Outcomes) -> ToleranceResult:
     figures = Figures(outcomes.proven, outcomes.possible(top), top)
     arithmetic = "real" if study.options.traits.real_only else study.model.scorer.precision
     return ToleranceResult(study, outcomes, figures, arithmetic)
+
+
+class Gate(Reported):
+    """A pass-or-fail check. It is true if it passes."""
+
+    report_module = "gates"
+
+    def __bool__(self) -> bool:
+        raise NotImplementedError
+
+    @property
+    def requirement(self) -> str:
+        """What was asked, in words."""
+        return self.to_dict()["requirement"]
+
+    @property
+    def failures(self) -> tuple[str, ...]:
+        """Each way in which that is not met, in words."""
+        return tuple(self.to_dict()["failures"])
+
+    def __repr__(self) -> str:
+        return f"Gate(requirement={self.requirement!r}, failures={self.failures!r})"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class CertifiedGate(Gate):
+    """A `share` of each class must be certified at `level`. The classes in `short` are not."""
+
+    options: Options
+    share: Fraction
+    level: int
+    short: dict[str, Figures]
+
+    def __bool__(self) -> bool:
+        return not self.short
+
+
+def read_share(given: float | str, asked_by: str) -> Fraction:
+    """0.9 or 90%, exactly as written, so that 9 rows of 10 meet it."""
+    text = str(given).strip()
+    try:
+        share = Fraction(repr(float(text.removesuffix("%")))) / (100 if text.endswith("%") else 1)
+        if 0 <= share <= 1:
+            return share
+    except ValueError:
+        pass
+    raise InputError(f"{asked_by} takes a share such as 0.9 or 90%, not {text!r}.")
+
+
+def gate_level(options: Options, at: float | None = None) -> int:
+    level = options.at_level if at is None else options.levels.index_of(at)
+    if level is None:
+        raise InputError("--require-certified needs the noise level to hold at. Add --at.")
+    return level

@@ -22,7 +22,7 @@ import fannet
 from fannet.cli.streams import guarded_errors, guarded_output
 from fannet.errors import FannetError
 from fannet.failures import cause, trace
-from fannet.report.printable import printable
+from fannet.report.document import printable
 
 COMMANDS = {
     "demo": "Try fannet on a bundled breast-cancer model.",

@@ -1,6 +1,5 @@
 """`fannet audit`."""
 
-import sys
 from dataclasses import fields, replace
 from pathlib import Path
 from typing import Annotated
@@ -8,7 +7,7 @@ from typing import Annotated
 import typer
 
 from fannet.auditing.options import GROUP_HELP, AuditOptions
-from fannet.cli.shared import AsJson, Data, Model, shared_options
+from fannet.cli.shared import AsJson, Data, Model, print_json, shared_options
 from fannet.cli.tolerance import conclude
 from fannet.errors import InputError
 
@@ -41,10 +40,9 @@ def run(
 def audit_and_print(
     model: Path, data: Path, options: AuditOptions, *, as_json: bool, most_gap: str | None = None
 ) -> None:
-    from fannet.auditing.records import write_json
     from fannet.auditing.request import prepare_audit
     from fannet.auditing.run import run_audit
-    from fannet.certifying.gate import read_share
+    from fannet.certifying.result import read_share
     from fannet.certifying.tolerance import check_results
     from fannet.report.folder import FILES, check_folder, write_report
     from fannet.report.terminal import progress_bar
@@ -64,6 +62,5 @@ def audit_and_print(
         report = write_report(result, options.out, gate)
         notes.append(f"Wrote {report}. The other files beside it hold patients' values.")
     if as_json:
-        write_json(result, sys.stdout, gate)
-        sys.stdout.flush()
+        print_json(result, gate)
     conclude(result.certification, gate, None if as_json else result.summary(), *notes)

@@ -1,6 +1,6 @@
 """`fannet install-nusmv`."""
 
-from fannet.report.printable import printable
+from fannet.report.document import printable
 
 
 def run() -> None:

@@ -1,7 +1,6 @@
 """What commands have in common: their arguments, the shared options, and printing a result."""
 
 import inspect
-import json
 import sys
 from collections.abc import Callable, Collection
 from dataclasses import Field, fields
@@ -12,6 +11,7 @@ from typing import Annotated, Any
 import typer
 
 from fannet.data.options import flag, name_list
+from fannet.reported import Reported
 
 Model = Annotated[Path, typer.Argument(metavar="MODEL", help="An ONNX classifier.")]
 Data = Annotated[
@@ -67,15 +67,18 @@ def _parameter(field: Field[Any]) -> inspect.Parameter:
     )
 
 
-def print_result(result: Any, as_json: bool) -> None:
-    """Print a result's `to_dict()`, or else its `summary()`."""
+def print_result(result: Reported, as_json: bool) -> None:
+    """Print a result's JSON, or else its `summary()`."""
     from fannet.report.terminal import show
 
     if as_json:
-        print_json(result.to_dict())
+        print_json(result)
     else:
         show(result.summary())
 
 
-def print_json(record: dict[str, Any]) -> None:
-    print(json.dumps(record, allow_nan=False), file=sys.stdout, flush=True)
+def print_json(result: Reported, gate: Reported | None = None) -> None:
+    from fannet.report.records import gate_keys
+
+    result.write_json(sys.stdout, **gate_keys(gate))
+    sys.stdout.flush()

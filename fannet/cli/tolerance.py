@@ -10,8 +10,7 @@ from fannet.cli.shared import AsJson, Data, Model, print_json, shared_options
 from fannet.study.options import RunOptions
 
 if TYPE_CHECKING:
-    from fannet.certifying.gate import Gate
-    from fannet.certifying.result import ToleranceResult
+    from fannet.certifying.result import Gate, ToleranceResult
     from fannet.report.document import Block
 
 RequireCertified = Annotated[
@@ -34,7 +33,7 @@ def run(
     require_certified: RequireCertified = None,
 ) -> None:
     """Prove how much noise leaves each row's label alone, and show an input that changes it."""
-    from fannet.certifying.gate import gate_level, read_share
+    from fannet.certifying.result import gate_level, read_share
     from fannet.certifying.tolerance import run_tolerance
     from fannet.report.terminal import progress_bar
     from fannet.study.study import prepare
@@ -45,7 +44,7 @@ def run(
     result = run_tolerance(prepare(model, data, options), options, progress_bar)
     gate = None if require_certified is None else result.require_certified(require_certified)
     if as_json:
-        print_json(result.to_dict() | ({} if gate is None else {"gate": gate.to_dict()}))
+        print_json(result, gate)
     conclude(result, gate, None if as_json else result.summary())
 
 
@@ -53,10 +52,9 @@ def conclude(
     result: "ToleranceResult", gate: "Gate | None", summary: "list[Block] | None", *notes: str
 ) -> None:
     """Show the `summary`, if any, and the gate. Exit with 1 if that or the cross-check failed."""
-    from fannet.report.document import Text
     from fannet.report.terminal import show
 
-    told = [] if gate is None else [Text(str(gate), "plain" if gate else "warning")]
+    told = [] if gate is None else gate.summary()
     if summary is None:
         passed = [str(result.cross_check)] if result.cross_check else []
         notes = (*passed, *(text.text for text in told), *notes)

@@ -39,7 +39,10 @@ def run(
     if out:
         check_output(out, [model, vnnlib])
     result = verify(model, vnnlib, timeout=seconds, jobs=options.jobs, seed=options.seed)
-    print_json(result.to_dict()) if as_json else print(result, flush=True)
+    if as_json:
+        print_json(result)
+    else:
+        print(result, flush=True)
     if result.reason:
         logging.getLogger("fannet").warning(f"Unknown, because {result.reason}.")
     if out:

@@ -117,7 +117,7 @@ def _up_to(level: float | str, options: Options, *, grid: bool) -> Options:
 
 def _notes(study: Study, row: int, level: int, query: Query, prefix: str) -> list[str]:
     model, box = study.model, query.box
-    steps = f", in whole steps of {study.levels.text(1)[1:]}," * study.options.grid
+    steps = f", in whole steps of {study.levels.text(1)[1:]}," if study.options.grid else ""
     noise = study.levels.phrase(level).replace("±", "up to ") + steps
     notes = [
         f"Written by fannet {fannet.__version__} for the model {model.name}",

@@ -17,13 +17,11 @@ from fannet.errors import InputError
 from fannet.interchange.vnnlib.formula import Case
 from fannet.interchange.vnnlib.queries import check_fit, inside, query_of
 from fannet.interchange.vnnlib.reading import read_property
-from fannet.interchange.vnnlib.writing import witness_text
 from fannet.model.agreement import outputs_differ
 from fannet.model.loading import load_network
 from fannet.model.network.steps import Network
+from fannet.reported import Reported
 from fannet.study.options import Options
-
-FORMAT = 1
 
 _DEPTHS = (2.0**-12, 2.0**-6, 1.0)
 """Shares of the worst-case rounding by which to seek a witness, once one has failed to replay."""
@@ -32,32 +30,19 @@ _TOO_CLOSE = "the network comes within rounding of the unsafe outputs, and no wi
 
 
 @dataclass(frozen=True)
-class Verification:
+class Verification(Reported):
     """The answer about a property. `str` gives it in VNN-COMP's format.
 
     inputs, outputs: for `sat`, a point of the property's box, and what onnxruntime makes of it.
     reason: why the answer is `unknown`.
     """
 
+    report_module = "verification"
+
     answer: Literal["sat", "unsat", "timeout", "unknown"]
     inputs: tuple[Fraction, ...] = ()
     outputs: tuple[float, ...] = ()
     reason: str | None = None
-
-    def __str__(self) -> str:
-        if self.answer != "sat":
-            return self.answer
-        return f"sat\n{witness_text(self.inputs, self.outputs)}"
-
-    def to_dict(self) -> dict[str, Any]:
-        witness = {"inputs": list(map(float, self.inputs)), "outputs": list(self.outputs)}
-        return {
-            "format": FORMAT,
-            "answer": self.answer,
-            "arithmetic": "real",
-            "witness": witness if self.answer == "sat" else None,
-            "reason": self.reason,
-        }
 
 
 def verify(

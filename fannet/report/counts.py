@@ -1,8 +1,37 @@
-"""Counts of counterexamples and the B_R figures, as JSON and in words."""
+"""Counts of counterexamples, the B_R figures and each feature's part: in words and as JSON."""
 
-from fannet.counting.flips import CONFIDENCE, BiasFigure, Flips, Lean, Method, RobustnessBias
-from fannet.report.records import finite
+from itertools import groupby
+from typing import TYPE_CHECKING
+
+from fannet.certifying.figures import Between, Figures
+from fannet.counting.examples import MOST_WANTED
+from fannet.counting.flips import (
+    CONFIDENCE,
+    BiasFigure,
+    Flips,
+    Lean,
+    Method,
+    RobustnessBias,
+    Shares,
+)
+from fannet.data.names import counted, listed
+from fannet.report.document import Block, Grid, Text
+from fannet.report.gaps import shown_level
+from fannet.report.records import finite, tally_record
+from fannet.report.wording import levels_text, out_of, sampled_text, share_text, tolerance_text
 from fannet.reported import Record, as_record, as_text
+
+if TYPE_CHECKING:
+    from fannet.auditing.result import AuditResult
+
+_FEATURES_SHOWN = 10
+_MOST_CLASSES_LEANING = 3
+
+COUNTS_ARE = {
+    Method.EXACT: "counted exactly",
+    Method.BOUNDED: "counted, with proven bounds where time ran out",
+    Method.SAMPLED: "estimated by sampling, with 95% intervals, and not proven",
+}
 
 
 @as_record.register(Flips)
@@ -92,3 +121,196 @@ def b_r_text(figure: BiasFigure) -> str:
     if figure.method is Method.BOUNDED:
         return f"{ends} (proven bounds)"
     return f"about {figure.value:.3g} ({ends}, sampled)"
+
+
+def random_noise_keys(result: "AuditResult") -> Record:
+    return {"counts": counts_record(result.flips)}
+
+
+def random_noise_blocks(result: "AuditResult") -> list[Block]:
+    return [
+        Text("The worst noise beside random noise, on the correct rows", "heading"),
+        breaking_grid(result),
+        Text(f"Random noise is on whole steps, and {COUNTS_ARE[result.flips.method]}.", "item"),
+    ]
+
+
+def bias_keys(result: "AuditResult") -> Record:
+    return {"bias": bias_record(result.bias)}
+
+
+def bias_blocks(result: "AuditResult") -> list[Block]:
+    return [
+        Text("Robustness bias between the classes (0 is none)", "heading"),
+        b_r_grid(result),
+        *(Text(note, "item") for note in weaker_class_notes(result)),
+        Text("Which class flips into which", "heading"),
+        *([flip_grid(result)] if result.bias.counterexamples else []),
+        *(Text(note, "item") for note in example_notes(result)),
+    ]
+
+
+def sensitivity_keys(result: "AuditResult") -> Record:
+    levels, lean = result.study.levels, result.bias.lean
+    features = [
+        {"feature": name, **tally_record(figures, levels), "lean": lean[name]._asdict()}
+        for name, figures in result.sensitivity.items()
+    ]
+    return {"sensitivity": features}
+
+
+def sensitivity_blocks(result: "AuditResult") -> list[Block]:
+    features = sensitivity_grid(result)
+    blocks: list[Block] = [
+        Text("Each feature as the only noisy one, most harmful first", "heading"),
+        features._replace(rows=features.rows[:_FEATURES_SHOWN]),
+    ]
+    if (hidden := len(features.rows) - _FEATURES_SHOWN) > 0:
+        blocks.append(Text(f"For the other {hidden:,}, use --out or --json.", "item"))
+    return blocks
+
+
+def _broken(figures: Figures, level: int) -> str:
+    safe, correct = figures.certified(level), figures.correct
+    return out_of(Between(correct - safe.high, correct - safe.low), correct)
+
+
+def breaking_grid(result: "AuditResult") -> Grid:
+    """Rows that some noise can break, beside how often random noise does."""
+    study, levels = result.study, result.study.levels
+    indices, lines = sorted({shown_level(result, result.class_gap), levels.top}), []
+    for k, (label, figures) in enumerate(result.certification.by_class.items()):
+        if not figures.correct:
+            lines.append([label, "", "undefined", "no correct rows" if len(figures) else "no rows"])
+            continue
+        shares = result.flips.mean_share(study.labels == k)
+        for level in indices:
+            random = _random_text(shares, level, result.flips.methods[level - 1])
+            name = label if level == indices[0] else ""
+            lines.append([name, levels.text(level), _broken(figures, level), random])
+    headers = [
+        "Class",
+        "Noise",
+        "Rows that can be broken",
+        "Share of random noise that breaks them",
+    ]
+    return Grid(headers, lines, "<>>>")
+
+
+def _random_text(shares: Shares, level: int, method: Method) -> str:
+    low, _, high = (share_text(float(part[level - 1])) for part in shares)
+    if method is Method.SAMPLED and shares.high[level - 1]:
+        return f"{sampled_text(shares.estimate[level - 1])} ({low} to {high}, sampled)"
+    return low if low == high else f"{low} to {high}"
+
+
+def b_r_grid(result: "AuditResult") -> Grid:
+    bias, levels = result.bias, result.study.levels
+
+    def line(name: str, figure: BiasFigure) -> list[str]:
+        noise = " to ".join(
+            dict.fromkeys(levels.text(levels.index_of(end)) for end in figure.noise)
+        )
+        return [name, noise, figure.text, figure.weaker or "none"]
+
+    indices = sorted({result.focus, levels.top})
+    replayed = "B_R, replayed (FGSM)" if bias.detector == "fgsm" else "B_R, replayed"
+    lines = [
+        line("B_R, all levels", bias.b_r),
+        *(line("B_R, one level", bias.b_r_by_level[level - 1]) for level in indices),
+        line(replayed, bias.b_r_replay),
+    ]
+    return Grid(["Figure", "Noise", "Value", "Weaker class"], lines, "<<<<")
+
+
+def weaker_class_notes(result: "AuditResult") -> list[str]:
+    """Say if the weaker class is not the same at every level, by either measure."""
+    levels, classes = result.study.levels, result.study.model.classes
+    gaps = (result.class_gap_among_correct.gap(level) for level in range(1, levels.top + 1))
+    measures = {
+        "rows that can be broken": [classes[g.weaker] if g and g.size.low else None for g in gaps],
+        "random noise": [figure.weaker for figure in result.bias.b_r_by_level],
+    }
+    notes = []
+    for measure, weaker in measures.items():
+        named = [(level, label) for level, label in enumerate(weaker, 1) if label is not None]
+        runs = [list(run) for _, run in groupby(named, key=lambda pair: pair[1])]
+        if len(runs) > 1:
+            told = (
+                f"class {run[0][1]} at {levels_text(run[0][0], run[-1][0], levels)}" for run in runs
+            )
+            notes.append(
+                f"By {measure}, the weaker class changes with the level: {listed(told, 4)}."
+            )
+    return notes
+
+
+def flip_grid(result: "AuditResult") -> Grid:
+    """Each true class's collected counterexamples, by the class that they get."""
+    classes, lines = result.bias.classes, []
+    for k, counts in enumerate(result.bias.matrix.tolist()):
+        total = sum(counts)
+        shares = [share_text(count / total) if total else "0%" for count in counts]
+        shares[k] = "–"
+        lines.append([classes[k], f"{total:,}", *shares])
+    headers = ["True class", "Examples", *(f"→ {label}" for label in classes)]
+    return Grid(headers, lines, "<" + ">" * (len(classes) + 1))
+
+
+def example_notes(result: "AuditResult") -> list[str]:
+    """Say if no counterexample was collected, and if collecting them took a short cut."""
+    bias, short_cuts = result.bias, []
+    if bias.detector == "verifier" and bias.per_level < MOST_WANTED:
+        short_cuts.append(f"number at most {bias.per_level} a row and level, not {MOST_WANTED}")
+    if bias.source_rows is not None:
+        short_cuts.append(f"were sought in only {counted(bias.source_rows, 'random row')}")
+    if not bias.uniform:
+        short_cuts.append("are only roughly uniform where flips are rare")
+    notes = [] if bias.counterexamples else [_no_examples_text(result)]
+    if short_cuts:
+        notes.append(
+            f"The examples, also behind the replayed B_R and the lean, {listed(short_cuts)}."
+        )
+    return notes
+
+
+def _no_examples_text(result: "AuditResult") -> str:
+    """Only the counts can prove that there are none: a detector or a sample may miss them."""
+    study = result.study
+    if not study.correct.any():
+        return "No row is right without noise, so there is none to flip."
+    if result.flips.shares.high[study.correct].any():
+        who = "FGSM" if result.bias.detector == "fgsm" else "The search"
+        return f"{who} found no example on whole steps. That is no proof that no row flips."
+    top = study.levels.text(study.levels.top)
+    return f"Up to {top}, no noise on whole steps flips a correct row."
+
+
+def features_by_harm(result: "AuditResult") -> list[str]:
+    """The noisy features, from that which breaks most rows, and breaks them soonest."""
+    level, alone = result.focus, result.sensitivity
+    return sorted(alone, key=lambda k: (alone[k].certified(level).high, alone[k].possible.sum()))
+
+
+def sensitivity_grid(result: "AuditResult") -> Grid:
+    levels, bias = result.study.levels, result.bias
+    level = result.focus
+    leans = {f"Lean, {label}": lean for label, lean in bias.lean_by_class.items()}
+    if len(leans) > _MOST_CLASSES_LEANING:
+        leans = {"Lean": bias.lean}
+    lines = []
+    for name in features_by_harm(result):
+        figures = result.sensitivity[name]
+        tolerances = [tolerance_text(own, levels) for own in (figures.least, figures.median)]
+        lean = (_lean_text(own[name]) for own in leans.values())
+        lines.append([name, *tolerances, _broken(figures, level), *lean])
+    headers = ["Feature", "Tolerance", "Median", f"Broken at {levels.text(level)}", *leans]
+    return Grid(headers, lines, "<" + ">" * (len(headers) - 1))
+
+
+def _lean_text(lean: Lean) -> str:
+    """`82% up`: the share of counterexamples that move a feature its commoner way."""
+    if lean.positive is None or lean.negative is None:
+        return "undefined"
+    way = "up" if lean.positive >= lean.negative else "down"
+    return f"{max(lean.positive, lean.negative):.0%} {way}"

@@ -1,5 +1,9 @@
-"""Words and tables with no markup, which a terminal or a notebook can show."""
+"""Words and tables with no markup, which a terminal or a notebook can show.
 
+Importing this loads no numerical library.
+"""
+
+import re
 from collections.abc import Iterable, Sequence
 from html import escape
 from typing import Literal, NamedTuple
@@ -51,3 +55,11 @@ def _table(grid: Grid) -> str:
 
     head = f"<thead>{line('th', grid.headers)}</thead>" if grid.headers else ""
     return f"<table>{head}<tbody>{''.join(line('td', row) for row in grid.rows)}</tbody></table>"
+
+
+_CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
+
+def printable(text: str) -> str:
+    """`text` with the characters that would steer a terminal spelt out."""
+    return _CONTROLS.sub(lambda found: ascii(found[0])[1:-1], text)

@@ -5,12 +5,13 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from fannet.auditing.records import row_columns, write_json
-from fannet.certifying.gate import Gate
+from fannet.certifying.result import Gate
 from fannet.certifying.tolerance import AUDIT_FILES as FILES
 from fannet.data.writing import write_table
 from fannet.files import check_output, check_writable, replacing, write_file
-from fannet.report.records import Record, row_records
+from fannet.report.audit import row_columns
+from fannet.report.records import gate_keys, row_records
+from fannet.reported import Record
 from fannet.study.study import Study
 
 if TYPE_CHECKING:
@@ -31,15 +32,14 @@ def write_report(
 
     That page holds no patient's values. The other files do, and only their owner can read them.
     """
-    from fannet.report.audit_page import audit_page
-    from fannet.report.rows_page import rows_page
+    from fannet.report.pages import audit_page, rows_page  # loads jinja2
 
     study, folder = result.study, Path(folder).expanduser()
     check_folder(folder, study)
     report, rows_html, rows_csv, examples_csv, audit_json = (folder / name for name in FILES)
     with replacing(audit_json, study.files) as scratch, scratch.open("w", encoding="utf-8") as file:
-        write_json(result, file, gate)
-    records, added = row_records(study, result.certification.outcomes), row_columns(result)
+        result.write_json(file, **gate_keys(gate))
+    records, added = list(row_records(study, result.certification.outcomes)), row_columns(result)
     broken = [record["row"] for record in records if record["counterexample"]]
     originals = dict(zip(broken, _originals(study, broken), strict=True))
     write_table(rows_csv, *_rows_table(records, added), study.files)
@@ -53,10 +53,10 @@ def _originals(study: Study, rows: list[int]) -> list[Record]:
     return study.inputs.named(rows, study.region.centre[rows]) if rows else []
 
 
-Table = tuple[Sequence[str], list[list[Any]]]
+_HeadersAndLines = tuple[Sequence[str], list[list[Any]]]
 
 
-def _rows_table(records: list[Record], added: dict[str, list[Any]]) -> Table:
+def _rows_table(records: list[Record], added: dict[str, list[Any]]) -> _HeadersAndLines:
     own = [key for key in records[0] if key not in ("counterexample", "close_call")]
     found = ("level", "predicted")
     lines = [
@@ -68,7 +68,7 @@ def _rows_table(records: list[Record], added: dict[str, list[Any]]) -> Table:
 
 def _counterexamples_table(
     study: Study, records: list[Record], originals: dict[int, Record]
-) -> Table:
+) -> _HeadersAndLines:
     """The noisy values stand under the inputs' own names, so that the model can be run on them."""
     inputs = list(_originals(study, [0])[0])
     own = [key for key in ("row", "id", "label") if key in records[0]]

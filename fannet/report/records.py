@@ -12,14 +12,14 @@ import numpy as np
 import fannet
 from fannet.arrays import Flags, Floats
 from fannet.certifying.figures import Figures
-from fannet.certifying.outcomes import Outcomes, Status
+from fannet.certifying.outcomes import STATUSES, Outcomes
 from fannet.data.noise_file import NoiseSize
 from fannet.data.table import Table
 from fannet.model.model import Model
 from fannet.regions.levels import Levels
 from fannet.report.document import to_html
 from fannet.reported import Record, Reported, as_html, as_json, as_record
-from fannet.study.inputs import Cell, Inputs
+from fannet.study.inputs import Inputs
 from fannet.study.study import Study
 
 FORMATS = {
@@ -67,6 +67,11 @@ def summary_html(result: Reported) -> str | None:
         return to_html(result.summary())
     except NotImplementedError:
         return None
+
+
+def gate_keys(gate: Reported | None) -> Record:
+    """What a gate, if there is one, adds to a result's JSON."""
+    return {} if gate is None else {"gate": gate.to_dict()}
 
 
 def study_record(study: Study) -> Record:
@@ -156,42 +161,48 @@ def tally_record(figures: Figures, levels: Levels) -> Record:
     }
 
 
-def row_records(study: Study, outcomes: Outcomes) -> list[Record]:
-    classes, levels = study.model.classes, study.levels
-    broken = _named(study, {o.row: o.broken.point for o in outcomes if o.broken})
-    close = _named(study, {o.row: o.close for o in outcomes if o.close is not None})
-    labels, predicted = study.labels.tolist(), study.predicted.tolist()
-    records = []
-    for outcome in outcomes:
-        row, found = outcome.row, outcome.broken
-        records.append(
-            {
-                "row": row,
-                **({} if study.ids is None else {"id": study.ids[row]}),
-                "label": classes[labels[row]],
-                "predicted": classes[predicted[row]],
-                "status": outcome.status.value,
-                "tolerance": None
-                if outcome.status is Status.MISCLASSIFIED
-                else levels[outcome.proven],
-                "tolerance_at_most": found and levels[found.level - 1],
-                "reason": outcome.reason,
-                "counterexample": found
-                and {
-                    "level": levels[found.level],
-                    "predicted": classes[found.predicted],
-                    "input": broken[row],
-                },
-                "close_call": {"level": levels[outcome.proven + 1], "input": close[row]}
-                if row in close
-                else None,
-            }
-        )
+def row_records(study: Study, outcomes: Outcomes) -> Iterator[Record]:
+    """The record of each row. Only `ROWS_AT_ONCE` of them exist at a time."""
+    for start in range(0, len(outcomes), ROWS_AT_ONCE):
+        part = np.arange(start, min(start + ROWS_AT_ONCE, len(outcomes)))
+        yield from _some_row_records(study, outcomes.take(part))
+
+
+def _some_row_records(study: Study, outcomes: Outcomes) -> list[Record]:
+    classes, levels = study.model.classes, [study.levels[0], *study.levels.values]
+    statuses, rows = [status.value for status in STATUSES], outcomes.row.tolist()
+    labels, predicted = study.labels[rows].tolist(), study.predicted[rows].tolist()
+    status, proven = outcomes.status.tolist(), outcomes.proven.tolist()
+    records: list[Record] = [
+        {
+            "row": row,
+            **({} if study.ids is None else {"id": study.ids[row]}),
+            "label": classes[labels[k]],
+            "predicted": classes[predicted[k]],
+            "status": statuses[status[k]],
+            "tolerance": None if proven[k] < 0 else levels[proven[k]],
+            "tolerance_at_most": None,
+            "reason": outcomes.reason[k],
+            "counterexample": None,
+            "close_call": None,
+        }
+        for k, row in enumerate(rows)
+    ]
+
+    def named(places: list[int], points: Floats) -> Iterator[tuple[int, Record]]:
+        inputs = study.inputs.named([rows[k] for k in places], points) if places else []
+        return zip(places, inputs, strict=True)
+
+    broken, rivals = outcomes.broken.tolist(), outcomes.predicted.tolist()
+    places = np.flatnonzero(outcomes.broken).tolist()
+    for k, values in named(places, outcomes.point[places]):
+        records[k]["tolerance_at_most"] = levels[broken[k] - 1]
+        records[k]["counterexample"] = {
+            "level": levels[broken[k]],
+            "predicted": classes[rivals[k]],
+            "input": values,
+        }
+    places = [k for k, point in enumerate(outcomes.close) if point is not None]
+    for k, values in named(places, np.array(outcomes.close[places].tolist())):
+        records[k]["close_call"] = {"level": levels[proven[k] + 1], "input": values}
     return records
-
-
-def _named(study: Study, points: dict[int, Floats]) -> dict[int, dict[str, Cell]]:
-    if not points:
-        return {}
-    named = study.inputs.named(list(points), np.array(list(points.values())))
-    return dict(zip(points, named, strict=True))

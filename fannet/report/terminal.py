@@ -12,8 +12,7 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text as Styled
 
-from fannet.report.document import Block, Grid, Text
-from fannet.report.printable import printable
+from fannet.report.document import Block, Grid, Text, printable
 
 _STYLES = {"title": "bold", "heading": "bold", "warning": "bold red", "plain": "", "item": ""}
 _WIDEST = 100

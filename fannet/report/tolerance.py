@@ -1,15 +1,18 @@
-"""A tolerance result as a clinician would want to read it."""
+"""A tolerance result as JSON, and as a clinician would want to read it."""
 
 from collections import Counter
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from fannet.arrays import Flags, Floats
 from fannet.certifying.figures import Between, Figures
-from fannet.certifying.outcomes import Outcomes, Status
+from fannet.certifying.outcomes import STATUSES, Outcomes, Status
+from fannet.certifying.result import ToleranceResult
 from fannet.data.names import counted, listed
 from fannet.engines.protocol import Unsafe
 from fannet.report.document import Block, Grid, Text
+from fannet.report.records import FORMATS, figures_record, row_records, study_record
 from fannet.report.wording import (
     grid_text,
     out_of,
@@ -18,23 +21,66 @@ from fannet.report.wording import (
     tolerance_text,
     warning_blocks,
 )
+from fannet.reported import (
+    Record,
+    as_blocks,
+    as_frame,
+    as_record,
+)
 from fannet.study.study import Study
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 _WEAKEST_ROWS = 3
 _CHANGES_SHOWN = 5
 
 
-def tolerance_summary(
-    study: Study, outcomes: Outcomes, figures: Figures, arithmetic: str
-) -> list[Block]:
+@as_record.register(ToleranceResult)
+def tolerance_record(result: ToleranceResult) -> Record:
+    study, figures, second = result.study, result.figures, result.cross_check
+    overall = figures_record(study, figures, np.ones(len(study), bool))
+    complete = None if study.complete.all() else figures_record(study, figures, study.complete)
+    return {
+        "format": FORMATS["tolerance"],
+        "tolerance": overall.pop("tolerance"),
+        "tolerance_at_most": overall.pop("tolerance_at_most"),
+        "arithmetic": result.arithmetic,
+        **study_record(study),
+        "warnings": list(result.warnings),
+        "queries": int(result.outcomes.queries.sum()),
+        "solver_queries": int(result.outcomes.solver_queries.sum()),
+        **overall,
+        "complete_rows": complete,
+        **({} if second is None else {"cross_check": second.to_dict()}),
+        "rows": row_records(study, result.outcomes),
+    }
+
+
+@as_frame.register(ToleranceResult)
+def _frame(result: ToleranceResult) -> "pd.DataFrame":
+    from fannet.report.frames import tolerance_frame  # loads pandas
+
+    return tolerance_frame(result)
+
+
+@as_blocks.register(ToleranceResult)
+def tolerance_summary(result: ToleranceResult) -> list[Block]:
+    study, outcomes, figures = result.study, result.outcomes, result.figures
     return [
         Text(f"Noise tolerance of {study.model.name} on {study.table.name}", "title"),
-        *warning_blocks(study.warnings),
+        *warning_blocks(result.warnings),
         Grid((), headline(study, outcomes, figures), "<<"),
         *class_blocks(study, figures),
         *weakest_blocks(study, outcomes, figures),
-        *scope_blocks(study, arithmetic),
+        *closing_blocks(result),
     ]
+
+
+def closing_blocks(result: ToleranceResult) -> list[Block]:
+    """What was checked, and what a second engine made of it."""
+    second = [] if result.cross_check is None else result.cross_check.summary()
+    return [*scope_blocks(result.study, result.arithmetic), *second]
 
 
 def headline(study: Study, outcomes: Outcomes, figures: Figures) -> list[tuple[str, str]]:
@@ -63,10 +109,11 @@ def _open_text(outcomes: Outcomes) -> str:
         Status.TIMEOUT: "ran out of time (raise --timeout)",
         Status.BORDERLINE: "came within rounding of a tie",
     }
-    counts = Counter(
-        causes.get(outcome.status, f"stayed undecided ({outcome.reason})")
-        for outcome in outcomes.take(~outcomes.are(Status.DECIDED, Status.MISCLASSIFIED))
-    )
+    still_open = ~outcomes.are(Status.DECIDED, Status.MISCLASSIFIED)
+    kinds = zip(outcomes.status[still_open].tolist(), outcomes.reason[still_open], strict=True)
+    counts: Counter[str] = Counter()
+    for (status, reason), count in Counter(kinds).items():
+        counts[causes.get(STATUSES[status], f"stayed undecided ({reason})")] += count
     told = listed((f"{count:,} {cause}" for cause, count in counts.most_common()), 4)
     return told and f"{told}. In a range below, the lower figure is the proven one."
 

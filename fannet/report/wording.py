@@ -8,6 +8,8 @@ from fannet.report.document import Block, Grid, Text
 from fannet.study.inputs import Inputs
 from fannet.study.study import Study
 
+NAMED_IN_SCOPE = 12
+
 _ARITHMETIC = {
     "real": "the stored weights in exact arithmetic, without the rounding of a deployed model",
     "float32": "the model as it runs in float32, rounding included",
@@ -22,7 +24,29 @@ def percent(part: int, whole: int) -> str:
 def out_of(count: Between | int, total: int) -> str:
     """`12 of 14`, or `12 to 13 of 14` while a row is open."""
     low, high = count if isinstance(count, Between) else (count, count)
-    return f"{low:,}{f' to {high:,}' * (high > low)} of {total:,}"
+    if high > low:
+        return f"{low:,} to {high:,} of {total:,}"
+    return f"{low:,} of {total:,}"
+
+
+def share_text(share: float) -> str:
+    """A share that may be tiny, or nearly whole, and never reads 0% or 100% unless it is."""
+    if 0 < share < 1e-5:
+        return "under 0.001%"
+    return "over 99.9%" if 0.999 < share < 1 else f"{100 * share:.3g}%"
+
+
+def sampled_text(share: float) -> str:
+    """A share that is only an estimate."""
+    text = share_text(share)
+    return f"about {text}" if text[0].isdigit() else f"probably {text}"
+
+
+def levels_text(first: int, last: int, levels: Levels) -> str:
+    """`±5%`, or `±5% to ±8%`."""
+    if last > first:
+        return f"{levels.text(first)} to {levels.text(last)}"
+    return levels.text(first)
 
 
 def tolerance_text(bounds: Between | None, levels: Levels) -> str:
@@ -32,12 +56,12 @@ def tolerance_text(bounds: Between | None, levels: Levels) -> str:
         return f"{levels.text(bounds.low)} or more"
     if bounds.high == 0:
         return f"under {levels.text(1)}"
-    return levels.text(bounds.low) + f" to {levels.text(bounds.high)}" * (bounds.high > bounds.low)
+    return levels_text(bounds.low, bounds.high, levels)
 
 
 def grid_text(grid: bool) -> str:
     """What every claim about a grid must add, since it is the weaker one."""
-    return ", on whole steps only" * grid
+    return ", on whole steps only" if grid else ""
 
 
 def decision_text(model: Model) -> str:
@@ -53,7 +77,7 @@ def decision_text(model: Model) -> str:
 
 def columns_text(inputs: Inputs) -> str:
     how = {"name": "matched by name", "position": "matched by position", "--inputs": "as listed"}
-    unread = f"; not read: {listed(inputs.match.unread)}" * bool(inputs.match.unread)
+    unread = f"; not read: {listed(inputs.match.unread)}" if inputs.match.unread else ""
     label = inputs.table.names[inputs.roles.label]
     inputs_found = f"{counted(len(inputs.names), 'input')} {how[inputs.match.by]}"
     return f"{inputs_found}; true classes from {label!r}{unread}"
@@ -61,7 +85,9 @@ def columns_text(inputs: Inputs) -> str:
 
 def noise_text(study: Study) -> str:
     levels, source = study.levels, study.plan.source
-    steps = f"{levels.text(1)} to " * (levels.top > 1) + levels.phrase(levels.top)
+    steps = levels.phrase(levels.top)
+    if levels.top > 1:
+        steps = f"{levels.text(1)} to {steps}"
     if source is not None:
         steps += f" (from {source.name})"
     elif levels.kind in ("range", "std"):
@@ -74,10 +100,12 @@ def scope_blocks(study: Study, arithmetic: str) -> list[Block]:
     by_reason: dict[str, list[str]] = {}
     for name, reason in study.fixed.items():
         by_reason.setdefault(reason, []).append(name)
-    fixed = "; ".join(f"{listed(names, 12)} ({reason})" for reason, names in by_reason.items())
+    fixed = "; ".join(
+        f"{listed(names, NAMED_IN_SCOPE)} ({reason})" for reason, names in by_reason.items()
+    )
     facts = [
         ("Noise", noise_text(study)),
-        ("Noisy", listed(study.features, 12)),
+        ("Noisy", listed(study.features, NAMED_IN_SCOPE)),
         ("Held fixed", fixed or "no input"),
         ("Columns", columns_text(study.inputs)),
         ("Decision", decision_text(study.model)),

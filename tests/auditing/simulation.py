@@ -9,7 +9,7 @@ import numpy as np
 
 from fannet.auditing.gaps import compare
 from fannet.auditing.grouping import Grouping
-from fannet.auditing.judgement import Question, State, judge
+from fannet.auditing.verdict import Question, State, judge
 from fannet.certifying.figures import Figures
 
 RUNGS = 40

@@ -7,7 +7,7 @@ from fannet.auditing.options import AuditOptions
 from fannet.auditing.request import prepare_audit
 from fannet.auditing.run import finish_audit
 from fannet.certifying.outcomes import Outcome, Status
-from fannet.report.audit_page import audit_page
+from fannet.report.pages import audit_page
 from tests import scales
 from tests.auditing.clinic import WRONG, audit, rows, table
 from tests.outcomes import result_with

@@ -11,15 +11,11 @@ from fannet.certifying.figures import Figures
 from fannet.mitigation.rebalancing.choice import Choice
 from fannet.mitigation.rebalancing.sides import Sides, Standing
 from fannet.model.decision import squash
-from fannet.report.document import Block, to_html
-from fannet.report.records import study_record
+from fannet.reported import Reported
 from fannet.study.study import Study
 
 if TYPE_CHECKING:
     import onnx
-    import pandas as pd
-
-FORMAT = 1
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -87,24 +83,12 @@ class Snapshot:
         errors = shares - np.eye(network.outputs)[self.study.labels]
         return float((errors**2).sum(axis=1).mean() / (2 if network.outputs == 2 else 1))
 
-    def to_dict(self) -> dict[str, Any]:
-        """A certified figure is [proven, at best], averaged over the judged levels."""
-        return {
-            "accuracy": self.accuracy,
-            "recall": self.recall,
-            "brier": self.brier,
-            "certified": dict(
-                zip(self.sides.names, self.curves.mean(axis=2).T.tolist(), strict=True)
-            ),
-            "weakest": [self.standing.weakest, self.at_best.weakest],
-            "gap": list(self.gap),
-            "open_rows": self.open_rows,
-        }
-
 
 @dataclass(frozen=True, eq=False, repr=False)
-class RebalanceResult:
+class RebalanceResult(Reported):
     """`model` is the new one; or, unless `improved`, the old one with its weights unchanged."""
+
+    report_module = "rebalancing"
 
     model: "onnx.ModelProto"
     recall_allowance: float
@@ -132,47 +116,6 @@ class RebalanceResult:
             for row in np.flatnonzero(old.predicted != new.predicted).tolist()
         ]
 
-    def to_dict(self) -> dict[str, Any]:
-        """What `fannet rebalance --json` prints."""
-        study, sides = self.before.study, self.before.sides
-        asked = study_record(study)
-        del asked["timeout"]
-        return {
-            "format": FORMAT,
-            "improved": self.improved,
-            "obstacle": self.choice.obstacle,
-            **asked,
-            "group": sides.grouping and sides.grouping.title,
-            "recall_allowance": self.recall_allowance,
-            "rows": len(study),
-            "rows_certified": len(self.before.rows),
-            "before": self.before.to_dict(),
-            "after": self.after.to_dict(),
-            "changed": self.changed,
-            "checkpoint": self.choice.checkpoint,
-            "held_out": [
-                {**score.standing._asdict(), "bias": score.bias, "right": score.right.tolist()}
-                for score in self.choice.held_out
-            ],
-        }
-
-    def to_frame(self) -> "pd.DataFrame":
-        """The rows whose label changed."""
-        import pandas as pd
-
-        return pd.DataFrame(self.changed or None, columns=None if self.changed else _CHANGE_KEYS)
-
-    def summary(self) -> list[Block]:
-        from fannet.mitigation.rebalancing.summary import rebalance_summary
-
-        return rebalance_summary(self)
-
-    def _repr_html_(self) -> str:
-        return to_html(self.summary())
-
     def __repr__(self) -> str:
         gaps = f"{self.before.standing.gap:.3f} -> {self.after.standing.gap:.3f}"
         return f"RebalanceResult(improved={self.improved}, gap {gaps})"
-
-
-_CHANGE_KEYS = ["row", "label", "before", "after"]

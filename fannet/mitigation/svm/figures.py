@@ -4,13 +4,13 @@ Within a ball of radius B, the score W·x + W0 moves by exactly B·‖W‖₂ ei
 """
 
 import math
-from dataclasses import asdict, dataclass
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
 
 from fannet.arrays import Flags, Floats, Ints
 from fannet.mitigation.svm.problem import compared_rows
+from fannet.reported import Reported
 
 ASSUMPTIONS = (
     "The rows are independent draws from the population in which the model is used.",
@@ -31,7 +31,7 @@ class ClassFigures:
 
 
 @dataclass(frozen=True)
-class L2Figures:
+class L2Figures(Reported):
     """Shares of some rows, under any noise of L2 length up to `radius`.
 
     error: misclassified without noise. robust_error: misclassified somewhere in the ball.
@@ -39,6 +39,8 @@ class L2Figures:
     dreo: the same among the truly positive rows. A gap is None unless two groups have such rows.
     negative, positive: each class's own figures; None if it has no rows.
     """
+
+    report_module = "svm"
 
     radius: float
     error: float
@@ -66,9 +68,6 @@ class L2Figures:
 
     def gap(self, measure: str) -> float | None:
         return self.dreo if measure == "DREO" else self.drdp
-
-    def to_dict(self) -> dict[str, Any]:
-        return {"norm": "L2", **asdict(self)}
 
 
 def l2_figures(
@@ -107,9 +106,6 @@ class Bounds:
     robust_error: float
     gap: float | None
     assumptions: tuple[str, ...] = ASSUMPTIONS
-
-    def to_dict(self) -> dict[str, Any]:
-        return asdict(self)
 
 
 def uniform_deviation(risk: float, rows: int, features: int) -> float:

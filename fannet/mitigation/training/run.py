@@ -1,7 +1,7 @@
 """`fannet.train`: from a table to an ONNX network."""
 
 import os
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -11,30 +11,30 @@ import numpy as np
 from fannet.arrays import Flags, Ints
 from fannet.data.labelled import Labelled, read_labelled
 from fannet.data.marks import find_marks
-from fannet.data.names import counted, listed
+from fannet.data.names import counted
 from fannet.data.options import Names
 from fannet.data.reading import TableSource, read_table
 from fannet.errors import InputError
 from fannet.files import check_output, write_file
 from fannet.mitigation.training.fitting import fit, set_aside
 from fannet.mitigation.training.options import Recipe, TrainOptions
-from fannet.report.document import Block, Grid, Text, to_html
-from fannet.report.wording import note_blocks, out_of
+from fannet.reported import Reported
 
 if TYPE_CHECKING:
     import onnx
 
-FORMAT = 1
 MAX_WEIGHTS = 20_000_000
 _FEW_ROWS_A_CLASS, _MANY_CLASSES = 2, 10
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class TrainResult:
+class TrainResult(Reported):
     """The `model`, which reads the columns `features`. Arrays are [rows of the table].
 
     right: whether the network gives the row its label. held_out: whether it was set aside.
     """
+
+    report_module = "training"
 
     model: "onnx.ModelProto"
     features: Names
@@ -57,52 +57,6 @@ class TrainResult:
         inputs = filter(None, [self.data.table.path])
         content = self.model.SerializeToString()
         write_file(Path(path).expanduser(), content, list(inputs), public=True)
-
-    def to_dict(self) -> dict[str, Any]:
-        """What `fannet train --json` prints."""
-        return {
-            "format": FORMAT,
-            "features": list(self.features),
-            "classes": list(self.data.classes),
-            "seed": self.seed,
-            "recipe": asdict(self.recipe),
-            "rows": int((~self.held_out).sum()),
-            "accuracy": self.accuracy,
-            "validation_rows": np.flatnonzero(self.held_out).tolist(),
-            "validation_accuracy": self.validation_accuracy,
-        }
-
-    def summary(self) -> list[Block]:
-        data, held = self.data, self.held_out
-        shape = "-".join(map(str, (len(self.features), *self.recipe.hidden, len(data.classes))))
-        parts = {"Training rows right": ~held} | (
-            {"Held-out rows right": held} if held.any() else {}
-        )
-        groups = [(label, data.labels == k) for k, label in enumerate(data.classes)]
-        lines = [
-            [
-                label,
-                *(
-                    out_of(int(self.right[own & p].sum()), int((own & p).sum()))
-                    for p in parts.values()
-                ),
-            ]
-            for label, own in [*groups, ("All", np.ones_like(held))]
-        ]
-        facts = [
-            ("Inputs", listed(self.features, 12)),
-            ("Label", data.table.names[data.label_column]),
-            ("Training", f"{counted(self.recipe.epochs or 0, 'epoch')}, seed {self.seed}"),
-        ]
-        return [
-            Text(f"Trained a {shape} ReLU network on {data.table.name}", "title"),
-            Grid((), facts, "<<"),
-            Grid(("Class", *parts), lines, "<" + ">" * len(parts)),
-            *note_blocks(data.table.notes),
-        ]
-
-    def _repr_html_(self) -> str:
-        return to_html(self.summary())
 
     def __repr__(self) -> str:
         return f"TrainResult(features={len(self.features)}, accuracy={self.accuracy:.3f})"
@@ -171,7 +125,9 @@ def _check(data: Labelled, options: TrainOptions) -> None:
     if len(set(data.names)) < len(data.names):
         twice = next(name for name in data.names if data.names.count(name) > 1)
         raise InputError(f"{table.name}: two columns are called {twice!r}. Rename one.")
-    for row, j in np.argwhere(np.abs(data.cells) > np.finfo(np.float32).max / 2)[:1]:
+    too_large = np.argwhere(np.abs(data.cells) > np.finfo(np.float32).max / 2)
+    if len(too_large):
+        row, j = too_large[0]
         raise table.fault(row, data.columns[j], f"{data.cells[row, j]:g} is too large for float32.")
     widths = (min(options.select or np.inf, len(data.names)), *options.recipe.hidden, classes)
     if sum(into * out for into, out in pairwise(widths)) > MAX_WEIGHTS:

@@ -1,8 +1,7 @@
 """What UnbiasedNets did for one class, and why not more."""
 
-import math
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from fannet.data.names import counted, quoted
 from fannet.data.options import Names
@@ -26,13 +25,6 @@ class Validation(NamedTuple):
         if self.limit is None or self.change is None:
             return None
         return self.change.size <= self.limit
-
-    @property
-    def text(self) -> str:
-        if self.limit is None or self.change is None:
-            return "not possible"
-        word, sign = ("passed", "≤") if self.passed else ("failed", ">")
-        return f"{word}: {self.change.size:.3g} {sign} {self.limit:.3g}"
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -97,26 +89,3 @@ class Account:
         elif self.added and limit is not None and limit >= _LOOSE:
             found.append("the limit on its correlations is so wide that validation says little.")
         return [f"Class {self.label!r}: {note}" for note in found]
-
-    def to_dict(self) -> dict[str, Any]:
-        attempts, limit, change, measure = self.validation
-        counts = ("label", "share", "rows", "wanted", "drawn", "added", "removed")
-        intervals = (pieces.tolist() for pieces in self.bounds.intervals)
-        return {
-            **{name: getattr(self, name) for name in counts},
-            "bounds": dict(zip(self.names, intervals, strict=True)),
-            "not_tightened": [self.names[j] for j in self.bounds.emptied],
-            "narrowed": [self.names[j] for j in self.bounds.narrowed],
-            "validation": {
-                "passed": self.validation.passed,
-                "attempts": attempts,
-                "measure": measure,
-                "limit": _finite(limit),
-                "change": change and _finite(change.size),
-                "features": change and [self.names[j] for j in change.pair],
-            },
-        }
-
-
-def _finite(value: float | None) -> float | None:
-    return value if value is not None and math.isfinite(value) else None

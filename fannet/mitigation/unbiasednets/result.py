@@ -10,28 +10,26 @@ import numpy as np
 
 from fannet.arrays import Flags
 from fannet.data.marks import MARK, Marks
-from fannet.data.names import counted
 from fannet.data.writing import write_table
 from fannet.errors import InputError
 from fannet.mitigation.unbiasednets.account import Account
 from fannet.mitigation.unbiasednets.alleviation import Diversified
 from fannet.mitigation.unbiasednets.detection import Detection
 from fannet.mitigation.unbiasednets.options import DiversifyOptions
-from fannet.report.document import Block, Grid, Text, to_html
-from fannet.report.wording import noise_text, note_blocks, tolerance_text, warning_blocks
+from fannet.reported import Reported
 from fannet.study.inputs import Inputs
 
 if TYPE_CHECKING:
     import pandas as pd
 
-FORMAT = 1
-
 
 @dataclass(frozen=True, eq=False, repr=False)
-class DiversifyResult:
+class DiversifyResult(Reported):
     """inputs: the training table. marks: those of its rows that were synthetic already.
     files: those that were read, which the output may not replace.
     """
+
+    report_module = "diversifying"
 
     options: DiversifyOptions
     inputs: Inputs
@@ -71,59 +69,6 @@ class DiversifyResult:
         rows = zip(self.synthetic.astype(int).tolist(), *columns.values(), strict=True)
         write_table(Path(path).expanduser(), [MARK, *(names[k] for k in columns)], rows, self.files)
 
-    def to_dict(self) -> dict[str, Any]:
-        """What `fannet diversify --json` prints."""
-        detection, bias = self.detection, self.detection.b_r_replay
-        return {
-            "format": FORMAT,
-            "rows_before": len(self.inputs.table),
-            "rows_after": len(self.synthetic),
-            "added": len(self.rows.labels),
-            "validated": self.validated,
-            "detected_on": detection.study.table.name,
-            "noise": noise_text(detection.study),
-            "tolerance": detection.certification.tolerance,
-            "counterexamples": detection.counterexamples,
-            "b_r_replay": bias if math.isfinite(bias) else None,
-            "seed": self.options.seed,
-            "parameters": self.options.parameters,
-            "classes": [account.to_dict() for account in self.accounts],
-            "warnings": [text for account in self.accounts for text in account.warnings],
-            "notes": self._notes(),
-        }
-
-    def summary(self) -> list[Block]:
-        study, bias = self.detection.study, self.detection.b_r_replay
-        before, kept = len(self.inputs.table), len(self.rows.kept)
-        title = f"{counted(len(self.rows.labels), 'synthetic row')} added to {before:,}"
-        facts = [
-            ("Detected on", f"{study.table.name}, {counted(len(study), 'row')}"),
-            ("Noise", noise_text(study)),
-            ("Tolerance", tolerance_text(self.detection.certification.figures.least, study.levels)),
-            ("Replayed B_R", "undefined" if math.isnan(bias) else f"about {bias:.3g}"),
-        ]
-        headers = ("Class", "Misclassified", "Rows", "Drawn", "Added", "Removed", "Validation")
-        lines = [
-            [
-                own.label,
-                f"{own.share:.2%}",
-                *(f"{count:,}" for count in (own.rows, own.drawn, own.added, own.removed)),
-                own.validation.text if own.drawn else "no rows",
-            ]
-            for own in self.accounts
-        ]
-        return [
-            Text(title + f", of which {before - kept:,} were removed" * (kept < before), "title"),
-            Grid((), facts, "<<"),
-            Grid(headers, lines, "<>>>>><"),
-            *note_blocks(tuple(self._notes())),
-        ]
-
-    def _notes(self) -> list[str]:
-        if not self.detection.shares.any():
-            return ["No noise up to the highest level misclassifies a row. Raise --max-noise."]
-        return [note for account in self.accounts for note in account.notes]
-
     def _columns(self) -> dict[int, list[Any]]:
         """Each column's cells. In a new row, one that the model does not read is blank."""
         table, rows, match = self.inputs.table, self.rows, self.inputs.match
@@ -156,10 +101,6 @@ class DiversifyResult:
             except InputError:
                 pass
         return [text or None for text in texts]
-
-    def _repr_html_(self) -> str:
-        warnings = tuple(text for account in self.accounts for text in account.warnings)
-        return to_html([*self.summary(), *warning_blocks(warnings)])
 
     def __repr__(self) -> str:
         return (

@@ -1,7 +1,8 @@
-"""A rebalancing in words and tables."""
+"""A rebalancing in words and tables, and as JSON."""
 
 import math
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -10,11 +11,71 @@ from fannet.mitigation.rebalancing.choice import FOLDS
 from fannet.mitigation.rebalancing.result import RebalanceResult, Snapshot
 from fannet.mitigation.rebalancing.sides import LEAST_ROWS
 from fannet.report.document import Block, Grid, Text
+from fannet.report.records import FORMATS, study_record
 from fannet.report.wording import decision_text, noise_text, note_blocks, warning_blocks
+from fannet.reported import (
+    Record,
+    as_blocks,
+    as_frame,
+    as_record,
+)
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 _CHANGES_SHOWN = 20
+_CHANGE_KEYS = ["row", "label", "before", "after"]
 
 
+@as_record.register(RebalanceResult)
+def rebalance_record(result: RebalanceResult) -> Record:
+    study, sides = result.before.study, result.before.sides
+    asked = study_record(study)
+    del asked["timeout"]
+    return {
+        "format": FORMATS["rebalance"],
+        "improved": result.improved,
+        "obstacle": result.choice.obstacle,
+        **asked,
+        "group": sides.grouping and sides.grouping.title,
+        "recall_allowance": result.recall_allowance,
+        "rows": len(study),
+        "rows_certified": len(result.before.rows),
+        "before": _snapshot_record(result.before),
+        "after": _snapshot_record(result.after),
+        "changed": result.changed,
+        "checkpoint": result.choice.checkpoint,
+        "held_out": [
+            {**score.standing._asdict(), "bias": score.bias, "right": score.right.tolist()}
+            for score in result.choice.held_out
+        ],
+    }
+
+
+def _snapshot_record(snapshot: Snapshot) -> Record:
+    """A certified figure is [proven, at best], averaged over the judged levels."""
+    return {
+        "accuracy": snapshot.accuracy,
+        "recall": snapshot.recall,
+        "brier": snapshot.brier,
+        "certified": dict(
+            zip(snapshot.sides.names, snapshot.curves.mean(axis=2).T.tolist(), strict=True)
+        ),
+        "weakest": [snapshot.standing.weakest, snapshot.at_best.weakest],
+        "gap": list(snapshot.gap),
+        "open_rows": snapshot.open_rows,
+    }
+
+
+@as_frame.register(RebalanceResult)
+def rebalance_frame(result: RebalanceResult) -> "pd.DataFrame":
+    """The rows whose label changed."""
+    import pandas as pd
+
+    return pd.DataFrame(result.changed or None, columns=None if result.changed else _CHANGE_KEYS)
+
+
+@as_blocks.register(RebalanceResult)
 def rebalance_summary(result: RebalanceResult) -> list[Block]:
     study, sides = result.before.study, result.before.sides
     shown = [result.before, result.after] if result.improved else [result.before]
@@ -81,9 +142,9 @@ def _points(low: float, high: float) -> str:
 
 def _verdict(result: RebalanceResult, word: str) -> list[Block]:
     if not result.improved:
-        advice = " A larger --recall-allowance would let it." * (
-            "recall" in (result.choice.obstacle or "")
-        )
+        advice = ""
+        if "recall" in (result.choice.obstacle or ""):
+            advice = " A larger --recall-allowance would let it."
         return [
             Text("Found nothing better. The weights are unchanged.", "title"),
             Text(f"The most promising checkpoint {result.choice.obstacle}.{advice}", "item"),
@@ -111,7 +172,9 @@ def _changes(result: RebalanceResult) -> list[Block]:
         ]
         for row in changed[:_CHANGES_SHOWN]
     ]
-    more = f" (the first {_CHANGES_SHOWN}; --json lists all)" * (len(changed) > _CHANGES_SHOWN)
+    more = ""
+    if len(changed) > _CHANGES_SHOWN:
+        more = f" (the first {_CHANGES_SHOWN}; --json lists all)"
     return [
         Text(f"The label of {counted(len(changed), 'row')} changed{more}", "heading"),
         Grid(("Row", "True class", "Before", "After", ""), lines, "<<<<<"),

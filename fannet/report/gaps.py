@@ -1,0 +1,330 @@
+"""Gaps between classes and between groups: in phrases, in tables and as JSON."""
+
+import math
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from fannet.arrays import Flags
+from fannet.auditing.gaps import Comparison, Gap, Span
+from fannet.auditing.groups import GroupBias, Parity
+from fannet.auditing.verdict import FEWEST_COMPARED
+from fannet.data.names import counted, listed
+from fannet.regions.levels import Levels
+from fannet.report.document import Block, Grid, Text
+from fannet.report.records import figures_record
+from fannet.report.wording import out_of, percent, share_text
+from fannet.reported import (
+    Record,
+)
+
+if TYPE_CHECKING:
+    from fannet.auditing.result import AuditResult
+
+
+def points(share: float) -> str:
+    """A difference of shares in percentage points, with no unit: `48.6`."""
+    return f"{round(100 * share, 1):g}"
+
+
+def size_text(size: Span) -> str:
+    """`48.6 points`, or `40 to 48.6 points` while rows are open."""
+    return " to ".join(dict.fromkeys(map(points, size))) + " points"
+
+
+def interval_text(interval: Span) -> str:
+    """`2 to 75`, rounded outwards, though never to a 0 that the interval excludes."""
+    low, high = 100 * interval.low, math.ceil(100 * interval.high - 1e-9)
+    return f"{f'{low:.1g}' if 0 < low < 1 else math.floor(low)} to {high}"
+
+
+def gap_text(gap: Gap) -> str:
+    return f"{size_text(gap.size)} (interval {interval_text(gap.interval)})"
+
+
+def holding_text(comparison: Comparison, stratum: int, group: int, level: int) -> str:
+    """`6 of 14 (42.8%)`."""
+    rows = int(comparison.rows[stratum, group])
+    if not rows:
+        return "no rows"
+    count = comparison.holding(stratum, group, level)
+    return f"{out_of(count, rows)} ({percent(count.low, rows)})"
+
+
+def failing_text(comparison: Comparison, stratum: int, group: int, level: int) -> str:
+    """`8 of 14 (57.1%)`, or `8 to 9 of 14 (at least 57.1%)` while rows are open."""
+    rows, count = int(comparison.rows[stratum, group]), comparison.failing(stratum, group, level)
+    share = percent(count.low, rows)
+    if count.high > count.low:
+        share = f"at least {share}"
+    return f"{out_of(count, rows)} ({share})"
+
+
+def pair_text(
+    comparison: Comparison,
+    gap: Gap,
+    when: str,
+    rows: str,
+    count_text: Callable[[Comparison, int, int, int], str],
+) -> str:
+    """`WHEN, within class a, ROWS are 1 of 9 for “sex F”, against 8 of 9 for “sex M”.`"""
+    if len(comparison.strata) > 1:
+        when += f", within class {comparison.strata.names[gap.stratum]}"
+    weaker, stronger = (
+        f"{count_text(comparison, gap.stratum, group, gap.level)} for {member(comparison, group)}"
+        for group in (gap.weaker, gap.stronger)
+    )
+    return f"{when}, {rows} are {weaker}, against {stronger}."
+
+
+def almost_none_text(comparison: Comparison, levels: Levels, kind: str = "") -> str:
+    level, rows = comparison.judged[0], counted(comparison.rows.sum(), f"{kind}row")
+    return (
+        f"Only {comparison.proven[..., level].sum():,} of {rows} can be proven right at "
+        f"{levels.text(level)}, so a small gap shows nothing."
+    )
+
+
+def who_text(comparison: Comparison) -> str:
+    return f"the groups by {comparison.groups.title}" if comparison.groups.terms else "the classes"
+
+
+def side(comparison: Comparison, stratum: int, group: int) -> str:
+    """`class benign`, or `“sex F” in class benign`."""
+    if len(comparison.strata) == 1:
+        return member(comparison, group)
+    return f"{member(comparison, group)} in class {comparison.strata.names[stratum]}"
+
+
+def sides_text(comparison: Comparison, cells: Flags, kind: str = "") -> str:
+    """The `cells` [strata, groups] with their sizes: `“sex F” in class benign (3 rows)`."""
+    sides = (
+        f"{side(comparison, stratum, group)} "
+        f"({counted(comparison.rows[stratum, group], f'{kind}row')})"
+        for stratum, group in np.argwhere(cells).tolist()
+    )
+    return listed(sides, 6)
+
+
+def member(comparison: Comparison, group: int) -> str:
+    """`class benign`, `“age under 50”` or `“sex F, age under 50”`."""
+    groups = comparison.groups
+    name = groups.names[group]
+    if len(groups.terms) < 2:
+        name = f"{groups.title} {name}"
+    return f"“{name}”" if groups.terms else name
+
+
+def judged_text(comparison: Comparison, levels: Levels) -> str:
+    """`at ±5%`, or `at any level up to ±40%`."""
+    highest = levels.text(comparison.judged[-1])
+    return f"at any level up to {highest}" if len(comparison.judged) > 1 else f"at {highest}"
+
+
+def why_undefined(comparison: Comparison, stratum: int | None = None, kind: str = "") -> str:
+    """Why there is no gap, in one stratum or any. `kind` qualifies the rows, as in `correct `."""
+    rows = comparison.rows.sum(axis=0) if stratum is None else comparison.rows[stratum]
+    if (rows > 0).sum() > 1:
+        return f"no class has {kind}rows in two of the groups"
+    within = "" if stratum is None else f" of class {comparison.strata.names[stratum]}"
+    found = listed(member(comparison, k) for k, count in enumerate(rows) if count)
+    return f"only {found} has {kind}rows{within}" if found else f"there are no {kind}rows{within}"
+
+
+def shown_level(result: "AuditResult", comparison: Comparison) -> int:
+    """The level that tells most about one of the result's comparisons: that of its finding."""
+    loss = result.losses[result.comparisons.index(comparison)]
+    found = loss.quoted or loss.measured.widest() or comparison.widest()
+    return found.level if found else comparison.judged[0]
+
+
+def _widest_text(
+    comparison: Comparison, levels: Levels, kind: str = "", worst: str = "is lowest"
+) -> str:
+    gap = comparison.widest()
+    if gap is None:
+        return f"undefined: {why_undefined(comparison, kind=kind)}"
+    if not gap.size.high:
+        return gap_text(gap)
+    where = f"at {levels.text(gap.level)}"
+    if len(comparison.judged) > 1:
+        where = f"largest {where}"
+    if len(comparison.strata) > 1:
+        where += f" in class {comparison.strata.names[gap.stratum]}"
+    told = f"{gap_text(gap)}, {where}; {member(comparison, gap.weaker)} {worst}"
+    if gap.size.low < gap.size.high:
+        told += ", depending on the open rows"
+    smaller = min(gap.weaker, gap.stronger, key=lambda k: comparison.patients[gap.stratum, k])
+    if comparison.patients[gap.stratum, smaller] < FEWEST_COMPARED:
+        rows = counted(comparison.rows[gap.stratum, smaller], f"{kind}row")
+        told += f". That rests on only {rows} of {member(comparison, smaller)}"
+    return told
+
+
+def _loss_text(certified: Comparison, levels: Levels) -> str:
+    return _widest_text(certified.among_correct, levels, "correct ", "loses most")
+
+
+def class_gap_facts(result: "AuditResult") -> list[tuple[str, str]]:
+    levels, among = result.study.levels, result.class_gap_among_correct
+    only_correct = _loss_text(result.class_gap, levels)
+    left_out = np.flatnonzero((among.rows[0] == 0) & (result.class_gap.rows[0] > 0))
+    if len(left_out) and among.comparable:
+        only_correct += f"; {listed(member(among, int(k)) for k in left_out)} has no correct row"
+    return [
+        ("Class gap", _widest_text(result.class_gap, levels)),
+        ("Gap in loss to noise", only_correct),
+    ]
+
+
+def group_gap_facts(result: "AuditResult", group: GroupBias) -> list[tuple[str, str]]:
+    facts = [
+        ("Group gap", _widest_text(group.gap, result.study.levels)),
+        ("Gap in loss to noise", _loss_text(group.gap, result.study.levels)),
+    ]
+    if len(never := np.flatnonzero(group.gap.possible[..., 0].sum(axis=0) == 0)):
+        names = listed(member(group.gap, int(k)) for k in never)
+        facts.append(("Tolerance", f"undefined for {names}: no row is right without noise"))
+    return facts
+
+
+def group_grid(result: "AuditResult", group: GroupBias) -> Grid:
+    gap, level = group.gap, shown_level(result, group.gap)
+    lines = []
+    for k, (name, size) in enumerate(zip(gap.groups.names, gap.groups.sizes.tolist(), strict=True)):
+        own = [name, f"{size:,}", share_text(group.frozen[k])]
+        for stratum in np.flatnonzero(gap.rows.any(axis=1)).tolist():
+            rows = int(gap.rows[stratum, k])
+            right = out_of(gap.holding(stratum, k, 0), rows) if rows else "no rows"
+            counts = percent(rows, size), right, holding_text(gap, stratum, k, level)
+            loss = _loss_cell(gap.among_correct, stratum, k, level)
+            lines.append([*own, gap.strata.names[stratum], *counts, loss])
+            own = ["", "", ""]
+    headers = ["Group", "Rows", "Immovable", "Class", "Prevalence", "No noise"]
+    at = result.study.levels.text(level)
+    return Grid([*headers, f"At {at}", "Loss to noise"], lines, "<>><>>>>")
+
+
+def _loss_cell(correct: Comparison, stratum: int, group: int, level: int) -> str:
+    rows = int(correct.rows[stratum, group])
+    return out_of(correct.failing(stratum, group, level), rows) if rows else "undefined"
+
+
+def parity_grid(result: "AuditResult", group: GroupBias) -> Grid:
+    level, lines = shown_level(result, group.gap), []
+    for label, parity in group.parity.items():
+        figures = [
+            (parity.drdp, parity.drdp.gap(level), None),
+            (parity.base_rates, parity.base_rate_gap, None),
+            (group.gap, group.gap.gap(level, parity.positive), parity.positive),
+        ]
+        cells = (
+            gap_text(gap) if gap else f"undefined: {why_undefined(comparison, stratum)}"
+            for comparison, gap, stratum in figures
+        )
+        lines.append([label, *(cell.replace(" points (interval ", " (") for cell in cells)])
+    at = result.study.levels.text(level)
+    headers = ["Positive class", f"DRDP at {at}", "Base-rate gap", f"DREO at {at}"]
+    return Grid(headers, lines, "<>>>")
+
+
+def class_gap_blocks(result: "AuditResult") -> list[Block]:
+    return [Grid((), class_gap_facts(result), "<<")]
+
+
+def group_blocks(result: "AuditResult") -> list[Block]:
+    blocks: list[Block] = []
+    for group in result.groups:
+        blocks += [
+            Text(f"Groups by {group.grouping.title}", "heading"),
+            group_grid(result, group),
+            Grid((), group_gap_facts(result, group), "<<"),
+            parity_grid(result, group),
+        ]
+    return blocks
+
+
+def class_gap_keys(result: "AuditResult") -> Record:
+    levels, among_correct = result.study.levels, result.class_gap_among_correct
+    return {
+        "class_gap": comparison_record(result.class_gap, levels),
+        "class_gap_among_correct": comparison_record(among_correct, levels, kind="correct "),
+    }
+
+
+def group_keys(result: "AuditResult") -> Record:
+    return {"groups": [_group_record(result, group) for group in result.groups]}
+
+
+def comparison_record(
+    comparison: Comparison, levels: Levels, stratum: int | None = None, kind: str = ""
+) -> Record:
+    """The gap at `at`, or else the largest; then that with no noise, and that at each level."""
+    widest = comparison.widest(stratum)
+    gaps = [comparison.gap(level, stratum) for level in range(levels.top + 1)]
+    by_level = [_gap_record(comparison, gap, levels) for gap in gaps]
+    return {
+        "state": "defined" if widest else "undefined",
+        "reason": None if widest else why_undefined(comparison, stratum, kind),
+        **_gap_record(comparison, widest, levels),
+        "confidence": comparison.confidence,
+        "without_noise": by_level[0],
+        "by_level": by_level[1:],
+    }
+
+
+def _gap_record(comparison: Comparison, gap: Gap | None, levels: Levels) -> Record:
+    names, strata = comparison.groups.names, comparison.strata
+    differs = gap if gap and gap.size.high else None
+    return {
+        "level": gap and levels[gap.level],
+        "gap": gap and list(gap.size),
+        "interval": gap and list(gap.interval),
+        "weaker": differs and names[differs.weaker],
+        "stronger": differs and names[differs.stronger],
+        **({"class": differs and strata.names[differs.stratum]} if len(strata) > 1 else {}),
+    }
+
+
+def _group_record(result: "AuditResult", bias: GroupBias) -> Record:
+    study, grouping = result.study, bias.grouping
+    levels, classes = study.levels, study.model.classes
+    members = []
+    for k, name in enumerate(grouping.names):
+        rows = grouping.codes == k
+        prevalence = (bias.gap.rows[:, k] / rows.sum()).tolist()
+        figures = figures_record(study, result.certification.figures, rows)
+        members.append(
+            {
+                "name": name,
+                "patients": len(np.unique(study.patients[rows])),
+                "prevalence": dict(zip(classes, prevalence, strict=True)),
+                "frozen_share": bias.frozen[k],
+                "reason": None if figures["correct"] else "no row is right without noise",
+                **figures,
+            }
+        )
+    return {
+        "name": grouping.title,
+        "columns": [
+            {"name": study.table.names[column], "cuts": list(cuts)}
+            for column, cuts in grouping.terms
+        ],
+        "groups": members,
+        "group_gap": comparison_record(bias.gap, levels),
+        "group_gap_among_correct": comparison_record(
+            bias.gap.among_correct, levels, kind="correct "
+        ),
+        "parity": {label: _parity_record(bias, own, levels) for label, own in bias.parity.items()},
+    }
+
+
+def _parity_record(bias: GroupBias, parity: Parity, levels: Levels) -> Record:
+    base_rate_gap = _gap_record(parity.base_rates, parity.base_rate_gap, levels)
+    del base_rate_gap["level"]
+    return {
+        "drdp": comparison_record(parity.drdp, levels),
+        "base_rate_gap": base_rate_gap,
+        "dreo": comparison_record(bias.gap, levels, parity.positive),
+    }

@@ -1,0 +1,202 @@
+"""The verdict in sentences. `fannet.auditing.verdict` decides what they may say."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fannet.auditing.gaps import RISK, Gap, Span
+from fannet.auditing.verdict import (
+    FEWEST_COMPARED,
+    FEWEST_TO_REASSURE,
+    Finding,
+    Judgement,
+    Question,
+    State,
+    Verdict,
+)
+from fannet.data.names import counted, listed
+from fannet.regions.levels import Levels
+from fannet.report.document import Block, Text
+from fannet.report.gaps import (
+    almost_none_text,
+    failing_text,
+    interval_text,
+    judged_text,
+    member,
+    pair_text,
+    side,
+    sides_text,
+    size_text,
+    who_text,
+    why_undefined,
+)
+from fannet.reported import (
+    Record,
+    as_blocks,
+    as_record,
+    as_text,
+)
+
+
+class Words(NamedTuple):
+    """How one question is spoken of. `kind` qualifies the rows that it counts."""
+
+    question: str
+    measure: str
+    kind: str
+
+
+WORDS = {
+    Question.LOSS: Words("Whom does noise harm?", "loss to noise", "correct "),
+    Question.BASELINE: Words("Whom does the model get wrong anyway?", "accuracy without noise", ""),
+}
+
+
+@as_record.register(Verdict)
+def verdict_record(verdict: Verdict) -> Record:
+    return {
+        "state": verdict.state.value,
+        "biased": verdict.biased,
+        "findings": [finding_record(finding) for finding in verdict.findings],
+        "baseline": [finding_record(finding) for finding in verdict.baseline],
+    }
+
+
+@as_text.register(Verdict)
+def verdict_text(verdict: Verdict) -> str:
+    return " ".join(dict.fromkeys(map(finding_text, verdict.findings + verdict.baseline)))
+
+
+@as_blocks.register(Verdict)
+def verdict_summary(verdict: Verdict) -> list[Block]:
+    if verdict.findings[0].only_class is not None:
+        finding = verdict.findings[0]
+        return [Text(finding.headline, "warning"), Text(finding.detail, "item")]
+    blocks: list[Block] = []
+    for question, prefix, findings in [
+        (Question.LOSS, "Verdict", verdict.findings),
+        (Question.BASELINE, "Baseline", verdict.baseline),
+    ]:
+        blocks.append(Text(WORDS[question].question, "title"))
+        for finding in findings:
+            told, biased = f"{prefix}: {finding.headline}", finding.state is State.BIASED
+            blocks += [Text(told, "warning" if biased else "plain"), Text(finding.detail, "item")]
+    return blocks
+
+
+@as_record.register(Finding)
+def finding_record(finding: Finding) -> Record:
+    headline, detail = _sentences(finding)
+    return {
+        "subject": finding.subject,
+        "state": finding.state.value,
+        "headline": headline,
+        "detail": detail,
+        "weaker": finding.weaker,
+    }
+
+
+@as_text.register(Finding)
+def finding_text(finding: Finding) -> str:
+    return " ".join(_sentences(finding))
+
+
+def _sentences(finding: Finding) -> tuple[str, str]:
+    """The headline, and the detail behind it."""
+    if finding.only_class is not None:
+        return (
+            f"No verdict: the model gives every row the class {finding.only_class}.",
+            "These rows do not show that it tells one class from another, so a gap would mean "
+            "nothing. Check that the model includes its scaler, and that the columns are in order.",
+        )
+    judgement, levels = finding.judgement, finding.levels
+    compared, state, gap = judgement.compared, judgement.state, judgement.quoted
+    words, who = WORDS[judgement.question], who_text(compared)
+    if state is State.UNDEFINED:
+        headline = f"The gap in {words.measure} between {who} is undefined."
+        why = why_undefined(judgement.measured, kind=words.kind)
+        return headline, f"In this table, {why}."
+    too_few_rows = f"Too few rows to tell whether {who} differ in {words.measure}."
+    if gap is None:
+        headline, detail = too_few_rows, ""
+    elif state is State.BIASED:
+        headline, detail = _worse_off(judgement, gap), _shown_gap(judgement, gap, levels)
+    elif state is State.TOO_FEW_CERTIFIED and judgement.question is Question.BASELINE:
+        headline = f"Too few rows are right to compare the accuracy of {who}."
+        right, rows = int(compared.proven[..., 0].sum()), counted(compared.rows.sum(), "row")
+        detail = f"The model gets only {right:,} of {rows} right, so a small gap shows nothing."
+    elif state is State.TOO_FEW_CERTIFIED:
+        headline = f"Too few rows are certified to compare {who}."
+        detail = almost_none_text(compared, levels, words.kind)
+    elif state is State.OPEN_ROWS:
+        headline = f"Too many rows are still open to compare {who}."
+        detail = f"{_unclear_gap(judgement, gap, levels)} A longer --timeout may help."
+    else:
+        no_gap = f"No clear gap in {words.measure} between {who}."
+        headline = no_gap if state is State.NO_CLEAR_GAP else too_few_rows
+        detail = _unclear_gap(judgement, gap, levels)
+    detail = " ".join(filter(None, [detail, *_small_sides(judgement)]))
+    return headline, detail
+
+
+def _worse_off(judgement: Judgement, gap: Gap) -> str:
+    compared = judgement.compared
+    told = "is misclassified more often, even without noise"
+    if judgement.question is Question.LOSS:
+        told = f"breaks sooner than {member(compared, gap.stronger)}"
+    weaker = member(compared, gap.weaker)
+    if compared.groups.terms:
+        return f"The group {weaker} {told}."
+    return f"{weaker[0].upper()}{weaker[1:]} {told}."
+
+
+def _shown_gap(judgement: Judgement, gap: Gap, levels: Levels) -> str:
+    compared = judgement.compared
+    on_average = compared.evidence is not None and compared.evidence.stratum is None
+    detail = (
+        f"{_pair(judgement, gap, levels)} "
+        f"{'Over all classes together, that' if on_average else 'That'} is more than chance: with "
+        f"{1 - RISK:.0%} confidence, the gap in patients like these is "
+        f"{interval_text(gap.interval)} points."
+    )
+    if strata := judgement.reversed_in:
+        classes = listed(f"class {compared.strata.names[stratum]}" for stratum in strata)
+        detail += f" Within {classes}, though, {member(compared, gap.weaker)} is the better off."
+    return detail
+
+
+def _unclear_gap(judgement: Judgement, gap: Gap, levels: Levels) -> str:
+    compared = judgement.compared
+    if gap.size.high:
+        largest = "The largest gap" if len(compared.judged) > 1 else "The gap"
+        detail = f"{largest} is {size_text(gap.size)}. {_pair(judgement, gap, levels)}"
+        if gap.size.low == gap.size.high:
+            detail += " Chance could explain that."
+    elif judgement.question is Question.LOSS:
+        detail = f"No gap shows in these rows {judged_text(compared, levels)}."
+    else:
+        detail = "No gap shows in these rows."
+    possible = interval_text(Span(0, judgement.largest_possible))
+    return f"{detail} In other patients like these, the gap could be {possible} points."
+
+
+def _pair(judgement: Judgement, gap: Gap, levels: Levels) -> str:
+    if judgement.question is Question.LOSS:
+        when, rows = f"At {levels.text(gap.level)} noise", "the correct rows that can be broken"
+    else:
+        when, rows = "Without noise", "the misclassified rows"
+    return pair_text(judgement.compared, gap, when, rows, failing_text)
+
+
+def _small_sides(judgement: Judgement) -> list[str]:
+    """Name the sides that were left out, and those that are too small to reassure."""
+    measured, kind, told = judgement.measured, WORDS[judgement.question].kind, []
+    if judgement.left_out.any():
+        sides = sides_text(measured, judgement.left_out, kind)
+        told.append(f"Not compared, having under {FEWEST_COMPARED} patients: {sides}.")
+    patients = judgement.compared.patients
+    few = np.argwhere((patients > 0) & (patients < FEWEST_TO_REASSURE)).tolist()
+    if few and judgement.state is not State.BIASED:
+        sides = listed((side(measured, stratum, group) for stratum, group in few), 3)
+        told.append(f"Fewer than {FEWEST_TO_REASSURE} patients: {sides}.")
+    return told
