@@ -17,7 +17,7 @@ from fannet.auditing.verdict import (
 )
 from fannet.certifying.figures import Figures
 from fannet.certifying.result import ToleranceResult
-from fannet.counting.flips import Flips, RobustnessBias
+from fannet.counting import Flips, RobustnessBias
 from fannet.regions.levels import Level
 from fannet.reported import Reported
 from fannet.study.study import Study

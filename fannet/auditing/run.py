@@ -17,7 +17,7 @@ from fannet.certifying.replaying import refuse_refuted
 from fannet.certifying.result import ToleranceResult
 from fannet.certifying.searcher import Searcher
 from fannet.certifying.tolerance import Progress, Stages, certifying, check_results, every_stage
-from fannet.counting.flips import count_flips, robustness_bias
+from fannet.counting import count_flips, robustness_bias
 from fannet.data.reading import TableSource
 from fannet.regions.region import Region
 

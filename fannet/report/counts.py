@@ -4,8 +4,7 @@ from itertools import groupby
 from typing import TYPE_CHECKING
 
 from fannet.certifying.figures import Between, Figures
-from fannet.counting.examples import MOST_WANTED
-from fannet.counting.flips import (
+from fannet.counting import (
     CONFIDENCE,
     BiasFigure,
     Flips,
@@ -14,6 +13,7 @@ from fannet.counting.flips import (
     RobustnessBias,
     Shares,
 )
+from fannet.counting.examples import MOST_WANTED
 from fannet.data.names import counted, listed
 from fannet.report.document import Block, Grid, Text
 from fannet.report.gaps import shown_level

@@ -14,7 +14,7 @@ from fannet.auditing.result import AuditResult
 from fannet.auditing.verdict import Finding, Question
 from fannet.certifying.figures import Between
 from fannet.certifying.result import Gate
-from fannet.counting.flips import BiasFigure, Method
+from fannet.counting import BiasFigure, Method
 from fannet.data.names import counted
 from fannet.report import charts, counts, gaps
 from fannet.report.audit import SECTIONS
