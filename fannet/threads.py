@@ -1,5 +1,6 @@
 """The one thread pool. The calling thread only waits on it, so it is free to hear Ctrl-C."""
 
+import math
 import queue
 import threading
 from collections.abc import Callable, Generator, Iterable, Sequence
@@ -13,7 +14,7 @@ from fannet.arrays import Ints
 Item = TypeVar("Item")
 
 _TICK = 0.02  # seconds
-_VALUES_AT_ONCE = 2**17
+_VALUES_AT_ONCE = 2**18
 _BACKLOG = 64  # items that may wait for a slow caller, before the threads wait too
 
 
@@ -76,9 +77,10 @@ def parts_of(count: int, size: int) -> list[slice]:
     return [slice(first, min(first + size, count)) for first in range(0, count, size)]
 
 
-def row_parts(rows: int, width: int) -> list[slice]:
-    """`rows` rows of `width` numbers, in runs that stay in the processor's cache."""
-    return parts_of(rows, _VALUES_AT_ONCE // width)
+def row_parts(rows: int, width: int, at_least: int = 1) -> list[slice]:
+    """`rows` rows of `width` numbers, in equal runs that stay in the processor's cache."""
+    count = max(math.ceil(rows * width / _VALUES_AT_ONCE), at_least, 1)
+    return parts_of(rows, math.ceil(rows / count))
 
 
 def each_part(

@@ -3,8 +3,6 @@
 Each check is a few batched passes over the rows.
 """
 
-from collections.abc import Callable
-
 import numpy as np
 
 from fannet.arrays import Floats, Ints, rows_of
@@ -12,9 +10,6 @@ from fannet.certifying.outcomes import Outcomes, Status
 from fannet.errors import RefutedProofError
 from fannet.study.study import Study
 from fannet.threads import for_rows
-
-_VALUES_PER_INPUT = 8
-"""A scorer that holds more values than this for each of its inputs gets smaller batches."""
 
 
 def least_margin_points(study: Study, rows: Ints, levels: Ints) -> Floats:
@@ -43,21 +38,24 @@ def check_proofs(study: Study, rows: Ints, levels: Ints, *, real: bool = False) 
         if difference:
             raise difference
 
-    _in_batches(check, study, len(rows))
+    for_rows(check, len(rows), study.model.row_width, study.options.jobs)
 
 
-def confirm_counterexamples(study: Study, outcomes: Outcomes) -> None:
-    """Replay every counterexample on its row's own cells.
+def confirm_counterexamples(study: Study, outcomes: Outcomes, *, replayed: bool = False) -> None:
+    """Replay every counterexample on its row's own cells, unless the search has `replayed` it so.
 
-    A cluster has only a fitted object's export, and the two may differ within rounding. A point
-    that the object does not confirm then becomes a close call in `outcomes`.
+    None may lie in its row's proven box. A cluster has only a fitted object's export, and the two
+    may differ within rounding. A point that the object does not confirm then becomes a close call
+    in `outcomes`.
     """
     broken = np.flatnonzero(outcomes.broken)
 
     def confirm(part: slice) -> None:
         places = broken[part]
         rows, points = outcomes.row[places], rows_of(outcomes.point, places)
-        labels, difference = study.inputs.compare(rows, points)
+        labels, difference = outcomes.predicted[places], None
+        if not replayed:
+            labels, difference = study.inputs.compare(rows, points)
         flipped = labels != study.labels[rows]
         inside = (study.region.nearest(rows, outcomes.proven[places], points) == points).all(axis=1)
         refuse_refuted(study, rows[flipped & inside])
@@ -69,16 +67,10 @@ def confirm_counterexamples(study: Study, outcomes: Outcomes) -> None:
                 outcomes.status[place] = Status.BORDERLINE.code
                 outcomes.close[place] = outcomes.point[place]
 
-    _in_batches(confirm, study, len(broken))
+    for_rows(confirm, len(broken), study.model.row_width, study.options.jobs)
 
 
 def refuse_refuted(study: Study, rows: Ints) -> None:
     """Stop if there are any `rows`, which lost their class inside a proven box."""
     if len(rows):
         raise RefutedProofError.about(study.model.name, study.row_name(int(rows[0])))
-
-
-def _in_batches(check: Callable[[slice], None], study: Study, rows: int) -> None:
-    scorer = study.model.scorer
-    width = max(scorer.inputs, scorer.values_per_row // _VALUES_PER_INPUT)
-    for_rows(check, rows, width, study.options.jobs)

@@ -5,7 +5,7 @@ asks for the proofs that take little work. That settles most rows. The rest are 
 rounds, each within its own time.
 """
 
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from contextlib import closing
 from dataclasses import dataclass, fields
 from time import perf_counter
@@ -18,13 +18,16 @@ from fannet.certifying.prover import Prover, replies_with_points
 from fannet.engines.protocol import Answer, Replies
 from fannet.errors import RefutedProofError
 from fannet.model.model import Model
-from fannet.threads import each_part, parts_of
+from fannet.threads import each_part, parts_of, row_parts
 
-_CELLS_AT_ONCE = 2**17  # so that a batch stays in the processor's cache
 _PARTS_PER_JOB = 4
+_LEAST_VALUES = 2**13  # in a part; fewer take less time than the Python round them
 _DECIDED_AT_ONCE = 2048
 
 _NOT_REPLAYED = "onnxruntime does not confirm the counterexample that the engine found"
+
+Replay = Callable[[Ints, Floats], Ints]
+"""Given rows and a noisy copy of each, the classes that the user's model gives to the copies."""
 
 
 @dataclass(eq=False)
@@ -65,15 +68,23 @@ class _Brackets(Outcomes):
 
 
 def search_rows(
-    model: Model, prover: Prover, targets: Ints, rows: Ints, *, seconds: float
+    model: Model,
+    prover: Prover,
+    targets: Ints,
+    rows: Ints,
+    *,
+    seconds: float,
+    replay: Replay | None = None,
 ) -> Generator[Outcomes, None, None]:
     """Yield, as they finish, up to which level `rows` keep their classes in `targets`.
 
     The model must give each of them that class without noise. `seconds` is for each row.
+    `replay` takes the place of `model.predict`, for a caller that knows the rows' own cells.
     """
     if not len(rows):
         return
-    search, jobs = _Search(model, prover, targets), prover.engine.jobs
+    search = _Search(model, prover, targets, replay or (lambda _, points: model.predict(points)))
+    jobs = prover.engine.jobs
     prover.engine.warm_up()
 
     def first_pass(part: slice, stop: Ints) -> tuple[Outcomes, _Brackets]:
@@ -81,11 +92,12 @@ def search_rows(
         finished = brackets.finished
         return brackets.outcomes(np.flatnonzero(finished)), brackets.take(~finished)
 
-    size = _CELLS_AT_ONCE // prover.region.centre.shape[1]
-    if jobs > 1:
-        size = min(size, -(-len(rows) // (_PARTS_PER_JOB * jobs)))
+    # Several parts for each thread even out their work, if there is enough to be worth sharing.
+    worthwhile = len(rows) * model.scorer.values_per_row // _LEAST_VALUES
+    shares = min(worthwhile, _PARTS_PER_JOB * jobs) if jobs > 1 else 1
+    parts = row_parts(len(rows), model.row_width, at_least=shares)
     unfinished = {}
-    with closing(each_part(first_pass, parts_of(len(rows), size), jobs)) as passes:
+    with closing(each_part(first_pass, parts, jobs)) as passes:
         for part, (settled, rest) in passes:
             unfinished[part.start] = rest
             if len(settled):
@@ -106,6 +118,7 @@ class _Search:
     model: Model
     prover: Prover
     targets: Ints
+    classes_of: Replay
 
     def first_pass(self, rows: Ints, seconds: float, stop: Ints) -> _Brackets:
         """Attack and screen `rows` in turn, until each is settled or needs more work."""
@@ -176,7 +189,7 @@ class _Search:
         """Run `points` in the user's model, and keep those that change the class. Says which."""
         if not len(places):
             return np.zeros(0, bool)
-        labels = self.model.predict(points)
+        labels = self.classes_of(brackets.row[places], points)
         flipped = (labels != self.targets[brackets.row[places]]) & (labels >= 0)
         places, levels = places[flipped], levels[flipped]
         if (levels <= brackets.proven[places]).any():

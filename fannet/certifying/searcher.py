@@ -12,7 +12,7 @@ from fannet.certifying.cluster import Cluster
 from fannet.certifying.journal import Entry, Journal
 from fannet.certifying.outcomes import OPEN, Outcome, Outcomes
 from fannet.certifying.prover import Prover
-from fannet.certifying.search import search_rows
+from fannet.certifying.search import Replay, search_rows
 from fannet.engines.protocol import Engine, UnsafeSets
 from fannet.engines.registry import open_engine
 from fannet.errors import RefutedProofError
@@ -38,6 +38,11 @@ class Searcher:
         options = study.options
         return cls(study, open_engine(options.engine, study.model.scorer, jobs=options.jobs))
 
+    @property
+    def searches_here(self) -> bool:
+        """Whether every outcome comes from this process, and none from a cluster or an old run."""
+        return self.cluster is None and not (self.journal and self.journal.entries)
+
     def search(
         self,
         region: Region,
@@ -46,10 +51,11 @@ class Searcher:
         *,
         record: bool = False,
         points: bool = True,
+        replay: Replay | None = None,
     ) -> Generator[Outcomes, None, None]:
         """As `search_rows`. Without `points`, the journal keeps only the levels that it finds."""
         if self.journal is None:
-            yield from self._afresh(region, targets, rows, record)
+            yield from self._afresh(region, targets, rows, record, replay)
             return
         journal, timeout, inputs = self.journal, self.study.options.timeout, region.centre.shape[1]
         key = region.fingerprint(targets) + ("" if points else _LEVELS_ONLY)
@@ -81,7 +87,8 @@ class Searcher:
                 raise RefutedProofError.about(self.study.model.name)
             return _further(recall(entry), outcome)
 
-        with closing(self._afresh(region, targets, np.array(left, np.int64), record)) as search:
+        afresh = self._afresh(region, targets, np.array(left, np.int64), record, replay)
+        with closing(afresh) as search:
             for found in search:
                 if any((key, row) in journal.entries for row in found.row.tolist()):
                     found = Outcomes.of(map(merged, found), inputs)
@@ -89,14 +96,14 @@ class Searcher:
                 yield found
 
     def _afresh(
-        self, region: Region, targets: Ints, rows: Ints, record: bool
+        self, region: Region, targets: Ints, rows: Ints, record: bool, replay: Replay | None
     ) -> Generator[Outcomes, None, None]:
         if self.cluster is not None and len(rows):
             return self.cluster.search(region, targets, rows, record=record)
         model, options = self.study.model, self.study.options
         unsafe = UnsafeSets.outscored(targets, len(model.classes))
         prover = Prover(self.engine, region, unsafe, options.seed, options.traits.real_only, record)
-        return search_rows(model, prover, targets, rows, seconds=options.timeout)
+        return search_rows(model, prover, targets, rows, seconds=options.timeout, replay=replay)
 
 
 @contextmanager

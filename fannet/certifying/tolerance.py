@@ -158,7 +158,9 @@ def _search(
     rows, outcomes = np.flatnonzero(study.correct), unsearched(study)
     if progress:
         progress(0, len(rows))
-    with closing(searcher.search(study.region, study.labels, rows, record=record)) as search:
+    replay = study.inputs.replay
+    search = searcher.search(study.region, study.labels, rows, record=record, replay=replay)
+    with closing(search):
         for found in search:
             if writer:
                 writer.add_proofs(found.row, found.proof)
@@ -169,5 +171,5 @@ def _search(
                 progress(done, len(rows))
     proven = np.flatnonzero(outcomes.proven > 0)
     check_proofs(study, proven, outcomes.proven[proven], real=study.options.traits.real_only)
-    confirm_counterexamples(study, outcomes)
+    confirm_counterexamples(study, outcomes, replayed=searcher.searches_here)
     return gather(study, outcomes)

@@ -24,6 +24,7 @@ __all__ = ["Column", "Model", "Threshold"]
 
 _CHECKED_AT_ONCE = 2**21
 _ZIPPED_ROWS_CHECKED = 64
+_VALUES_PER_INPUT = 4
 
 Shown = list[tuple[Readout, Floats]]
 
@@ -90,6 +91,11 @@ class Model:
                 digest.update(str(np.shape(part)).encode())
                 digest.update(np.ascontiguousarray(part, "<f8").data)
         return digest.hexdigest()[:16]
+
+    @property
+    def row_width(self) -> int:
+        """What to size batches of rows by: the inputs, unless the scorer holds far more values."""
+        return max(self.scorer.inputs, self.scorer.values_per_row // _VALUES_PER_INPUT)
 
     def encode(self, cells: Floats) -> Floats:
         """Cells [rows, columns] as points [rows, scorer.inputs].

@@ -19,7 +19,7 @@ def check_spellings(inputs: Inputs) -> None:
     """Compare on one row for each different cell of each categorical column."""
     if inputs.own:
         rows = np.unique(np.concatenate([distinct(cells)[0] for cells in inputs.own.values()]))
-        inputs.check_agreement(rows, inputs.points[rows])
+        inputs.replay(rows, inputs.points[rows])
 
 
 def check_boxes(inputs: Inputs, region: Region, seed: int, jobs: int = 1) -> None:

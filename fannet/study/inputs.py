@@ -86,9 +86,12 @@ class Inputs:
         place = f"on a noisy copy of {place}" if noisy else f"on {place}"
         return labels, self.model.disagreement(found, place, self._blank_advice(row))
 
-    def check_agreement(self, rows: Ints, points: Floats) -> None:
-        if error := self.compare(rows, points)[1]:
+    def replay(self, rows: Ints, points: Floats) -> Ints:
+        """The labels that `compare` finds. Any sign of misreading is raised."""
+        labels, error = self.compare(rows, points)
+        if error:
             raise error
+        return labels
 
     def _blank_advice(self, row: int) -> str:
         """A fitted imputer or encoder takes only its own kind of blank for a missing cell."""

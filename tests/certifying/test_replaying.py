@@ -226,7 +226,7 @@ def test_a_refuted_proof_leaves_nothing_standing(run, monkeypatch, tmp_path):
     rewriting(monkeypatch, overclaim)
     if run is fannet.audit:  # Leave it to the counts, which come after the certificate.
         monkeypatch.setattr(tolerance, "check_proofs", lambda *given, **options: None)
-        monkeypatch.setattr(tolerance, "confirm_counterexamples", lambda study, found: found)
+        monkeypatch.setattr(tolerance, "confirm_counterexamples", lambda *given, replayed: None)
         rewriting(monkeypatch, lambda o: o._replace(broken=Break(10, np.array([90.0]), 0)))
     with pytest.raises(RefutedProofError, match=r"Row 0 was proven.*other rows may be wrong"):
         run(above(90.5), row(1, 100.0), jobs=1, **files)
