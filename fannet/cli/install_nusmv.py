@@ -1,10 +1,10 @@
 """`fannet install-nusmv`."""
 
+from fannet.engines.registry import install_solver
 from fannet.report.document import printable
 
 
 def run() -> None:
     """Fetch NuSMV with pip, check its hash, and keep it in your cache folder for --engine smv."""
-    from fannet.engines.smv.install import install_nusmv
-
-    print(f"NuSMV is ready for --engine smv. To run it yourself: {printable(str(install_nusmv()))}")
+    path = printable(str(install_solver("smv")))
+    print(f"NuSMV is ready for --engine smv. To run it yourself: {path}")

@@ -1,7 +1,8 @@
 """The engines by name, and what each can do. Importing this loads no numerical library."""
 
 from importlib import import_module
-from typing import TYPE_CHECKING, NamedTuple
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from fannet.errors import InputError
 
@@ -16,11 +17,13 @@ class Traits(NamedTuple):
     engines: for each kind of scorer that it takes, by class name, where its `Engine` is.
     real_only: it speaks of the stored weights over the reals, and keeps no record of its proofs.
     grid_only: it takes only noise in whole steps.
+    installer: where the function is that fetches its outside solver, if that needs fetching.
     """
 
     engines: dict[str, str]
     real_only: bool = False
     grid_only: bool = False
+    installer: str = ""
 
 
 DEFAULT_ENGINE = "native"
@@ -29,7 +32,10 @@ ENGINES = {
     "native": Traits({"Network": "fannet.engines.native.engine:NativeEngine"}),
     "smt": Traits({"Network": "fannet.engines.smt.engine:SmtEngine"}, real_only=True),
     "smv": Traits(
-        {"Network": "fannet.engines.smv.engine:SmvEngine"}, real_only=True, grid_only=True
+        {"Network": "fannet.engines.smv.engine:SmvEngine"},
+        real_only=True,
+        grid_only=True,
+        installer="fannet.engines.smv.install:install_nusmv",
     ),
 }
 
@@ -44,6 +50,15 @@ def open_engine(name: str, scorer: "Scorer", *, jobs: int = 1) -> "Engine":
     kind = type(scorer).__name__
     if kind not in ENGINES[name].engines:
         raise InputError(f"The {name} engine cannot be used: it takes no {kind.lower()}.")
-    module, factory = ENGINES[name].engines[kind].split(":")
-    engine: Engine = getattr(import_module(module), factory)(scorer, jobs=jobs)
+    engine: Engine = _load(ENGINES[name].engines[kind])(scorer, jobs=jobs)
     return engine
+
+
+def install_solver(name: str) -> Path:
+    """Fetch the outside solver of an engine that has an `installer`, and return its path."""
+    return _load(ENGINES[name].installer)()
+
+
+def _load(place: str) -> Any:
+    module, name = place.split(":")
+    return getattr(import_module(module), name)

@@ -104,6 +104,6 @@ def test_leukemia_is_biased_against_aml(reference):
 
 def test_sensitivity_is_the_same_in_several_stacks(monkeypatch):
     whole = audit(ROWS, max_noise=25).to_dict()["sensitivity"]
-    monkeypatch.setattr("fannet.auditing.searches._CELLS_STACKED", 6)
+    monkeypatch.setattr("fannet.auditing.run._CELLS_STACKED", 6)
     assert audit(ROWS, max_noise=25).to_dict()["sensitivity"] == whole
     assert [own["tolerance"] for own in whole] == [6, 6]
