@@ -1,1 +1,1 @@
-"""The certificate format and its checker, which imports no engine."""
+"""The certificate format and its checkers, which import no engine."""

@@ -1,40 +1,66 @@
 """The certificate file: a ZIP archive of what is claimed, and of the proofs.
 
-    claim.json       the model, the table and the noise
-    rows.jsonl       one line for each row of the table
-    proofs/ROW.bin   the `record` of that row's proof
+    claim.json   the model, the table and the noise
+    rows.bin     a `ROW` for each row of the table
+    points.bin   the point of each counterexample
+    index.bin    a `PROOF` for each proof
+    proofs.bin   the `record` of each proof, end to end
 
-Reading trusts no size in the file: everything is read in bounded pieces.
+Format 1 has the rows and their points in `rows.jsonl`, and each proof in `proofs/ROW.bin`.
+Reading trusts no size in the file, and holds one batch at a time.
 """
 
 import json
+import re
 import shutil
 import tempfile
 import zipfile
 import zlib
-from collections.abc import Generator, Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
-from fannet.arrays import Ints, Objects
+import numpy as np
+from numpy.typing import NDArray
+
+from fannet.arrays import Floats, Ints, Objects
 from fannet.errors import InputError
 from fannet.files import check_output, replacing
 from fannet.proofs import record
+from fannet.proofs.protocol import Records
+from fannet.threads import parts_of
 
-FORMAT = 1
+FORMAT = 2
 
-_CLAIM, _ROWS = "claim.json", "rows.jsonl"
+ROW = np.dtype([(name, "<i4") for name in ("row", "label", "proven", "broken", "predicted")])
+"""Row `row`, of class `label`, is safe up to level `proven`; -1 says that it is misclassified.
+Unless `broken` is 0, it has a point at that level which is given the class `predicted`."""
+
+PROOF = np.dtype([("row", "<i8"), ("bytes", "<i8")])
+
+CELLS_AT_ONCE = 2**15
+"""How many inputs the rows of one batch have in all."""
+
+_CLAIM, _ROWS, _POINTS = "claim.json", "rows.bin", "points.bin"
+_INDEX, _PROOFS, _LINES = "index.bin", "proofs.bin", "rows.jsonl"
+_PROOF_MEMBER = re.compile(r"proofs/(0|[1-9][0-9]{0,17})\.bin")
+_BOUNDED = (_CLAIM, _ROWS, _POINTS, _LINES)  # by a limit of its own, or by the table
 _MAX_CLAIM_BYTES = 2**23
 _MAX_RATIO = 100  # proofs are mostly digits of floats, which hardly compress
-_PIECE_BYTES = 2**16 * record.ENTRY_BYTES
+_BYTES_AT_ONCE = 2**20
 _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, ValueError, OverflowError, RuntimeError)
 
 Record = dict[str, Any]
+Table = NDArray[Any]
+"""An array with named fields."""
 
 
-def _proof_name(row: int) -> str:
-    return f"proofs/{row}.bin"
+class RowClaims(NamedTuple):
+    """Each row's `ROW`, and `points` [rows, inputs], which count where a row is `broken`."""
+
+    rows: Table
+    points: Floats
 
 
 class Writer:
@@ -43,36 +69,43 @@ class Writer:
     def __init__(self, path: Path, inputs: Sequence[Path]) -> None:
         check_output(path, inputs)
         self._path, self._inputs = path, inputs
+        self._index = bytearray()
         with self._writing():
             path.parent.mkdir(parents=True, exist_ok=True)
             # It has no name, so that a run which is killed leaves nothing behind.
             self._spool = tempfile.TemporaryFile(dir=path.parent)  # noqa: SIM115
-        self._archive = zipfile.ZipFile(self._spool, "w", zipfile.ZIP_DEFLATED, compresslevel=1)
-
-    def add_proof(self, row: int, proof: bytes) -> None:
-        with self._writing():
-            self._archive.writestr(_proof_name(row), proof)
 
     def add_proofs(self, rows: Ints, proofs: Objects) -> None:
         """Take a proof for each of `rows`, or None where there is none."""
-        for row, proof in zip(rows.tolist(), proofs, strict=True):
-            if proof is not None:
-                self.add_proof(row, proof)
+        given = np.array([proof is not None for proof in proofs], bool)
+        index = np.empty(given.sum(), PROOF)
+        index["row"] = rows[given]
+        index["bytes"] = list(map(len, proofs[given]))
+        self._index += index.tobytes()
+        with self._writing():
+            self._spool.write(b"".join(proofs[given]))
+            self._spool.flush()
 
-    def finish(self, claim: Record, rows: Iterable[Record]) -> None:
-        encode = json.JSONEncoder(allow_nan=False).encode
-        with replacing(self._path, self._inputs) as scratch, scratch.open("wb") as whole:
-            self._archive.writestr(_CLAIM, json.dumps({"format": FORMAT, **claim}, indent=1))
-            with self._archive.open(_ROWS, "w", force_zip64=True) as member:
-                member.writelines(f"{encode(row)}\n".encode() for row in rows)
-            self._archive.close()
-            self._spool.seek(0)
-            shutil.copyfileobj(self._spool, whole)
+    def finish(self, claim: Record, claims: RowClaims) -> None:
+        """Members are stored as they are: to deflate them would take longer than the search."""
+        rows, points = claims
+        with (
+            replacing(self._path, self._inputs) as scratch,
+            zipfile.ZipFile(scratch, "w") as archive,
+        ):
+            archive.writestr(_CLAIM, json.dumps({"format": FORMAT, **claim}, indent=1))
+            archive.writestr(_ROWS, rows.tobytes())
+            with archive.open(_POINTS, "w", force_zip64=True) as member:
+                for part in parts_of(len(rows), CELLS_AT_ONCE // points.shape[1]):
+                    member.write(points[part][rows["broken"][part] > 0].astype("<f8").tobytes())
+            archive.writestr(_INDEX, self._index)
+            with archive.open(_PROOFS, "w", force_zip64=True) as member:
+                self._spool.seek(0)
+                shutil.copyfileobj(self._spool, member, _BYTES_AT_ONCE)
 
     def close(self) -> None:
-        for unwanted in (self._archive, self._spool):
-            with suppress(OSError, ValueError):  # as after a full disk
-                unwanted.close()
+        with suppress(OSError):  # as after a full disk
+            self._spool.close()
 
     @contextmanager
     def _writing(self) -> Iterator[None]:
@@ -80,6 +113,16 @@ class Writer:
             yield
         except OSError as error:
             raise InputError(f"{self._path}: cannot be written: {error.strerror}.") from error
+
+
+def _batches(lengths: Ints, size: int) -> Iterator[slice]:
+    """Runs of up to `size` proofs. A run ends with the proof that makes it `_BYTES_AT_ONCE`."""
+    ends, first = np.cumsum(lengths), 0
+    while first < len(lengths):
+        full = ends[first] - lengths[first] + _BYTES_AT_ONCE
+        end = min(int(np.searchsorted(ends, full)) + 1, first + size)
+        yield slice(first, end)
+        first = end
 
 
 class Reader:
@@ -102,7 +145,7 @@ class Reader:
         """Read this first: it also vets the archive as a whole."""
         if len(self._members) < len(self._archive.infolist()):
             raise self.malformed("it has two members of one name")
-        proofs = (member for name, member in self._members.items() if name not in (_CLAIM, _ROWS))
+        proofs = (member for name, member in self._members.items() if name not in _BOUNDED)
         if sum(member.file_size for member in proofs) > _MAX_RATIO * self._size:
             raise self.malformed(f"its proofs unpack to over {_MAX_RATIO} times its size")
         with self._open(_CLAIM) as member:
@@ -114,22 +157,64 @@ class Reader:
             raise self.malformed(f"{_CLAIM} gives no format")
         return claim
 
-    def rows(self, longest: int) -> Iterator[Record]:
-        """Each line of the rows, which may have up to `longest` bytes."""
-        with self._open(_ROWS) as member:
+    def rows(self, inputs: int) -> Iterator[tuple[Table, Floats]]:
+        """Batches of `ROW`, each with the points [counterexamples, inputs] of its rows."""
+        size = max(1, CELLS_AT_ONCE // inputs)
+        with self._open(_ROWS) as rows, self._open(_POINTS) as points:
+            while len(batch := self._table(rows, _ROWS, ROW, size)):
+                wanted = 8 * inputs * np.count_nonzero(batch["broken"])
+                if len(piece := points.read(wanted)) < wanted:
+                    raise self.malformed(f"{_POINTS} needs {inputs} numbers a counterexample")
+                yield batch, np.frombuffer(piece, "<f8").reshape(-1, inputs)
+            if points.read(1):
+                raise self.malformed(f"{_POINTS} has more points than there are counterexamples")
+
+    def lines(self, longest: int) -> Iterator[Record]:
+        """The rows of format 1. A line may have up to `longest` bytes."""
+        with self._open(_LINES) as member:
             for number, line in enumerate(iter(lambda: member.readline(longest + 1), b""), 1):
-                yield self._parsed(line, longest, f"line {number:,} of {_ROWS}")
+                yield self._parsed(line, longest, f"line {number:,} of {_LINES}")
 
-    def has_proof(self, row: int) -> bool:
-        return _proof_name(row) in self._members
+    def proofs(self, version: int, inputs: int) -> Generator[tuple[Ints, Records], None, None]:
+        """Batches of proofs, each with the rows that they are for. A proof is never divided."""
+        size = max(1, CELLS_AT_ONCE // inputs)
+        pieces = self._proof_members(size) if version == 1 else self._proof_runs(size)
+        with closing(pieces):
+            for index, content in pieces:
+                lengths = index["bytes"]
+                if len(content) != lengths.sum() or (lengths % record.ENTRY_BYTES).any():
+                    raise self.malformed("a proof ends within an entry")
+                starts = np.concatenate([[0], np.cumsum(lengths // record.ENTRY_BYTES)])
+                yield index["row"], Records(*record.unpack(content), starts)
 
-    def proof(self, row: int) -> Generator[bytes, None, None]:
-        """The record, in pieces of whole entries."""
-        with self._open(name := _proof_name(row)) as member:
-            while piece := member.read(_PIECE_BYTES):
-                if len(piece) % record.ENTRY_BYTES:
-                    raise self.malformed(f"{name} ends within an entry")
-                yield piece
+    def _proof_runs(self, size: int) -> Generator[tuple[Table, bytes], None, None]:
+        with self._open(_INDEX) as listing, self._open(_PROOFS) as proofs:
+            whole = self._members[_PROOFS].file_size
+            while len(index := self._table(listing, _INDEX, PROOF, size)):
+                if not ((index["bytes"] >= 0) & (index["bytes"] <= whole)).all():
+                    raise self.malformed(f"{_INDEX} gives a length that {_PROOFS} cannot hold")
+                for part in _batches(index["bytes"], size):
+                    yield index[part], proofs.read(index["bytes"][part].sum())
+            if proofs.read(1):
+                raise self.malformed(f"{_PROOFS} has more than {_INDEX} lists")
+
+    def _proof_members(self, size: int) -> Generator[tuple[Table, bytes], None, None]:
+        """Format 1 has a member for each proof."""
+        found = list(filter(None, map(_PROOF_MEMBER.fullmatch, self._members)))
+        index = np.array([(int(m[1]), self._members[m[0]].file_size) for m in found], PROOF)
+        for part in _batches(index["bytes"], size):
+            content = []
+            for name in (match[0] for match in found[part]):
+                with self._open(name) as member:
+                    content.append(member.read(self._members[name].file_size))
+            yield index[part], b"".join(content)
+
+    def _table(self, member: IO[bytes], name: str, kind: np.dtype[Any], size: int) -> Table:
+        """The next `size` records, or as many as are left."""
+        piece = member.read(size * kind.itemsize)
+        if len(piece) % kind.itemsize:
+            raise self.malformed(f"{name} ends within a record")
+        return np.frombuffer(piece, kind)
 
     def _parsed(self, text: bytes, longest: int, place: str) -> Record:
         if len(text) > longest:

@@ -20,9 +20,8 @@ from fannet.proofs.record import (
     WHOLE_SHARES,
     pack,
 )
-from fannet.proofs.walk import ProofError
 from tests.engines.corpus import affine, box, chain
-from tests.proofs.checking import check_one
+from tests.proofs.checking import ProofError, check_all, check_one
 
 DIP = chain(([[1], [-1]], [-0.5, 0.5]), ([[1, 1], [0, 0]], [0, 0.25]))
 X, RISING, FALLING, CONSTRAINT, FIRST_CUT = 0, 1, 2, 5, 6
@@ -40,7 +39,6 @@ PROOF = [*RANGES, (BELOW, X, 0), *LEFT, *RIGHT]
 
 
 def check(entries, region=STEPS, network=DIP):
-    """Each entry is a piece of its own, so that a claim's multipliers are always in another."""
     pieces = [pack([index * OPERATIONS + kind], [number]) for kind, index, number in entries]
     return check_one(network, region, 0, pieces)
 

@@ -1,26 +1,27 @@
 """`fannet.check`: derive a certificate's claims again, with no search and no engine."""
 
 import os
-from collections.abc import Callable, Iterator
+import threading
+from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
-from itertools import islice
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from fannet.certifying.certificates.claims import Claims, RowClaim
+from fannet.arrays import Floats, Ints
+from fannet.certifying.certificates.claims import Claims
 from fannet.certifying.certificates.result import CheckResult, Fault
 from fannet.certifying.figures import Figures
 from fannet.data.reading import TableSource
-from fannet.model.network.steps import as_network
-from fannet.proofs.certificate import Reader
-from fannet.proofs.checker import Checker
-from fannet.regions.box import Box
+from fannet.proofs.certificate import Reader, Table
+from fannet.proofs.checker import checker_for
+from fannet.proofs.protocol import Checker, Findings, Records
 from fannet.study.inputs import Inputs, read_inputs
+from fannet.study.options import Options
 from fannet.study.study import Study
-
-_ROWS_REPLAYED = 512  # at once
+from fannet.threads import on_threads
 
 
 def check(
@@ -28,30 +29,34 @@ def check(
     model: Any,
     data: TableSource,
     *,
+    jobs: int | None = None,
     progress: Callable[[int, int], None] | None = None,
 ) -> CheckResult:
     """Check what `certify(..., certificate=...)` wrote, against the model and the table.
 
     The result is true only if every claim holds. A malformed certificate raises
-    `fannet.InputError`.
+    `fannet.InputError`. `jobs` threads check the proofs; the default is one for each core.
 
         result = fannet.check("run.cert", "model.onnx", "test.csv")
         assert result, result.faults
     """
+    jobs = Options.of(jobs=jobs).jobs
     with closing(Reader(Path(certificate).expanduser())) as file:
         claims = Claims(file, file.claim())
-        options, arithmetic = claims.options(), claims.get("arithmetic", (str,))
+        options, arithmetic = claims.options(jobs), claims.get("arithmetic", (str,))
         inputs = read_inputs(model, data, options)
         if faults := tuple(_other_inputs(claims, inputs, arithmetic)):
             return CheckResult(str(file.path), faults)
 
         study = claims.study(inputs, options)
-        rows, lines = _Rows(file, study), claims.rows(study)
-        while batch := list(islice(lines, _ROWS_REPLAYED)):
-            for row in rows.check(batch):
-                if progress:
-                    progress(row + 1, len(study))
-        return rows.result(arithmetic)
+        checker, ledger = checker_for(study.model.scorer), _Ledger(study)
+        for rows, points in claims.rows(study):
+            ledger.check_rows(rows)
+            ledger.replay(rows[rows["broken"] > 0], points)
+        for done in _check_proofs(claims, checker, ledger):
+            if progress:
+                progress(done, len(study))
+        return ledger.result(str(file.path), arithmetic)
 
 
 def _other_inputs(claims: Claims, inputs: Inputs, arithmetic: str) -> Iterator[Fault]:
@@ -67,99 +72,137 @@ def _other_inputs(claims: Claims, inputs: Inputs, arithmetic: str) -> Iterator[F
         yield Fault(None, f"The model computes in {precision}, which is not what is certified.")
 
 
-class _Rows:
-    """Checks the rows' claims, and keeps what it finds."""
+class _Ledger:
+    """What the rows claim, and how much of that has been confirmed. Arrays are [rows].
 
-    def __init__(self, file: Reader, study: Study) -> None:
-        self.file, self.study, self.checker = (
-            file,
-            study,
-            Checker(as_network(study.model.scorer, "fannet check")),
-        )
+    needed: how many boxes make up the row's region at its tolerance. Each needs a proof.
+    offered: how many proofs the certificate has for it.
+    """
+
+    def __init__(self, study: Study) -> None:
+        self.study = study
         self.faults: list[Fault] = []
         self.seen = np.zeros(len(study), bool)
         self.proven = np.full(len(study), -1)
         self.possible = np.where(study.correct, study.levels.top, -1)
-        self.proofs = self.examples = 0
+        self.needed = np.zeros(len(study), np.int64)
+        self.offered = np.zeros(len(study), np.int64)
+        self.proofs = self.bounds = self.counterexamples = 0
 
-    def check(self, batch: list[RowClaim]) -> Iterator[int]:
-        """Yield each row as it is finished."""
-        self._replay(batch)
-        rows, levels = np.array([(claim.row, max(claim.proven, 0)) for claim in batch]).T
+    def check_rows(self, claimed: Table) -> None:
+        """Check what a batch of `ROW` says of the rows without noise."""
+        study, rows, proven = self.study, claimed["row"], claimed["proven"]
+        relabelled = claimed["label"] != study.labels[rows]
+        wrong = relabelled | ((proven >= 0) != study.correct[rows])
         self.seen[rows] = True
-        boxes = self.study.region.boxes(rows, levels)
-        for place, claim in enumerate(batch):
-            self.proven[claim.row] = claim.proven
-            if wrong := self._without_noise(claim):
-                self.faults.append(Fault(claim.row, wrong))
-            elif claim.proven > 0:
-                self._prove(claim, boxes.take(place))
-            yield claim.row
+        self.proven[rows] = proven
+        self.needed[rows] = (proven > 0) & ~wrong
+        for row, other_label in zip(rows[wrong].tolist(), relabelled[wrong], strict=True):
+            label = study.model.classes[study.labels[row]]
+            predicted = study.model.classes[study.predicted[row]]
+            if other_label:
+                text = f"The table gives it the class {label}, and the certificate another."
+            elif study.correct[row]:
+                text = "It is listed as misclassified, but onnxruntime gives it the right class."
+            else:
+                text = f"It has a tolerance, but onnxruntime gives it the wrong class, {predicted}."
+            self.faults.append(Fault(row, text))
 
-    def _without_noise(self, claim: RowClaim) -> str | None:
-        study, classes = self.study, self.study.model.classes
-        label, predicted = classes[study.labels[claim.row]], classes[study.predicted[claim.row]]
-        if claim.label != label:
-            return f"The table gives it the class {label}, and the certificate another."
-        if claim.proven >= 0 and not study.correct[claim.row]:
-            return f"It has a tolerance, but onnxruntime gives it the wrong class, {predicted}."
-        if claim.proven < 0 and study.correct[claim.row]:
-            return "It is listed as misclassified, but onnxruntime gives it the right class."
-        return None
-
-    def _prove(self, claim: RowClaim, box: Box) -> None:
-        row, level = claim.row, self.study.levels.text(claim.proven)
-        if not self.file.has_proof(row):
-            text = f"Its tolerance of {level} has no proof. Only the native engine writes them."
-            self.faults.append(Fault(row, text, unchecked=True))
+    def replay(self, claimed: Table, points: Floats) -> None:
+        """Check the counterexamples of a batch of `ROW` that all have one."""
+        if not len(claimed):
             return
-        with closing(self.file.proof(row)) as pieces:
-            self.checker.add(row, box, int(self.study.labels[row]), pieces)
-        self.proofs += 1
-
-    def _replay(self, batch: list[RowClaim]) -> None:
-        found = [(claim, claim.example) for claim in batch if claim.example]
-        if not found:
-            return
-        study, classes = self.study, self.study.model.classes
-        rows, levels = np.array([(claim.row, example.level) for claim, example in found]).T
-        points = np.array([example.point for _, example in found])
+        study, rows, levels = self.study, claimed["row"], claimed["broken"]
         with np.errstate(all="ignore"):
-            inside = (study.region.boxes(rows, levels).nearest(points) == points).all(axis=1)
+            inside = (study.region.nearest(rows, levels, points) == points).all(axis=1)
         given = np.full(len(rows), -1)
         given[inside] = study.model.predict(points[inside])
+        changed = (given >= 0) & (given != study.labels[rows])
+        as_claimed = given == claimed["predicted"]
+        holds = changed & as_claimed & (claimed["proven"] >= 0) & (claimed["proven"] < levels)
+        self.possible[rows[holds]] = levels[holds] - 1
+        self.counterexamples += int(holds.sum())
 
-        for (claim, example), within, predicted in zip(found, inside, given, strict=True):
-            if not within:
-                wrong = f"is not {'on its grid' if study.region.grid else 'in its box'}"
-            elif predicted in (-1, study.labels[claim.row]):
+        for k in np.flatnonzero(~holds):
+            if not inside[k]:
+                wrong = "is not on its grid" if study.region.grid else "is not in its box"
+            elif not changed[k]:
                 wrong = "does not change the class in onnxruntime"
-            elif classes[predicted] != example.predicted:
-                wrong = f"gets another class than is claimed, {classes[predicted]}"
-            elif example.level <= claim.proven or claim.proven < 0:
-                wrong = "contradicts its tolerance"
+            elif not as_claimed[k]:
+                wrong = f"gets another class than is claimed, {study.model.classes[given[k]]}"
             else:
-                self.possible[claim.row] = example.level - 1
-                self.examples += 1
-                continue
-            level = study.levels.text(example.level)
-            self.faults.append(Fault(claim.row, f"The counterexample at {level} {wrong}."))
+                wrong = "contradicts its tolerance"
+            level = study.levels.text(levels[k])
+            self.faults.append(Fault(int(rows[k]), f"The counterexample at {level} {wrong}."))
 
-    def result(self, arithmetic: str) -> CheckResult:
-        failed, levels = self.checker.finish(), self.study.levels
-        for row, reason in failed.items():
+    def add_findings(self, rows: Ints, findings: Findings) -> None:
+        """Take the checker's word on a proof for each of `rows`."""
+        np.add.at(self.offered, rows, 1)
+        self.proofs += len(rows) - len(findings.faults)
+        self.bounds += findings.claims
+        for place, reason in findings.faults.items():
+            level = self.study.levels.text(self.proven[rows[place]])
+            self.faults.append(Fault(int(rows[place]), f"The proof at {level} fails: {reason}."))
+
+    def result(self, certificate: str, arithmetic: str) -> CheckResult:
+        levels, faults = self.study.levels, list(self.faults)
+        for row in np.flatnonzero(self.offered < self.needed).tolist():
             level = levels.text(self.proven[row])
-            self.faults.append(Fault(row, f"The proof at {level} fails: {reason}."))
-        absent = np.flatnonzero(~self.seen).tolist()
-        faults = [*self.faults, *(Fault(row, "The certificate leaves it out.") for row in absent)]
-        figures = Figures(self.proven, self.possible, levels.top)
+            text = f"Its tolerance of {level} has no proof. Only the native engine writes them."
+            faults.append(Fault(row, text, unchecked=True))
+        for row in np.flatnonzero(~self.seen).tolist():
+            faults.append(Fault(row, "The certificate leaves it out."))
         return CheckResult(
-            str(self.file.path),
+            certificate,
             tuple(sorted(faults, key=lambda fault: (fault.unchecked, fault.row))),
             study=self.study,
             arithmetic=arithmetic,
-            figures=None if faults else figures,
-            proofs=self.proofs - len(failed),
-            bounds=self.checker.claims,
-            counterexamples=self.examples,
+            figures=None if faults else Figures(self.proven, self.possible, levels.top),
+            proofs=self.proofs,
+            bounds=self.bounds,
+            counterexamples=self.counterexamples,
         )
+
+
+def _check_proofs(claims: Claims, checker: Checker, ledger: _Ledger) -> Iterator[int]:
+    """Check the proofs that the rows need, on threads. Yields how many rows are finished."""
+    study, stop, reading = ledger.study, np.zeros(1, np.int64), threading.Lock()
+    batches = _needed_proofs(claims, ledger)
+
+    def worker() -> Iterator[tuple[Ints, Findings]]:
+        while not stop[0]:
+            with reading:
+                batch = next(batches, None)
+            if batch is None:
+                return
+            rows, records = batch
+            boxes = study.region.boxes(rows, ledger.proven[rows])
+            yield rows, checker.check(boxes, study.labels[rows], records, stop)
+
+    done = int(np.sum(ledger.needed == 0))
+    arrivals = on_threads([worker] * study.options.jobs, lambda: stop.fill(1))
+    with closing(batches), closing(arrivals):
+        for rows, findings in chain.from_iterable(arrivals):
+            ledger.add_findings(rows, findings)
+            done += int(np.sum(ledger.offered[rows] == ledger.needed[rows]))
+            yield done
+    yield len(study)
+
+
+def _needed_proofs(claims: Claims, ledger: _Ledger) -> Generator[tuple[Ints, Records], None, None]:
+    """A row that is left out, or whose claim is already known to be false, needs none."""
+    file, count = claims.file, len(ledger.study)
+    listed = np.zeros(count, np.int64)
+    with closing(file.proofs(claims.version, ledger.study.model.scorer.inputs)) as batches:
+        for rows, records in batches:
+            if len(wrong := rows[(rows < 0) | (rows >= count)]):
+                raise file.malformed(
+                    f"it has a proof for row {wrong[0]}, which is not in the table"
+                )
+            if not (needed := ledger.needed[rows] > 0).all():
+                rows, records = rows[needed], records.only(needed)
+            np.add.at(listed, rows, 1)
+            if len(wrong := rows[listed[rows] > ledger.needed[rows]]):
+                raise file.malformed(f"row {wrong[0]} has more proofs than boxes")
+            if len(rows):
+                yield rows, records

@@ -4,21 +4,22 @@ It states each thing once, and nothing that the model and the table determine, s
 """
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from itertools import islice
+from typing import Any
 
 import numpy as np
 
 import fannet
 from fannet.arrays import Floats
-from fannet.certifying.outcomes import Outcome
+from fannet.certifying.outcomes import Outcomes
 from fannet.data.noise_file import NoiseSize
 from fannet.data.options import TableOptions
 from fannet.data.roles import row_names
 from fannet.errors import InputError
-from fannet.proofs.certificate import Reader
+from fannet.proofs.certificate import CELLS_AT_ONCE, ROW, Reader, RowClaims, Table
 from fannet.regions.levels import MAX_LEVELS, Levels
 from fannet.report.records import Record, study_record
 from fannet.study.agreement import ROWS_COMPARED
@@ -31,6 +32,7 @@ from fannet.study.study import Study, labels_and_predictions
 _SETTINGS = (*(f.name for f in fields(TableOptions)), "classes", "threshold", "features", "fixed")
 _KINDS = ("relative", "absolute", "range", "std", "file")
 _NUMBER, _NOTHING = (int, float), (type(None),)
+_OTHER_CLASS = -2  # a class that the model does not have
 
 
 def claim_record(study: Study, arithmetic: str) -> Record:
@@ -41,6 +43,7 @@ def claim_record(study: Study, arithmetic: str) -> Record:
         "model_sha256": list(study.model.digests.values()),
         "data_sha256": study.table.digest,
         "arithmetic": arithmetic,
+        "classes": list(study.model.classes),
         "noise": "file" if stated else study.levels.kind,
         "noise_sizes": record["noise_sizes"] if stated else None,
         **{key: record[key] for key in ("step", "max_noise", "at", "grid")},
@@ -48,38 +51,14 @@ def claim_record(study: Study, arithmetic: str) -> Record:
     }
 
 
-def row_claims(study: Study, outcomes: Iterable[Outcome]) -> Iterator[Record]:
-    classes, levels = study.model.classes, study.levels
-    for outcome in outcomes:
-        found = outcome.broken
-        yield {
-            "row": outcome.row,
-            "label": classes[study.labels[outcome.row]],
-            "tolerance": None if outcome.proven < 0 else levels[outcome.proven],
-            "counterexample": found
-            and {
-                "level": levels[found.level],
-                "predicted": classes[found.predicted],
-                "point": found.point.tolist(),
-            },
-        }
-
-
-class Example(NamedTuple):
-    """The claim that `point` lies in the box at `level`, and is given the class `predicted`."""
-
-    level: int
-    point: Floats
-    predicted: str
-
-
-class RowClaim(NamedTuple):
-    """Row `row`, of class `label`, is safe up to level `proven`; -1 says it is misclassified."""
-
-    row: int
-    label: str
-    proven: int
-    example: Example | None
+def row_claims(study: Study, outcomes: Outcomes) -> RowClaims:
+    rows = np.empty(len(outcomes), ROW)
+    rows["row"] = outcomes.row
+    rows["label"] = study.labels[outcomes.row]
+    rows["proven"] = outcomes.proven
+    rows["broken"] = outcomes.broken
+    rows["predicted"] = np.where(outcomes.broken > 0, outcomes.predicted, 0)
+    return RowClaims(rows, outcomes.point)
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,6 +67,10 @@ class Claims:
 
     file: Reader
     record: Record
+
+    @property
+    def version(self) -> int:
+        return int(self.record["format"])
 
     def get(self, key: str, kinds: tuple[type, ...], within: Any = None) -> Any:
         record = self.record if within is None else within
@@ -118,18 +101,23 @@ class Claims:
             raise self.file.malformed(f"the {key!r} {level} is not one of its levels")
         return self._levels.get(level, -1)
 
-    def options(self) -> Options:
+    def options(self, jobs: int) -> Options:
         settings, levels, at = self.get("settings", (dict,)), self.levels, self.level("at")
         grid, kinds = self.get("grid", (bool,)), (str, bool, list, *_NUMBER, *_NOTHING)
         given = {name: self.get(name, kinds, settings) for name in _SETTINGS}
         noise = None if levels.kind == "file" else levels.kind
+
+        class Recorded(Options):
+            @cached_property
+            def levels(self) -> Levels:
+                """The recorded ones, whatever this release would choose by default."""
+                return levels
+
+        given.update(noise=noise, grid=grid, at=levels[at] if at > 0 else None)
         try:
-            options = Options.of(**given, noise=noise, grid=grid, engine=None, jobs=1)
+            return Recorded.of(**given, engine=None, jobs=jobs)
         except InputError as error:
             raise self.file.malformed(str(error).removesuffix(".")) from None
-        # The levels are the recorded ones, whatever this release would choose by default.
-        vars(options).update(levels=levels, at=levels[at] if at > 0 else None)
-        return options
 
     def study(self, inputs: Inputs, options: Options) -> Study:
         """The question that the certificate answers, with boxes made from `inputs`."""
@@ -162,25 +150,65 @@ class Claims:
             raise self.file.malformed("'noise_sizes' must name numeric inputs of the model")
         return NoisePlan(sizes, fixed)
 
-    def rows(self, study: Study) -> Iterator[RowClaim]:
-        """In the table's order. Rows may be missing, but none comes twice."""
-        width, last = study.model.scorer.inputs, -1
-        longest = 1_000 + 40 * width + 24 * max(map(len, study.model.classes))
-        for line in self.file.rows(longest):
-            row = self.get("row", (int,), line)
-            if not last < row < len(study):
-                raise self.file.malformed(f"row {row} is out of order, or not in the table")
-            found, last = self.get("counterexample", (dict, *_NOTHING), line), row
-            example = None if found is None else self._example(row, found, width)
-            yield RowClaim(
-                row, self.get("label", (str,), line), self.level("tolerance", line), example
-            )
+    def rows(self, study: Study) -> Iterator[tuple[Table, Floats]]:
+        """Batches of `ROW` in the table's order, each with the points of its counterexamples.
 
-    def _example(self, row: int, found: Record, width: int) -> Example:
+        Rows may be missing, but none comes twice. A class is its position in the model's classes,
+        or `_OTHER_CLASS`.
+        """
+        last = -1
+        batches = self._from_lines(study) if self.version == 1 else self._from_arrays(study)
+        for rows, points in batches:
+            numbers = rows["row"]
+            ordered = numbers > np.append(last, numbers[:-1])
+            if len(wrong := numbers[~ordered | (numbers >= len(study))]):
+                raise self.file.malformed(f"row {wrong[0]} is out of order, or not in the table")
+            last = numbers[-1]
+            yield rows, points
+
+    def _from_arrays(self, study: Study) -> Iterator[tuple[Table, Floats]]:
+        names = self.get("classes", (list,))
+        positions = np.array([_position(study, name) for name in names], np.int64)
+        for stored, points in self.file.rows(study.model.scorer.inputs):
+            rows = stored.copy()
+            for key, least in (("proven", -1), ("broken", 0)):
+                if not ((least <= rows[key]) & (rows[key] <= self.levels.top)).all():
+                    raise self.file.malformed(f"a row's {key!r} is not one of its levels")
+            for key in ("label", "predicted"):
+                if not ((rows[key] >= 0) & (rows[key] < len(names))).all():
+                    raise self.file.malformed(f"a row's {key!r} is not one of its classes")
+                rows[key] = positions[rows[key]]
+            yield rows, points
+
+    def _from_lines(self, study: Study) -> Iterator[tuple[Table, Floats]]:
+        width = study.model.scorer.inputs
+        lines = self.file.lines(1_000 + 40 * width + 24 * max(map(len, study.model.classes)))
+        while batch := list(islice(lines, max(1, CELLS_AT_ONCE // width))):
+            rows, points = zip(*(self._line(study, line) for line in batch), strict=True)
+            found = np.array(list(filter(None, points)), float)
+            yield np.array(list(rows), ROW), found.reshape(-1, width)
+
+    def _line(self, study: Study, line: Record) -> tuple[tuple[int, ...], list[float] | None]:
+        """A row of format 1 as a `ROW`, and its point."""
+        row, width = self.get("row", (int,), line), study.model.scorer.inputs
+        if not 0 <= row < len(study):
+            raise self.file.malformed(f"row {row} is not in the table")
+        claim = (
+            row,
+            _position(study, self.get("label", (str,), line)),
+            self.level("tolerance", line),
+        )
+        if (found := self.get("counterexample", (dict, *_NOTHING), line)) is None:
+            return (*claim, 0, 0), None
         point, level = self.get("point", (list,), found), self.level("level", found)
         numbers = all(type(x) is float or (type(x) is int and abs(x) < 1e300) for x in point)
         if level < 1 or len(point) != width or not numbers:
             raise self.file.malformed(
                 f"row {row}'s counterexample needs a level, and {width} numbers"
             )
-        return Example(level, np.array(point, float), self.get("predicted", (str,), found))
+        return (*claim, level, _position(study, self.get("predicted", (str,), found))), point
+
+
+def _position(study: Study, name: object) -> int:
+    classes = study.model.classes
+    return classes.index(name) if name in classes else _OTHER_CLASS

@@ -1,0 +1,58 @@
+"""The `Checker` for a network: it lays out the arrays for `walk`, and words what that finds."""
+
+import numpy as np
+
+from fannet.arrays import Ints
+from fannet.errors import InputError
+from fannet.model.network.activations import expand
+from fannet.model.network.layers import merge
+from fannet.model.network.steps import Network
+from fannet.proofs import record
+from fannet.proofs.network import faults
+from fannet.proofs.network.functions import CHECKS
+from fannet.proofs.network.intervals import blank_enclosure, scalar_steps
+from fannet.proofs.network.lagrangian import Merged, blank_multipliers
+from fannet.proofs.network.tree import blank_tree
+from fannet.proofs.network.walk import OUTCOME, STATE, Workspace, walk
+from fannet.proofs.protocol import Findings, Records
+from fannet.regions.box import Box
+
+
+class NetworkChecker:
+    """Clause `k` of a record says that the `k`th other output is at least as high as the label."""
+
+    def __init__(self, network: Network) -> None:
+        expanded = expand(network)
+        layers = merge(expanded)
+        neurons = layers.kind[layers.starts[1] : layers.starts[-2]]
+        if unknown := set(neurons.tolist()) - CHECKS.keys():
+            raise InputError(f"fannet check has no check for activations of kind {min(unknown)}.")
+        self.steps = scalar_steps(expanded, layers)
+        self.merged = Merged(layers.starts, layers.reads, layers.weight, layers.bias, layers.kind)
+
+        # An empty batch compiles the walk now, on the thread that Ctrl-C reaches.
+        ends, zero = np.zeros((0, network.inputs)), np.zeros(1, np.int64)
+        self.check(Box.between(ends, ends), zero[:0], Records(*record.unpack(b""), zero), zero)
+
+    def check(self, boxes: Box, labels: Ints, records: Records, stop: Ints) -> Findings:
+        given, longest = blank_multipliers(self.merged), np.diff(records.starts).max(initial=0)
+        tree = blank_tree(self.steps, len(given.constraints), longest)
+        space = Workspace(tree, given, blank_enclosure(self.steps), np.zeros(1, STATE)[0])
+        boxes = Box._make(map(np.ascontiguousarray, boxes))
+        labels = np.ascontiguousarray(labels, np.int64)
+        outcomes = np.zeros(len(labels), OUTCOME)
+        walk(self.steps, self.merged, boxes, boxes.rounding, labels, records, space, stop, outcomes)
+        reasons = {
+            place: _reason(records, place, outcomes["fault"][place], outcomes["entry"][place])
+            for place in np.flatnonzero(outcomes["fault"]).tolist()
+        }
+        return Findings(reasons, int(outcomes["claims"].sum()))
+
+
+def _reason(records: Records, place: int, fault: int, entry: int) -> str:
+    if fault != faults.FALSE_BOUND:
+        return faults.REASONS[fault].format(entry=entry)
+    at = records.starts[place] + entry
+    side = "lower" if records.operations[at] == record.LOWER else "upper"
+    index, number = records.indices[at], records.numbers[at]
+    return faults.REASONS[fault].format(entry=entry, index=index, side=side, number=number)

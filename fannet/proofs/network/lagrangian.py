@@ -1,0 +1,152 @@
+"""The lower bound that a claim's multipliers give.
+
+At a point of the node that satisfies the clause, each of these is at most zero:
+
+    m * (z[label] - z[rival])                for a constraint, with m >= 0
+    w * (h - c @ x - the most that can be)   for a cut, with w >= 0 and any c
+    f * (W @ h + b - z) - |f| * error        for a unit, with any f
+
+So `sign * z[target]` is at least itself plus all of them. That sum parts into a constant and one
+term for each unit, `weight * h - dual * z`, and each term is at least its minimum over its bounds.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from fannet.arrays import Floats, Ints
+from fannet.compiled import inner
+from fannet.proofs.network.functions import ROUNDOFF, lesser, term
+from fannet.proofs.network.intervals import Table, fields
+
+MAX_CUTS = 1_024
+
+_UNDERFLOW = 1e-205
+"""More than all that products can lose, even when magnitudes up to 1e100 then multiply it."""
+
+
+class Merged(NamedTuple):
+    """The arrays of `Layers` that the checker reads."""
+
+    starts: Ints
+    reads: Ints
+    weight: Floats
+    bias: Floats
+    kind: Ints
+
+
+class Multipliers(NamedTuple):
+    """Those of one claim.
+
+    duals [units]: NaN for a neuron that has none. Those of inputs and outputs are never read.
+    constraints [clauses]: NaN for one that has none.
+    cuts [MAX_CUTS]: each one's `unit`, which is -1 until it is defined, and its `multiplier`.
+    shares [MAX_CUTS, inputs]: a cut's `c` is its shares times its unit's weights.
+    weights [units]: room for the weight of each unit's value `h` in the sum.
+    """
+
+    duals: Floats
+    constraints: Floats
+    cuts: Table
+    shares: Floats
+    weights: Floats
+
+
+def blank_multipliers(merged: Merged) -> Multipliers:
+    inputs, units = merged.starts[1], merged.starts[-1]
+    cuts = np.zeros(MAX_CUTS, fields("unit", "multiplier"))
+    cuts["unit"] = -1
+    constraints = np.full(units - merged.starts[-2] - 1, np.nan)
+    shares = np.zeros((MAX_CUTS, inputs))
+    return Multipliers(np.full(units, np.nan), constraints, cuts, shares, np.zeros(units))
+
+
+@inner
+def lower_bound(
+    merged: Merged,
+    sums: Table,
+    bounds: Floats,
+    given: Multipliers,
+    cuts: int,
+    label: int,
+    top: int,
+    target: int,
+    sign: float,
+) -> float:
+    """A number below `sign * z[target]`, from the layers up to `top` and the first `cuts` cuts.
+
+    Each `f` is whatever float64 makes of it, since any is sound. What rounds is the weights and
+    the terms, by a share of `size`: the summed magnitudes of all that goes into them.
+    """
+    starts, weights, last = merged.starts, given.weights, len(merged.starts) - 2
+    for unit in range(starts[top + 1]):
+        weights[unit] = 0.0
+    value = size = 0.0
+    # A product passes through a sum that makes a weight and a sum that makes the value.
+    terms = starts[-1] + len(starts) + 32
+    if top == last:
+        _add_constraints(given.constraints, label, starts[last], weights)
+        for cut in range(cuts):
+            unit, multiplier = given.cuts[cut].unit, given.cuts[cut].multiplier
+            if multiplier > 0:
+                constant, magnitude = _add_cut(merged, bounds, given, cut)
+                value -= multiplier * (constant + sums[unit].error)
+                size += 2 * multiplier * (magnitude + sums[unit].reach + 1e-290)  # for underflow
+                terms += 1
+
+    for layer in range(top, 0, -1):
+        read = merged.reads[layer]
+        for unit in range(starts[layer], starts[layer + 1]):
+            factor = weights[unit]
+            if layer == last:
+                size += abs(factor) * sums[unit].reach
+            elif factor != 0 or not math.isnan(given.duals[unit]):
+                low, high = bounds[0, unit], bounds[1, unit]
+                factor, least = term(merged.kind[unit], (factor, given.duals[unit], low, high))
+                value += least
+                size += abs(factor) * max(abs(low), abs(high))
+            if unit == target:
+                factor += sign
+            if factor != 0:
+                value += factor * merged.bias[unit] - abs(factor) * sums[unit].error
+                size += abs(factor) * sums[unit].reach
+                row, earlier = merged.weight[unit], weights[read:]
+                for column in range(starts[layer] - read):
+                    earlier[column] += factor * row[column]
+
+    if target < starts[1]:
+        weights[target] += sign
+        size += abs(sign) * max(abs(bounds[0, target]), abs(bounds[1, target]))
+    for unit in range(starts[1]):
+        value += lesser(weights[unit] * bounds[0, unit], weights[unit] * bounds[1, unit])
+    return value - (4 * terms * ROUNDOFF * size + _UNDERFLOW)
+
+
+@inner
+def _add_constraints(constraints: Floats, label: int, first_output: int, weights: Floats) -> None:
+    """Constraint `k` says that the `k`th other output is at least as high as output `label`."""
+    for clause in range(len(constraints)):
+        if constraints[clause] > 0:
+            rival = clause if clause < label else clause + 1
+            weights[first_output + rival] = -constraints[clause]
+            weights[first_output + label] += constraints[clause]
+
+
+@inner
+def _add_cut(merged: Merged, bounds: Floats, given: Multipliers, cut: int) -> tuple[float, float]:
+    """Add a cut to the weights. Returns the most that `h - c @ x` can be, and its magnitude.
+
+    The ReLU is either off, with `h = 0`, or on, with `h = z`.
+    """
+    unit, multiplier = given.cuts[cut].unit, given.cuts[cut].multiplier
+    least_off, least_on, magnitude = 0.0, -merged.bias[unit], abs(bounds[1, unit])
+    for column in range(merged.starts[1]):
+        low, high, slope = bounds[0, column], bounds[1, column], merged.weight[unit, column]
+        c = given.shares[cut, column] * slope
+        least_off += lesser(c * low, c * high)
+        least_on += lesser((c - slope) * low, (c - slope) * high)
+        magnitude += abs(c) * max(abs(low), abs(high))
+        given.weights[column] -= multiplier * c
+    given.weights[unit] += multiplier
+    return -lesser(least_off, least_on), magnitude

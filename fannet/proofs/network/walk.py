@@ -1,0 +1,313 @@
+"""The logic of a proof: its leaves cover the box, and each claim uses only what it may.
+
+`walk` follows records (see `record`), and has `intervals` and `lagrangian` confirm each claim with
+the bounds in force there. If it finds no fault, no point of the box satisfies any clause.
+
+A new operation is one more branch of `_follow`. One that closes a clause by another kind of bound
+checks that bound as `_holds` does, with every layer enclosed, and then calls `close`.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fannet.arrays import Floats, Ints
+from fannet.compiled import inlined, inner, kernel
+from fannet.model.network.functions import RELU
+from fannet.proofs import record
+from fannet.proofs.network import faults
+from fannet.proofs.network.intervals import Enclosure, Steps, Table, enclose, fields
+from fannet.proofs.network.lagrangian import MAX_CUTS, Merged, Multipliers, lower_bound
+from fannet.proofs.network.tree import (
+    LOWER_SIDE,
+    MAX_PENDING,
+    UPPER_SIDE,
+    Tree,
+    close,
+    focus,
+    is_empty,
+    narrow,
+    postpone,
+    start_at_root,
+)
+from fannet.proofs.protocol import Records
+from fannet.regions.box import BOX_ROUNDING, Box
+
+OUTCOME = fields("fault entry claims")
+"""What became of a record: its fault, the entry that has it, and how many claims were examined."""
+
+STATE = fields("label top weighed constraints cuts last_cut claims")
+"""label: the output that is to win.
+top: the last layer that the multipliers of the next claim involve.
+weighed, constraints: how many multipliers that claim has, and how many constraints have one.
+cuts, last_cut: no cut from number `cuts` on is defined, and `last_cut` was defined last, or is -1.
+"""
+
+
+class Workspace(NamedTuple):
+    """All that a walk changes. `state` is one `STATE`."""
+
+    tree: Tree
+    given: Multipliers
+    found: Enclosure
+    state: Any
+
+
+@kernel
+def walk(
+    steps: Steps,
+    merged: Merged,
+    boxes: Box,
+    rounding: Floats,
+    labels: Ints,
+    records: Records,
+    space: Workspace,
+    stop: Ints,
+    outcomes: Table,
+) -> None:
+    """Fill in the `OUTCOME` of each record. `rounding` is that of the `boxes`."""
+    for k in range(len(labels)):
+        box = Box(boxes.centre[k], boxes.lower[k], boxes.upper[k], boxes.stride[k], boxes.whole)
+        first, end = records.starts[k], records.starts[k + 1]
+        space.state.label = labels[k]
+        fault, entry = _follow(steps, merged, box, rounding[k], records, first, end, space, stop)
+        outcomes[k].fault = fault
+        outcomes[k].entry = entry - first
+        outcomes[k].claims = space.state.claims
+
+
+@inner
+def _follow(
+    steps: Steps,
+    merged: Merged,
+    box: Box,
+    rounding: Floats,
+    records: Records,
+    first: int,
+    end: int,
+    space: Workspace,
+    stop: Ints,
+) -> tuple[int, int]:
+    """The first fault of the record in the entries `first:end`, and the entry that has it."""
+    tree, given, found, state = space
+    start_at_root(tree, box.lower, box.upper)
+    _forget_multipliers(given, state)
+    for cut in range(state.cuts):
+        given.cuts[cut].unit = -1
+    state.cuts = 0
+    state.last_cut = -1
+    state.claims = 0
+
+    for entry in range(first, end):
+        operation, index = records.operations[entry], records.indices[entry]
+        number = records.numbers[entry]
+        if stop[0]:
+            fault = faults.STOPPED
+        elif index < 0 or not math.isfinite(number):
+            fault = faults.NO_NUMBER
+        elif tree.count.live == 0:
+            fault = faults.AFTER_END
+        elif operation == record.MULTIPLIER:
+            fault = _weigh(tree.layer, given, state, index, number)
+        elif operation == record.LOWER or operation == record.UPPER:
+            side = LOWER_SIDE if operation == record.LOWER else UPPER_SIDE
+            fault = _may_bound(tree, given, state, index)
+            if not fault:
+                sign = 1.0 if side == LOWER_SIDE else -1.0
+                if _holds(steps, merged, rounding, space, index, sign, sign * number):
+                    narrow(tree, side, index, number)
+                else:
+                    fault = faults.FALSE_BOUND
+        elif operation == record.CLOSE:
+            fault = _may_close(tree, given, state, index)
+            if not fault:
+                if _holds(steps, merged, rounding, space, 0, 0.0, 0.0):
+                    close(tree, index)
+                else:
+                    fault = faults.FALSE_LEAF
+        elif operation == record.BELOW or operation == record.ABOVE:
+            fault = _split(tree, box, index, number, operation == record.ABOVE)
+        elif operation == record.FOCUS:
+            fault = _focus(tree, index)
+        elif operation == record.CUT:
+            fault = _define_cut(merged, given, state, index, number)
+        elif operation == record.SHARE or operation == record.WHOLE_SHARES:
+            fault = _share(given.shares, state.last_cut, index, number, operation)
+        else:
+            fault = faults.UNKNOWN_OPERATION
+        if fault:
+            return fault, entry
+    return faults.NOT_COVERED if tree.count.live else faults.NONE, end
+
+
+@inner
+def _holds(
+    steps: Steps,
+    merged: Merged,
+    rounding: Floats,
+    space: Workspace,
+    unit: int,
+    sign: float,
+    least: float,
+) -> bool:
+    """Whether `sign * z[unit] >= least` at this node. It uses the multipliers up.
+
+    With a `sign` of 0 the claim is that no point satisfies the constraints that have multipliers.
+    A claim that uses a constraint involves every layer. So the first such claim on the way to each
+    leaf rules out overflow at all points there, and not only at unsafe ones.
+    """
+    tree, given, found, state = space
+    count, bounds = tree.count, tree.bounds
+    top = max(state.top, tree.layer[unit]) if sign else len(merged.starts) - 2
+    while count.enclosed < top:
+        if not enclose(steps, merged.starts, count.enclosed + 1, bounds, rounding, found):
+            break
+        count.enclosed += 1
+
+    holds = False
+    if count.enclosed >= top:
+        if sign:
+            holds = sign * bounds[LOWER_SIDE if sign > 0 else UPPER_SIDE, unit] >= least
+        if sign and not holds and tree.layer[unit] > 0:
+            holds = (found.sums[unit].lower if sign > 0 else -found.sums[unit].upper) >= least
+        if not holds:
+            bound = lower_bound(
+                merged, found.sums, bounds, given, state.cuts, state.label, top, unit, sign
+            )
+            holds = least < bound < math.inf
+    _forget_multipliers(given, state)
+    state.claims += 1
+    return holds or is_empty(bounds)
+
+
+@inner
+def _forget_multipliers(given: Multipliers, state: Any) -> None:
+    if state.weighed:
+        for unit in range(len(given.duals)):
+            given.duals[unit] = math.nan
+        for clause in range(len(given.constraints)):
+            given.constraints[clause] = math.nan
+        for cut in range(state.cuts):
+            given.cuts[cut].multiplier = 0.0
+    state.top = 1
+    state.weighed = 0
+    state.constraints = 0
+
+
+@inner
+def _weigh(layer: Ints, given: Multipliers, state: Any, index: int, multiplier: float) -> int:
+    """Any multiplier on a neuron is sound."""
+    clause = index - len(given.duals)
+    cut = clause - len(given.constraints)
+    state.weighed += 1
+    if clause < 0:
+        given.duals[index] = multiplier
+        state.top = max(state.top, layer[index])
+        return faults.NONE
+    if multiplier < 0:
+        return faults.NEGATIVE_MULTIPLIER
+    state.top = layer[-1]
+    if cut < 0:
+        if math.isnan(given.constraints[clause]):
+            state.constraints += 1
+        given.constraints[clause] = multiplier
+    elif cut < state.cuts and given.cuts[cut].unit >= 0:
+        given.cuts[cut].multiplier = multiplier
+    else:
+        return faults.UNDEFINED_CUT
+    return faults.NONE
+
+
+@inlined
+def _may_bound(tree: Tree, given: Multipliers, state: Any, unit: int) -> int:
+    if unit >= len(tree.layer):
+        return faults.NO_UNIT
+    if state.constraints:
+        for clause in range(len(tree.live)):
+            if tree.count.live > 1 or tree.live[clause] == math.isnan(given.constraints[clause]):
+                return faults.NOT_ONLY_CLAUSE
+    return faults.NONE
+
+
+@inlined
+def _may_close(tree: Tree, given: Multipliers, state: Any, clause: int) -> int:
+    if clause >= len(tree.live) or not tree.live[clause]:
+        return faults.NOT_LIVE
+    if state.constraints > (0 if math.isnan(given.constraints[clause]) else 1):
+        return faults.OTHER_CLAUSE
+    return faults.NONE
+
+
+@inner
+def _focus(tree: Tree, clause: int) -> int:
+    if clause >= len(tree.live) or not tree.live[clause]:
+        return faults.NOT_LIVE
+    if tree.count.live > 1 and tree.count.pending >= MAX_PENDING:
+        return faults.TOO_MANY_PENDING
+    focus(tree, clause)
+    return faults.NONE
+
+
+@inner
+def _split(tree: Tree, box: Box, unit: int, number: float, above: bool) -> int:
+    if unit >= len(tree.layer):
+        return faults.NO_UNIT
+    if tree.count.pending >= MAX_PENDING:
+        return faults.TOO_MANY_PENDING
+    end = start = number
+    if unit < len(box.stride) and box.stride[unit] > 0:
+        if np.trunc(number) != number:
+            return faults.BETWEEN_STEPS
+        end = step_of(box, unit, number)
+        start = step_of(box, unit, number + 1)
+    if above:
+        postpone(tree, UPPER_SIDE, unit, end)
+        narrow(tree, LOWER_SIDE, unit, start)
+    else:
+        postpone(tree, LOWER_SIDE, unit, start)
+        narrow(tree, UPPER_SIDE, unit, end)
+    return faults.NONE
+
+
+@inner
+def step_of(box: Box, unit: int, step: float) -> float:
+    """`Box.at` for one input."""
+    move = step * box.stride[unit]
+    if box.whole[unit]:
+        move = np.trunc(move * (1 + BOX_ROUNDING))
+    return min(max(box.centre[unit] + move, box.lower[unit]), box.upper[unit])
+
+
+@inner
+def _define_cut(merged: Merged, given: Multipliers, state: Any, cut: int, number: float) -> int:
+    """A cut is true whatever its shares are, so only its shape is checked."""
+    if not merged.starts[1] <= number < merged.starts[2]:
+        return faults.NO_RELU
+    unit = int(number)
+    if unit != number or merged.kind[unit] != RELU:
+        return faults.NO_RELU
+    if cut >= MAX_CUTS:
+        return faults.TOO_MANY_CUTS
+    given.cuts[cut].unit = unit
+    for column in range(merged.starts[1]):
+        given.shares[cut, column] = 0.0
+    state.cuts = max(state.cuts, cut + 1)
+    state.last_cut = cut
+    return faults.NONE
+
+
+@inner
+def _share(shares: Floats, cut: int, column: int, number: float, operation: int) -> int:
+    if cut < 0 or column >= shares.shape[1]:
+        return faults.NO_CUT
+    if operation == record.SHARE:
+        shares[cut, column] = number
+        return faults.NONE
+    bits = min(record.SHARE_BITS, shares.shape[1] - column)
+    if not 0 <= number < 1 << bits or int(number) != number:
+        return faults.NO_SET
+    for bit in range(bits):
+        if int(number) >> bit & 1:
+            shares[cut, column + bit] = 1.0
+    return faults.NONE
