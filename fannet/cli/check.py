@@ -6,14 +6,18 @@ from typing import Annotated
 import typer
 
 from fannet.cli import GATE_FAILED
-from fannet.cli.shared import AsJson, Data, Model, print_result
+from fannet.cli.shared import AsJson, Data, Model, print_result, shared_options
+from fannet.study.options import Options
 
 Certificate = Annotated[
     Path, typer.Argument(metavar="CERTIFICATE", help="A file that --certificate wrote.")
 ]
 
 
-def run(certificate: Certificate, model: Model, data: Data, as_json: AsJson = False) -> None:
+@shared_options(only=("jobs",))
+def run(
+    certificate: Certificate, model: Model, data: Data, *, options: Options, as_json: AsJson = False
+) -> None:
     """Derive every claim of a certificate again, without the search, and print what it claims.
 
     The exit status is 1 if a claim is false or cannot be checked.
@@ -22,7 +26,7 @@ def run(certificate: Certificate, model: Model, data: Data, as_json: AsJson = Fa
     from fannet.report.terminal import progress_bar
 
     with progress_bar("Checking") as progress:
-        result = check(certificate, model, data, progress=progress)
+        result = check(certificate, model, data, jobs=options.jobs, progress=progress)
     print_result(result, as_json)
     if not result:
         raise typer.Exit(GATE_FAILED)

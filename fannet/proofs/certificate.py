@@ -165,7 +165,7 @@ class Reader:
                 wanted = 8 * inputs * np.count_nonzero(batch["broken"])
                 if len(piece := points.read(wanted)) < wanted:
                     raise self.malformed(f"{_POINTS} needs {inputs} numbers a counterexample")
-                yield batch, np.frombuffer(piece, "<f8").reshape(-1, inputs)
+                yield batch, np.frombuffer(piece, "<f8").reshape(-1, inputs).astype(float)
             if points.read(1):
                 raise self.malformed(f"{_POINTS} has more points than there are counterexamples")
 
@@ -185,7 +185,7 @@ class Reader:
                 if len(content) != lengths.sum() or (lengths % record.ENTRY_BYTES).any():
                     raise self.malformed("a proof ends within an entry")
                 starts = np.concatenate([[0], np.cumsum(lengths // record.ENTRY_BYTES)])
-                yield index["row"], Records(*record.unpack(content), starts)
+                yield index["row"].astype(np.int64), Records(*record.unpack(content), starts)
 
     def _proof_runs(self, size: int) -> Generator[tuple[Table, bytes], None, None]:
         with self._open(_INDEX) as listing, self._open(_PROOFS) as proofs:

@@ -5,19 +5,53 @@ from fractions import Fraction
 import numpy as np
 import pytest
 
+from fannet.compiled import kernel
 from fannet.engines.native.engine import NativeEngine
 from fannet.engines.protocol import Answer, Query, Unsafe
+from fannet.errors import InputError
 from fannet.model.network.activations import LeakyRelu, Relu, Sigmoid, Tanh
-from fannet.model.network.layers import RELU, TANH
+from fannet.model.network.functions import RELU, TANH, function_of
 from fannet.model.network.steps import Network
 from fannet.proofs import record
-from fannet.proofs.intervals import Intervals
-from fannet.proofs.lagrangian import lower_bounds
-from fannet.proofs.walk import Claim, Cut, ProofError
+from fannet.proofs.checker import checker_for
+from fannet.proofs.network import functions
+from fannet.proofs.network.intervals import blank_enclosure, enclose
+from fannet.proofs.network.lagrangian import blank_multipliers, lower_bound
+from fannet.proofs.network.walk import step_of
+from fannet.regions.box import Box
 from tests.engines.corpus import affine, box, chain, every_point
-from tests.proofs.checking import check_one
+from tests.proofs.checking import ProofError, check_one
 
 BENDS = [(Relu, {}), (Tanh, {}), (Sigmoid, {}), (LeakyRelu, {"slope": 0.1})]
+
+
+@kernel
+def enclose_all(steps, starts, bounds, rounding, found):
+    enclosed = True
+    for layer in range(1, len(starts) - 1):
+        enclosed &= enclose(steps, starts, layer, bounds, rounding, found)
+    return enclosed
+
+
+@kernel
+def bound_of(merged, sums, bounds, given, cuts, label, unit, sign):
+    return lower_bound(merged, sums, bounds, given, cuts, label, len(merged.starts) - 2, unit, sign)
+
+
+@kernel
+def image_and_term(kind, weight, dual, low, high):
+    return functions.image(kind, (low, high)), functions.term(kind, (weight, dual, low, high))
+
+
+@kernel
+def compiled_step(region, unit, step):
+    return step_of(region, unit, step)
+
+
+def enclosed_sums(checker, bounds, rounding):
+    found = blank_enclosure(checker.steps)
+    assert enclose_all(checker.steps, checker.merged.starts, bounds, rounding, found)
+    return found.sums
 
 
 def mixed_network(seed, width=7):
@@ -49,30 +83,65 @@ def sums_at(layers, points):
 @pytest.mark.parametrize("seed", range(16))
 def test_any_multipliers_give_a_true_bound(seed):
     """The bounds in force are the samples' own extremes, so that little slack hides a fault."""
-    random, intervals = np.random.default_rng(seed), Intervals(mixed_network(seed))
-    layers, region = intervals.layers, box(random.normal(size=3), 0.01 * 3 ** (seed % 5), 4)
-    z, top = sums_at(layers, every_point(region, 4)), len(layers.starts) - 2
+    random, checker = np.random.default_rng(seed), checker_for(mixed_network(seed))
+    layers, region = checker.merged, box(random.normal(size=3), 0.01 * 3 ** (seed % 5), 4)
+    z = sums_at(layers, every_point(region, 4))
     bounds, units = np.array([z.min(axis=0), z.max(axis=0)]), z.shape[1]
-    enclosure = intervals.enclose(bounds[None], region.rounding, top)
-    assert (enclosure.lower[:, 3:] <= z[:, 3:]).all()
-    assert (enclosure.upper[:, 3:] >= z[:, 3:]).all()
+    sums = enclosed_sums(checker, bounds, region.rounding)
+    assert (sums["lower"][3:] <= z[:, 3:]).all()
+    assert (sums["upper"][3:] >= z[:, 3:]).all()
 
-    claims, truths = [], []
+    gaps = []
     relus = [unit for unit in range(*layers.starts[1:3]) if layers.kind[unit] == RELU]
     for _ in range(300):
         unit, sign, scale = random.integers(units), random.choice([-1.0, 1.0]), random.random() ** 6
-        given = np.where(
-            random.random(units + 2) < 0.3, scale * random.normal(size=units + 2), np.nan
-        )
-        given[units:] = scale * random.random(2)
-        cuts = [Cut(i, random.random(3).round(), scale) for i in relus if random.random() < 0.3]
-        claims.append(Claim(0, top, unit, sign, 0.0, bounds, given, cuts))
-        truths.append((sign * z[:, unit] + (z[:, [-2]] - z[:, [-3, -1]]) @ given[units:]).min())
-    error, mass = (np.repeat(part, len(claims), axis=0) for part in enclosure[2:4])
-    with np.errstate(all="ignore"):
-        found = lower_bounds(layers, claims, np.ones(len(claims), int), error, mass)
-    assert (found <= truths).all()
-    assert (truths - found < 1e-3).any()
+        given, steered = blank_multipliers(layers), random.random(units) < 0.3
+        given.duals[steered] = scale * random.normal(size=steered.sum())
+        given.constraints[:] = scale * random.random(2)
+        cuts = [(relu, scale) for relu in relus if random.random() < 0.3]
+        for place, cut in enumerate(cuts):
+            given.cuts[place], given.shares[place] = cut, random.random(3).round()
+        truth = (sign * z[:, unit] + (z[:, [-2]] - z[:, [-3, -1]]) @ given.constraints).min()
+        gaps.append(truth - bound_of(layers, sums, bounds, given, len(cuts), 1, unit, sign))
+    assert 0 <= np.min(gaps) < 1e-3
+
+
+@pytest.mark.parametrize("kind", functions.CHECKS)
+def test_each_check_is_true_and_tight(kind):
+    random = np.random.default_rng(0)
+    for _ in range(300):
+        low, high = np.sort(random.normal(size=2) * 3)
+        weight, dual = random.normal(size=2) * (random.random(2) < 0.9)
+        dual = np.nan if random.random() < 0.2 else dual
+        z = np.append(np.linspace(low, high, 4_001), np.clip(0, low, high))
+        h = function_of(kind).values(z)
+        image, (used, least) = image_and_term(int(kind), weight, dual, low, high)
+        if np.isnan(h).any():
+            assert np.isnan(image[3])
+            continue
+        assert image[0] - image[2] <= h.min() and h.max() <= image[1] + image[2]
+        assert np.abs(h).max() <= image[3]
+        assert used == dual or np.isnan(dual)
+        assert -1e-13 <= (weight * h - used * z).min() - least < 1e-4
+
+
+def test_a_function_with_no_check_is_refused(monkeypatch):
+    monkeypatch.delitem(functions.CHECKS, TANH)
+    with pytest.raises(InputError, match="no check for"):
+        checker_for(mixed_network(1))
+    assert np.isnan(np.concatenate(image_and_term(99, 1.0, 0.0, 0.0, 1.0))).all()
+
+
+def test_a_scorer_with_no_checker_is_refused():
+    with pytest.raises(InputError, match="no checker for"):
+        checker_for(object())
+
+
+def test_a_split_has_the_steps_of_its_box():
+    centre, stride = np.array([50.0, 0.3, -7.0]), np.array([0.02 * 50, 0.07, 1.4])
+    region = Box(centre, centre - 7, centre + 7, stride, np.array([True, False, True]))
+    for step in np.arange(-120.0, 120.0):
+        assert [compiled_step(region, unit, step) for unit in range(3)] == list(region.at(step))
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -87,13 +156,12 @@ def test_rounding_is_outward_where_large_terms_cancel(seed):
     exact = np.vectorize(Fraction, otypes=[object])
     truth = exact(second) @ (exact(first) @ exact(x)) / 3 + exact(offset / 3)
 
-    intervals, bounds = Intervals(network), np.tile([*x, 0, 0], (2, 1))
-    enclosure = intervals.enclose(bounds[None], np.zeros(4), 1)
-    assert all(exact(enclosure.lower[0, 4:]) < truth) and all(truth < exact(enclosure.upper[0, 4:]))
-    claim = Claim(0, 1, 0, 0.0, 0.0, bounds, np.array([*[np.nan] * 6, 1.0]), [])
-    (found,) = lower_bounds(
-        intervals.layers, [claim], np.zeros(1, int), enclosure.error, enclosure.mass
-    )
+    checker, bounds = checker_for(network), np.tile([*x, 0, 0], (2, 1))
+    sums = enclosed_sums(checker, bounds, np.zeros(4))
+    assert all(exact(sums["lower"][4:]) < truth) and all(truth < exact(sums["upper"][4:]))
+    given = blank_multipliers(checker.merged)
+    given.constraints[0] = 1.0
+    found = bound_of(checker.merged, sums, bounds, given, 0, 0, 0, 0.0)
     assert 0 < truth[0] - truth[1] - Fraction(found) < 1e-4
 
 

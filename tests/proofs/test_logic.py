@@ -38,9 +38,12 @@ RIGHT = [(MULTIPLIER, RISING, 1), (MULTIPLIER, FALLING, 0), *LEFT[2:]]
 PROOF = [*RANGES, (BELOW, X, 0), *LEFT, *RIGHT]
 
 
+def packed(entries):
+    return b"".join(pack([index * OPERATIONS + kind], [number]) for kind, index, number in entries)
+
+
 def check(entries, region=STEPS, network=DIP):
-    pieces = [pack([index * OPERATIONS + kind], [number]) for kind, index, number in entries]
-    return check_one(network, region, 0, pieces)
+    return check_one(network, region, 0, [packed(entries)])
 
 
 def test_a_split_on_a_grid_leaves_out_what_lies_between_two_steps():
@@ -96,6 +99,39 @@ def test_a_bound_from_one_side_of_a_split_does_not_reach_the_other():
 
 def test_an_empty_side_needs_no_multiplier():
     assert check([(ABOVE, RISING, 7), (UPPER, RISING, 4), (CLOSE, 0, 0), *PROOF]) == 8
+
+
+def test_a_record_inherits_nothing_from_those_before_it():
+    records = [
+        PROOF,
+        [(CLOSE, 0, 0)],
+        [*RANGES, (BELOW, X, 0), (CUT, 0, RISING), *LEFT[:3]],
+        [(MULTIPLIER, FIRST_CUT, 1)],
+        [(SHARE, 0, 1)],
+        PROOF,
+        PROOF,
+    ]
+    faults, _ = check_all(DIP, [STEPS] * 6 + [REALS], [0] * 7, [*map(packed, records)])
+    reasons = {1: "closes a leaf", 2: "not covered", 3: "not defined", 4: "no cut", 6: "entry 12"}
+    assert faults.keys() == reasons.keys()
+    assert all(reasons[place] in fault for place, fault in faults.items())
+
+
+def test_intervals_from_one_side_of_a_split_do_not_reach_the_other():
+    """The claim about an output has every layer enclosed, just before the left side is closed."""
+    left = [(UPPER, RISING, -0.4), (LOWER, FALLING, 0.4), (LOWER, 3, 0.3), *LEFT]
+    assert check([*RANGES, (BELOW, X, 0), *left, *RIGHT])
+    with pytest.raises(ProofError, match="entry 12 gives unit 3"):
+        check([*RANGES, (BELOW, X, 0), *left, (LOWER, 3, 0.3), *RIGHT])
+
+
+def test_a_check_that_is_stopped_confirms_nothing():
+    assert "stopped" in check_all(DIP, [STEPS], [0], [packed(PROOF)], stop=1).faults[0]
+
+
+def test_pending_nodes_have_a_limit():
+    with pytest.raises(ProofError, match="entry 100,000 leaves too many"):
+        check_one(DIP, REALS, 0, [packed([(BELOW, X, 0)]) * 100_001])
 
 
 class TestClauses:

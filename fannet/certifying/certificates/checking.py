@@ -112,7 +112,8 @@ class _Ledger:
         """Check the counterexamples of a batch of `ROW` that all have one."""
         if not len(claimed):
             return
-        study, rows, levels = self.study, claimed["row"], claimed["broken"]
+        study = self.study
+        rows, levels = claimed["row"].astype(np.int64), claimed["broken"].astype(np.int64)
         with np.errstate(all="ignore"):
             inside = (study.region.nearest(rows, levels, points) == points).all(axis=1)
         given = np.full(len(rows), -1)

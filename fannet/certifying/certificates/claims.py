@@ -19,9 +19,8 @@ from fannet.data.noise_file import NoiseSize
 from fannet.data.options import TableOptions
 from fannet.data.roles import row_names
 from fannet.errors import InputError
-from fannet.proofs.certificate import CELLS_AT_ONCE, ROW, Reader, RowClaims, Table
+from fannet.proofs.certificate import CELLS_AT_ONCE, ROW, Reader, Record, RowClaims, Table
 from fannet.regions.levels import MAX_LEVELS, Levels
-from fannet.report.records import Record, study_record
 from fannet.study.agreement import ROWS_COMPARED
 from fannet.study.inputs import Inputs
 from fannet.study.noise_plan import NoisePlan, build_region, plan_noise
@@ -37,7 +36,8 @@ _OTHER_CLASS = -2  # a class that the model does not have
 
 def claim_record(study: Study, arithmetic: str) -> Record:
     """Sizes of noise from another table are stated, since the checker is not given that table."""
-    record, stated = study_record(study), study.plan.source is not None
+    levels, at, stated = study.levels, study.options.at_level, study.plan.source is not None
+    sizes = {name: _size_record(size) for name, size in study.noise_sizes.items()}
     return {
         "fannet": fannet.__version__,
         "model_sha256": list(study.model.digests.values()),
@@ -45,10 +45,18 @@ def claim_record(study: Study, arithmetic: str) -> Record:
         "arithmetic": arithmetic,
         "classes": list(study.model.classes),
         "noise": "file" if stated else study.levels.kind,
-        "noise_sizes": record["noise_sizes"] if stated else None,
-        **{key: record[key] for key in ("step", "max_noise", "at", "grid")},
+        "noise_sizes": sizes if stated else None,
+        "step": levels[1],
+        "max_noise": levels[levels.top],
+        "at": None if at is None else levels[at],
+        "grid": study.options.grid,
         "settings": {name: getattr(study.options, name) for name in _SETTINGS},
     }
+
+
+def _size_record(size: NoiseSize) -> Record:
+    low, high = (end if math.isfinite(end) else None for end in (size.minimum, size.maximum))
+    return {"size": size.size, "percent": size.percent, "min": low, "max": high}
 
 
 def row_claims(study: Study, outcomes: Outcomes) -> RowClaims:

@@ -90,7 +90,7 @@ def _follow(
     stop: Ints,
 ) -> tuple[int, int]:
     """The first fault of the record in the entries `first:end`, and the entry that has it."""
-    tree, given, found, state = space
+    tree, given, _, state = space
     start_at_root(tree, box.lower, box.upper)
     _forget_multipliers(given, state)
     for cut in range(state.cuts):

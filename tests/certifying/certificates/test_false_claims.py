@@ -156,3 +156,19 @@ def test_changing_a_cell_fails_even_with_the_hash_put_right(parts, honest, tmp_p
 def test_claiming_another_arithmetic(parts, recheck):
     parts.claim["arithmetic"] = "float64"
     assert "computes in float32" in only_fault(recheck(parts), None)
+
+
+@pytest.mark.parametrize("jobs", [1, 3])
+def test_small_batches_on_threads_find_the_same_faults(parts, honest, tmp_path, monkeypatch, jobs):
+    parts.proofs = dict(reversed(parts.proofs.items()))
+    row = parts.hardest
+    parts.proofs[row] = parts.proofs[row][: -record.ENTRY_BYTES]
+    del parts.rows[left_out := min(parts.proofs.keys() - {row})]
+    path, told = parts.write(tmp_path / "changed.cert"), []
+    whole = fannet.check(path, *honest[1:], jobs=1)
+    monkeypatch.setattr("fannet.proofs.certificate.CELLS_AT_ONCE", 20)
+    monkeypatch.setattr("fannet.proofs.certificate._BYTES_AT_ONCE", 1_000)
+    batched = fannet.check(path, *honest[1:], jobs=jobs, progress=lambda *at: told.append(at))
+    assert batched.to_dict() == whole.to_dict()
+    assert {fault.row for fault in batched.faults} == {row, left_out}
+    assert told == sorted(told) and told[-1] == (12, 12) and len(set(told)) > 3

@@ -1,3 +1,4 @@
+import json
 import zipfile
 from contextlib import suppress
 
@@ -8,7 +9,7 @@ import pytest
 import fannet
 from fannet import InputError
 from tests import scales
-from tests.certifying.certificates.editing import Parts
+from tests.certifying.certificates.editing import PROOF, Parts, members_of, pack
 
 ODD = [None, True, "", "x", -1, 0, 0.3, 10**400, float("nan"), [], [[]], {}, {"a": None}]
 
@@ -16,7 +17,7 @@ ODD = [None, True, "", "x", -1, 0, 0.3, 10**400, float("nan"), [], [[]], {}, {"a
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda parts: parts.claim.update(format=2), "needs a later fannet"),
+        (lambda parts: parts.claim.update(format=3), "needs a later fannet"),
         (lambda parts: parts.claim.pop("format"), "gives no format"),
         (lambda parts: parts.claim.update(step=1e-9), "set of levels"),
         (lambda parts: parts.claim.update(note="x" * 2**23), "too long"),
@@ -24,7 +25,6 @@ ODD = [None, True, "", "x", -1, 0, 0.3, 10**400, float("nan"), [], [[]], {}, {"a
         (lambda parts: parts.rows.append(parts.rows[0]), "out of order"),
         (lambda parts: parts.rows[-1].update(row=10**9), "not in the table"),
         (lambda parts: parts.rows[0].update(tolerance=16), "not one of its levels"),
-        (lambda parts: parts.rows[0].update(note="x" * 10_000), "line 1 of rows.jsonl is too long"),
         (lambda parts: parts.rows[parts.hardest]["counterexample"]["point"].pop(), "10 numbers"),
         (lambda parts: parts.proofs.update({parts.hardest: b"short"}), "ends within an entry"),
     ],
@@ -35,11 +35,57 @@ def test_a_wrong_shape_is_bad_input(parts, recheck, change, message):
         recheck(parts)
 
 
+def test_a_line_of_format_1_has_a_limit(honest, recheck):
+    parts = Parts.read(honest[0], version=1)
+    parts.rows[0].update(note="x" * 10_000)
+    with pytest.raises(InputError, match=r"line 1 of rows\.jsonl is too long"):
+        recheck(parts)
+
+
+@pytest.mark.parametrize(
+    ("name", "change", "message"),
+    [
+        ("rows.bin", lambda old: old[:-1], "ends within a record"),
+        ("index.bin", lambda old: old[:-1], "ends within a record"),
+        ("index.bin", lambda old: old[: -PROOF.size], "has more than index.bin lists"),
+        ("index.bin", lambda old: old + PROOF.pack(0, 12), "ends within an entry"),
+        ("index.bin", lambda old: old + PROOF.pack(0, -12), "cannot hold"),
+        ("index.bin", lambda old: old + PROOF.pack(0, 2**62), "cannot hold"),
+        ("index.bin", lambda old: old + PROOF.pack(-1, 0), "not in the table"),
+        ("index.bin", lambda old: old + PROOF.pack(12, 0), "not in the table"),
+        ("index.bin", lambda old: old + old[:8] + bytes(8), "more proofs than boxes"),
+        ("points.bin", lambda old: old + bytes(80), "more points than"),
+        ("proofs.bin", lambda old: old[:-12], "ends within an entry"),
+    ],
+)
+def test_members_that_do_not_fit_together(honest, tmp_path, name, change, message):
+    members = members_of(honest[0])
+    members[name] = change(members[name])
+    with pytest.raises(InputError, match=message):
+        fannet.check(pack(members, tmp_path / "changed.cert"), *honest[1:])
+
+
+def test_no_odd_number_in_a_row_and_no_odd_classes_pass(honest, tmp_path):
+    members, changes = members_of(honest[0]), []
+    row = Parts.read(honest[0]).hardest
+    for field in range(5):
+        for number in (-(2**31), -2, 16, 2**31 - 1):
+            rows = np.frombuffer(members["rows.bin"], "<i4").reshape(-1, 5).copy()
+            rows[row, field] = number
+            changes.append({"rows.bin": rows.tobytes()})
+    claim = json.loads(members["claim.json"])
+    for classes in [*ODD, [[], {}], claim["classes"][::-1]]:
+        changes.append({"claim.json": json.dumps(claim | {"classes": classes})})
+    for change in changes:
+        with suppress(InputError):
+            assert not fannet.check(pack(members | change, tmp_path / "odd.cert"), *honest[1:])
+
+
 def test_no_value_anywhere_gives_a_traceback(tmp_path):
     path, inputs = tmp_path / "run.cert", (scales.model(), scales.frame())
     sizes = pd.DataFrame({"feature": ["a"], "noise": [30]})
     fannet.certify(*inputs, certificate=path, noise_file=sizes)
-    parts = Parts.read(path)
+    parts = Parts.read(path, version=1)
     claim, row, passed = parts.claim, parts.rows[0], set()
     for record in (claim, claim["settings"], claim["noise_sizes"]["a"], row, row["counterexample"]):
         for key, value in list(record.items()):
