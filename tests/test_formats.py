@@ -10,6 +10,7 @@ import pytest
 import fannet
 from fannet.certifying import searcher
 from fannet.report.folder import write_report
+from tests.certifying.certificates.editing import members_of
 
 STORED = Path(__file__).parent / "fixtures" / "formats" / "1"
 FILES = STORED / "model.onnx", STORED / "test.csv"
@@ -41,11 +42,16 @@ def resumed(tmp_path, monkeypatch):
     return tmp_path
 
 
-def test_the_certificate_checks():
-    then, now = stored("check.json"), fannet.check(STORED / "run.cert", *FILES).to_dict()
+@pytest.mark.parametrize("version", [1, 2])
+def test_the_certificate_checks(version):
+    path = STORED.with_name(str(version)) / "run.cert"
+    assert json.loads(members_of(path)["claim.json"])["format"] == version
+    then, now = stored("check.json"), fannet.check(path, *FILES).to_dict()
     assert now["passed"]
     assert now["confirmed"]["rows"] == then["confirmed"]["rows"]
     assert keys(then) <= keys(now)
+    for count in ("proofs", "counterexamples", *(["bounds"] if version == 1 else [])):
+        assert now[count] == then[count]
 
 
 def test_the_journal_gives_the_result_and_the_proofs(resumed):

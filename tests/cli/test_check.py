@@ -4,6 +4,7 @@ import sys
 
 import pytest
 
+from fannet.certifying import tolerance
 from fannet.engines.native.engine import NativeEngine
 from fannet.engines.protocol import Answer, Reply
 from tests.certifying.test_cross_check import always
@@ -14,7 +15,8 @@ from fannet.cli import main
 try:
     main(sys.argv[1:])
 finally:
-    print([name for name in sys.modules if name.startswith(("fannet.engines", "numba", "z3"))])
+    loaded = {name for name in sys.modules if name.startswith(("fannet.engines.", "z3"))}
+    print(sorted(loaded - {"fannet.engines.registry", "fannet.engines.protocol"}))
 """
 
 
@@ -52,7 +54,8 @@ def test_a_solvers_proofs_are_unchecked(fannet, scales_files, path):
 
 def test_an_unsound_engine_is_caught(fannet, scales_files, path, monkeypatch):
     always(monkeypatch, NativeEngine, Reply(Answer.PROVEN, proof=b""))
-    fannet("tolerance", *scales_files, "--certificate", path)
+    monkeypatch.setattr(tolerance, "check_proofs", lambda *_, **__: None)  # the search's own guard
+    assert fannet("tolerance", *scales_files, "--certificate", path).status == 0
     run = fannet("check", path, *scales_files)
     assert run.status == 1
     assert "Row 0 (line 2): The proof at ±40% fails" in run.words
