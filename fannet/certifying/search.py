@@ -23,6 +23,7 @@ from fannet.threads import each_part, parts_of, row_parts
 _PARTS_PER_JOB = 4
 _LEAST_VALUES = 2**13  # in a part; fewer take less time than the Python round them
 _DECIDED_AT_ONCE = 2048
+_SECONDS_TO_SPARE = 1.0  # with less, a tenth of the time is too little to prove a lower level
 
 _NOT_REPLAYED = "onnxruntime does not confirm the counterexample that the engine found"
 
@@ -53,7 +54,8 @@ class _Brackets(Outcomes):
     def allowances(self) -> Floats:
         """The time for the next query. Some is kept back, to prove a lower level if it runs out."""
         last = self.ceiling - self.proven == 2
-        return self.seconds * np.where(last, 1.0, np.where(self.optimistic, 0.9, 0.5))
+        bold = self.optimistic & (self.seconds >= _SECONDS_TO_SPARE)
+        return self.seconds * np.where(last, 1.0, np.where(bold, 0.9, 0.5))
 
     def cap(self, places: Ints, levels: Ints, status: Status) -> None:
         """Look no higher than `levels`, for the reason that `status` gives."""

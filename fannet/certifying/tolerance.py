@@ -1,6 +1,5 @@
 """`fannet.certify`: the noise tolerance of every row of a table."""
 
-import json
 import logging
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, nullcontext
@@ -15,7 +14,7 @@ from fannet.certifying.result import ToleranceResult, gather, unsearched
 from fannet.certifying.searcher import Searcher, open_searcher
 from fannet.data.reading import TableSource
 from fannet.errors import DisagreementError, InputError, RefutedProofError
-from fannet.files import check_output, write_file
+from fannet.files import check_output, replacing
 from fannet.proofs.certificate import Writer
 from fannet.study.options import RunOptions
 from fannet.study.study import Study, prepare
@@ -56,8 +55,11 @@ def run_tolerance(study: Study, options: RunOptions, stages: Stages) -> Toleranc
     check_results(study, options, [RESULT_FILE])
     with certifying(study, options, stages) as (result, _):
         if options.out is not None:
-            text = json.dumps(result.to_dict(), allow_nan=False)
-            write_file(options.out / RESULT_FILE, f"{text}\n", study.files)
+            with (
+                replacing(options.out / RESULT_FILE, study.files) as scratch,
+                scratch.open("w", encoding="utf-8") as file,
+            ):
+                result.write_json(file)
             logging.getLogger("fannet").info(
                 f"Wrote {options.out / RESULT_FILE}. It and the journal hold patients' values."
             )

@@ -120,10 +120,11 @@ def _by_position(table: Table, roles: Roles, inputs: Sequence[ModelInput]) -> li
         advice = f"If one just names the rows, add --id {as_argument([table.names[suspects[0]]])}"
     else:
         advice = "Leave columns out with --ignore or --id, or list the inputs with --inputs."
+    listing = f": {quoted((table.names[k] for k in offered), 12)}" if offered else ""
     raise InputError(
         f"{table.name}: the model takes {counted(len(inputs), 'input')}, but besides the label "
         f"{table.names[roles.label]!r} the table has {counted(len(offered), 'column')}"
-        f"{': ' * bool(offered)}{quoted((table.names[k] for k in offered), 12)}. {advice}"
+        f"{listing}. {advice}"
     )
 
 

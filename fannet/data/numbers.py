@@ -49,19 +49,18 @@ def is_word(text: str) -> bool:
 
 def find_notation(columns: Sequence[Texts], usual: str | None) -> Notation:
     """The one decimal mark that some cell shows beyond doubt; `usual` if no cell shows any."""
-    shown = [mark for mark in _OTHER if any(_shows(column, mark) for column in columns)]
+    shown: list[str] = []
+    for column in columns:
+        cells = column.tolist()
+        shown += [mark for mark in _OTHER if mark not in shown and _shows(cells, mark)]
     return Notation(usual if not shown else shown[0] if len(shown) == 1 else None)
 
 
-def _shows(column: Texts, mark: str) -> bool:
-    return any(
-        _WITH_DECIMAL[mark].fullmatch(cell) and not _WITH_DECIMAL[_OTHER[mark]].fullmatch(cell)
-        for cell in column[_holding(column, mark)]
+def _shows(cells: list[str], mark: str) -> bool:
+    own, other = _WITH_DECIMAL[mark], _WITH_DECIMAL[_OTHER[mark]]
+    return mark in "".join(cells) and any(
+        mark in cell and own.fullmatch(cell) and not other.fullmatch(cell) for cell in cells
     )
-
-
-def _holding(column: Texts, sign: str) -> NDArray[np.bool_]:
-    return np.strings.find(column, sign) >= 0
 
 
 def read_number(text: str, notation: Notation) -> float:
@@ -93,14 +92,13 @@ class BadCell(Exception):
 
 def read_column(column: Texts, notation: Notation) -> Floats:
     """The values of a column. Plain numbers are converted at once, and others cell by cell."""
-    # The conversion would take 1_0 for ten, and any point for a decimal one.
-    misleading = "_" if notation.mark == "." else "_."
-    if not any(_holding(column, sign).any() for sign in misleading):
-        texts = np.strings.replace(column, ",", ".") if notation.mark == "," else column
-        blank = texts == ""
-        with suppress(ValueError):
-            return (np.where(blank, "nan", texts) if blank.any() else texts).astype(np.float64)
     cells = column.tolist()
+    joined = "".join(cells)
+    # `float` would take 1_0 for ten, and any point for a decimal one.
+    if "_" not in joined and (notation.mark == "." or "." not in joined):
+        texts = [cell.replace(",", ".") for cell in cells] if notation.mark == "," else cells
+        with suppress(ValueError):
+            return np.array([float(text) if text else math.nan for text in texts])
     values = {}
     for cell in dict.fromkeys(cells):
         try:

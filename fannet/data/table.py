@@ -84,6 +84,25 @@ class Table:
             digest.update(repr(column.tolist()).encode())
         return digest.hexdigest()
 
+    @cached_property
+    def quick_digest(self) -> str:
+        """As `digest`, but a DataFrame's real numbers count by their bits, not as text.
+
+        That is many times faster. Files of format 1 hold `digest`.
+        """
+        if self.file_digest:
+            return self.file_digest
+        kinds = [column.dtype.kind == "f" for column in self.columns]
+        digest = hashlib.sha256(repr((self.headers, len(self), kinds)).encode())
+        for column, real in zip(self.columns, kinds, strict=True):
+            if real:
+                values = np.array(column, "<f8")
+                values[np.isnan(values)] = np.nan  # there are many bit patterns for NaN
+                digest.update(values.data)
+            else:
+                digest.update(repr(column.tolist()).encode())
+        return digest.hexdigest()
+
     def lookup(self, name: str) -> int | None:
         """The column called `name`, if there is one."""
         found = self.index.matches(name)

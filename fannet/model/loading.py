@@ -43,28 +43,28 @@ def load_model(
         raise InputError(f"The threshold must be a finite number, not {threshold}.")
 
     if isinstance(model, Model):
-        classifier = model if given is None else _with_threshold(model, given)
+        loaded = model if given is None else _with_threshold(model, given)
     elif isinstance(model, str | os.PathLike | onnx.ModelProto):
         name, origin = _identify(model)
         with _naming(name):
-            classifier = _read_model(name, read_source(origin), given)
+            loaded = _read_model(name, read_source(origin), given)
     elif hasattr(model, "predict") and hasattr(model, "get_params"):
         from fannet.model.importers.pipelines.estimators import export
 
         with _naming(name := type(model).__name__):
             exported = export(model, sample, given)
             source = read_source(exported.model)
-            classifier = exported.adopt(_read_model(name, source, exported.threshold))
+            loaded = exported.adopt(_read_model(name, source, exported.threshold))
     else:
         raise InputError(
             f"A {type(model).__name__} is not a model that fannet reads. Pass the path of an ONNX "
             "file, an onnx.ModelProto or a fitted scikit-learn classifier."
         )
     if classes is None:
-        return classifier
-    with _naming(classifier.name):
-        names = _checked_names(list(classes), len(classifier.classes), "class")
-    return replace(classifier, classes=names, named_classes=True)
+        return loaded
+    with _naming(loaded.name):
+        names = _checked_names(list(classes), len(loaded.classes), "class")
+    return replace(loaded, classes=names, named_classes=True)
 
 
 def load_network(path: Any) -> tuple[Network, Callable[[Floats], Floats]]:
@@ -134,17 +134,17 @@ def _read_model(name: str, source: Source, threshold: Threshold | None) -> Model
     )
 
 
-def _with_threshold(classifier: Model, threshold: Threshold) -> Model:
-    with _naming(classifier.name):
-        model = onnx.load_model_from_string(classifier.onnx_bytes)
-        source = Source(model, classifier.onnx_bytes, classifier.files)
-        fresh = _read_model(classifier.name, source, threshold)
+def _with_threshold(loaded: Model, threshold: Threshold) -> Model:
+    with _naming(loaded.name):
+        model = onnx.load_model_from_string(loaded.onnx_bytes)
+        source = Source(model, loaded.onnx_bytes, loaded.files)
+        fresh = _read_model(loaded.name, source, threshold)
     return replace(
         fresh,
-        classes=classifier.classes,
-        named_classes=classifier.named_classes,
-        columns=classifier.columns,
-        original=classifier.original and classifier.original.with_threshold(threshold.value),
+        classes=loaded.classes,
+        named_classes=loaded.named_classes,
+        columns=loaded.columns,
+        original=loaded.original and loaded.original.with_threshold(threshold.value),
     )
 
 

@@ -24,14 +24,14 @@ def to_onnx(
     `sample` is a DataFrame, which tells text columns from numeric ones. With `out`, the model is
     also written there.
     """
-    classifier = load_model(estimator, sample=sample)
-    if classifier.original is None:
-        raise InputError(f"{classifier.name}: is ONNX already; to_onnx takes a fitted pipeline.")
-    model = onnx.load_model_from_string(classifier.onnx_bytes)
-    describe_estimator(model, classifier)
-    if _hides_probabilities(estimator, classifier):
+    loaded = load_model(estimator, sample=sample)
+    if loaded.original is None:
+        raise InputError(f"{loaded.name}: is ONNX already; to_onnx takes a fitted pipeline.")
+    model = onnx.load_model_from_string(loaded.onnx_bytes)
+    describe_estimator(model, loaded)
+    if _hides_probabilities(estimator, loaded):
         del model.graph.output[1:]  # Or a threshold meant for a probability would cut a raw score.
-    store_names(model, "class_names", classifier.classes)
+    store_names(model, "class_names", loaded.classes)
     if out is not None:
         write_file(Path(out).expanduser(), model.SerializeToString())
     return model

@@ -41,8 +41,8 @@ class Exported:
     predictions: original.OwnPredictions
     originals: dict[int, dict[str, Any]]
 
-    def adopt(self, classifier: Model) -> Model:
-        return original.adopt(classifier, self.predictions, self.originals)
+    def adopt(self, loaded: Model) -> Model:
+        return original.adopt(loaded, self.predictions, self.originals)
 
 
 def export(estimator: Any, sample: Any, given: Threshold | None) -> Exported:
