@@ -40,7 +40,7 @@ def test_a_study_keeps_its_own_cells_and_the_tables_digest():
     cells = np.array([[100.0, 80.0, 0.0], [70.0, 100.0, 1.0]])
     frame = pd.DataFrame(cells, columns=["a", "b", "label"], copy=False)
     digest = read_table(frame).digest
-    study = fannet.certify(scales.model(), frame, jobs=1).study
+    study = fannet.certify(scales.model(), frame, classes="0,1", jobs=1).study
     cells[:] = 0
     assert study.table.digest == digest
     assert study.region.centre.tolist() == [[100, 80], [70, 100]]
