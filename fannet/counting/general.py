@@ -28,7 +28,7 @@ class GeneralCounter:
 
     def __init__(self, scorer: Scorer, grid: Grid) -> None:
         self.scorer, self.grid = scorer, grid
-        self.cost = 100.0 + 25.0 * scorer.inputs + 4.0 * scorer.values_per_row
+        self.cost = 40.0 + 8.0 * scorer.inputs + 1.5 * scorer.values_per_row
         self._batch = max(_VALUES_AT_ONCE // (scorer.values_per_row + scorer.inputs), 256)
 
     def count(self, rows: Ints, top: int, work: float, seconds: float, stop: Ints) -> list[Tally]:

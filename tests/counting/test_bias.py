@@ -1,10 +1,12 @@
 import json
 import math
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 import fannet
+from fannet.certifying.tolerance import certify_study
 from fannet.counting import Method, b_r, bias
 from fannet.counting.formula import b_r_range
 from tests import scales
@@ -45,9 +47,9 @@ def test_the_weaker_class_and_the_lean_of_a_pair_of_scales():
 
 
 def test_a_feature_that_cannot_move_has_no_lean():
-    result = random_case(0)
-    result.study.region.sources[0].applies[:, 0] = False
-    lean = bias_of(result).lean
+    study = random_case(0).study
+    region = study.region.only(np.array([False, True, True]))
+    lean = bias_of(certify_study(replace(study, region=region))).lean
     assert lean["x0"] == (0, None, None, None)
     assert lean["x1"].counterexamples > 0
 

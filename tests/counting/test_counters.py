@@ -15,6 +15,8 @@ from fannet.counting.network.counter import NetworkCounter
 from fannet.counting.run import count_rows, is_within, sample_rows
 from fannet.mitigation.unbiasednets.detection import detect
 from fannet.mitigation.unbiasednets.options import DiversifyOptions
+from fannet.model.network.activations import Elementwise
+from fannet.model.network.functions import FUNCTIONS, ScalarFunction
 from fannet.model.network.steps import Network
 from fannet.regions.region import Source
 from tests.counting import brute
@@ -201,3 +203,32 @@ def test_shares_are_of_each_rows_own_grid(method):
         shares = np.divide(expected, flips.grid_sizes_of(row))
         assert flips.shares.estimate[row] == pytest.approx(shares, abs=0.03 * (method != "exact"))
         assert [count.low > 0 for count in flips.of(row)] == [count > 0 for count in expected]
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        ScalarFunction("steep", np.exp, np.exp, (), takes_arrays=True),
+        ScalarFunction("partial", np.log1p, lambda z: 1 / (1 + z), (), domain=((-0.5, np.inf),)),
+    ],
+    ids=lambda function: function.name,
+)
+def test_an_activation_that_the_kernels_cannot_bound_gets_the_general_counter(function):
+    FUNCTIONS.append(function)
+    try:
+        steps = (
+            Elementwise(operator="Own", sources=(0,), name=function.name),
+            brute.affine((1,), [[0], [1]], [function.value(2.5), 0]),
+        )
+        network = Network(1, steps)
+        counter = open_counter(network, brute.counter_of(network, [[1.0]], 0.2, 9).grid)
+        assert isinstance(counter, GeneralCounter)
+        assert count_rows(counter, ROWS[:1], 7)[0].high == [0] * 7
+        assert count_rows(counter, ROWS[:1], 9)[0].low[-1] == 2 + 2 * (function.name == "partial")
+    finally:
+        FUNCTIONS.pop()
+
+
+def test_very_many_one_sided_features_still_give_counterexamples():
+    pool = pool_of(summing(NetworkCounter, 1500, 700, 1, direction="up"))
+    assert len(pool.rows) == 100

@@ -41,6 +41,7 @@ _NARROW = 8  # moving features up to which a cover is refined
 _SELDOM_WALKED = 6
 _COVER = 4096
 _NARROW_EFFORT = 2**16
+_STEEPEST, _WIDE = 2.0, 40.0  # the steepest slope that fits, and how far from 0 it is sought
 
 _threads = threading.local()
 
@@ -54,9 +55,15 @@ class NetworkCounter:
 
     @property
     def fits(self) -> bool:
-        """Whether every activation is defined everywhere, as the kernels assume."""
-        functions = map(function_of, np.unique(self._layers.kind).tolist())
-        return all(function.defined(np.array(-np.inf), np.array(np.inf)) for function in functions)
+        """Whether every activation is defined everywhere, and has a gentle slope.
+
+        A steep one, such as `exp`, would make terms so large that their rounding passes `TIE`.
+        """
+        everywhere, wide = np.array([-np.inf, np.inf]), np.array([-_WIDE, _WIDE])
+        return all(
+            function.defined(*everywhere) and function.steepest(*wide) <= _STEEPEST
+            for function in map(function_of, np.unique(self._layers.kind).tolist())
+        )
 
     @property
     def cost(self) -> float:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fannet.arrays import Floats, Ints
-from fannet.compiled import inner, kernel
+from fannet.compiled import inlined, inner, kernel
 from fannet.counting.counter import ALL, UNIFORM, WALKED
 from fannet.counting.grid import Vectors
 from fannet.counting.network.evaluation import (
@@ -105,15 +105,17 @@ def draw_levels(
     A level that needs more than `effort` draws is marked `WALKED`, and left short.
     """
     case, boxes, top, size = case_at(cases, row), found.boxes, len(found.counts) - 2, as_int64(1)
-    box, features, wanted = scratch.box, boxes.shape[2], len(found.hashes)
+    features, wanted = boxes.shape[2], len(found.hashes)
     for axis in range(features):
         boxes[0, 0, axis], boxes[0, 1, axis] = case.sides[0, axis] * top, case.sides[1, axis] * top
     for level in range(top, lowest - 1, -1):
         start_stream(scratch.state, cases.seed[row], level)
-        size, drawn, credit, few = _fit_cover(found, size, level), 0, 0.0, False
-        found.choices[level] = UNIFORM
+        size, drawn, credit, few = _fit_cover(case, found, size, level), 0, 0.0, False
+        found.choices[level], vectors = UNIFORM, 1.0
+        for axis in range(features):
+            vectors *= steps_of(case, axis, level)[1]
         while found.counts[level] < wanted and not stop[0]:
-            few = not size or found.shares[size - 1] * (2.0 * level + 1) ** features < drawn + _FEW
+            few = not size or found.shares[size - 1] * vectors < drawn + _FEW
             hopeless = len(boxes) == 1 and (found.counts[level] + 1) * effort < drawn * wanted // 2
             if few or hopeless or drawn >= effort:
                 found.choices[level] = WALKED
@@ -124,37 +126,52 @@ def draw_levels(
             drawn += BATCH
             credit += BATCH * net.cost  # refining gets as much work as drawing
             while credit > 1000.0 * size and 0 < 2 * size <= len(boxes) and not stop[0]:
-                for number in range(size):
-                    copy_box(boxes[number], box)
-                    verdict = bound(net, case, box, scratch.values, forms)
-                    credit -= bound_work(net, forms, verdict)
-                    if verdict == SAFE:
-                        boxes[number, 1, 0] = box[0, 0] - 1
-                    elif verdict != FLIPPED:
-                        axis = axis_to_split(forms, box, verdict, _MARGIN_WEIGHT)
-                        copy_box(box, boxes[size])
-                        for upper in range(2):
-                            halve(boxes[size if upper else number], axis, upper)
-                        size += 1
-                size = _fit_cover(found, size, level)
-
+                size, work = _refine_cover(net, case, size, found, scratch, forms)
+                size, credit = _fit_cover(case, found, size, level), credit - work
         if few:
-            seen_flips = as_int64(0)
-            for number in range(size):
-                copy_box(boxes[number], box)
-                for first in range(0, int(volume(box)), BATCH):
-                    width = min(BATCH, int(volume(box)) - first)
-                    list_points(box, first, scratch.steps, width)
-                    evaluate(net, case, scratch.steps, scratch.values, width)
-                    seen_flips = _fill_reservoir(
-                        net, case, level, width, seen_flips, found, scratch
-                    )
-            found.counts[level] = min(seen_flips, wanted)
-            found.choices[level] = ALL if seen_flips <= wanted else UNIFORM
+            _try_whole_cover(net, case, level, size, found, scratch)
+
+
+@inlined
+def _refine_cover(
+    net: Net, case: Case, size: int, found: Found, scratch: Scratch, forms: Forms
+) -> tuple[int, float]:
+    """Empty the safe boxes, and halve the undecided ones. Returns the new size, and the work."""
+    boxes, box, work = found.boxes, scratch.box, 0.0
+    for number in range(size):
+        copy_box(boxes[number], box)
+        verdict = bound(net, case, box, scratch.values, forms)
+        work += bound_work(net, forms, verdict)
+        if verdict == SAFE:
+            boxes[number, 1, 0] = box[0, 0] - 1
+        elif verdict != FLIPPED:
+            axis = axis_to_split(forms, box, verdict, _MARGIN_WEIGHT)
+            copy_box(box, boxes[size])
+            halve(boxes[number], axis, 0)
+            halve(boxes[size], axis, 1)
+            size += 1
+    return size, work
+
+
+@inlined
+def _try_whole_cover(
+    net: Net, case: Case, level: int, size: int, found: Found, scratch: Scratch
+) -> None:
+    """Evaluate every vector of the cover, and keep a uniform choice of the flips."""
+    box, wanted, flips = scratch.box, len(found.hashes), as_int64(0)
+    for number in range(size):
+        copy_box(found.boxes[number], box)
+        for first in range(0, int(volume(box)), BATCH):
+            width = min(BATCH, int(volume(box)) - first)
+            list_points(box, first, scratch.steps, width)
+            evaluate(net, case, scratch.steps, scratch.values, width)
+            flips = _fill_reservoir(net, case, level, width, flips, found, scratch)
+    found.counts[level] = min(flips, wanted)
+    found.choices[level] = ALL if flips <= wanted else UNIFORM
 
 
 @inner
-def _fit_cover(found: Found, size: int, level: int) -> int:
+def _fit_cover(case: Case, found: Found, size: int, level: int) -> int:
     """Cut the cover's boxes down to `level`, and drop the empty ones. Returns how many remain."""
     boxes, kept, total = found.boxes, 0, 0.0
     for old in range(size):
@@ -162,7 +179,7 @@ def _fit_cover(found: Found, size: int, level: int) -> int:
         for axis in range(boxes.shape[2]):
             low, high = max(boxes[old, 0, axis], -level), min(boxes[old, 1, axis], level)
             boxes[kept, 0, axis], boxes[kept, 1, axis] = low, high
-            share *= max(high - low + 1, 0) / (2 * level + 1)
+            share *= max(high - low + 1, 0) / steps_of(case, axis, level)[1]
         if share > 0.0:
             total += share
             found.shares[kept] = total
@@ -212,17 +229,17 @@ def keep_flips(
 
 @inner
 def _fill_reservoir(
-    net: Net, case: Case, level: int, width: int, seen_flips: int, found: Found, scratch: Scratch
+    net: Net, case: Case, level: int, width: int, flips: int, found: Found, scratch: Scratch
 ) -> int:
     """Keep a uniform choice of all the flips so far, and return their number."""
     wanted = len(found.hashes)
     for column in range(width):
         if is_flipped(net, scratch.values, column):
-            at = seen_flips if seen_flips < wanted else random_below(scratch.state, seen_flips + 1)
-            seen_flips += 1
+            at = flips if flips < wanted else random_below(scratch.state, flips + 1)
+            flips += 1
             if at < wanted:
                 _store(net, case, level, at, column, found, scratch)
-    return seen_flips
+    return flips
 
 
 @kernel
@@ -250,8 +267,12 @@ def walk_levels(
         own, found.counts[level] = found.counts[level], 0
         width = min(1 + own + found.counts[level + 1], BATCH)
         for column in range(width):
-            above = column > own
-            start = found.vectors[level + above, column - 1 - above * own] if column else witness
+            if column == 0:
+                start = witness
+            elif column <= own:
+                start = found.vectors[level, column - 1]
+            else:
+                start = found.vectors[level + 1, column - 1 - own]
             for axis in range(len(steps)):
                 steps[axis, column] = min(max(as_int64(start[axis]), -level), level)
         evaluate(net, case, steps, scratch.values, width)
@@ -290,5 +311,6 @@ def _propose(
         old = before[column] = int(steps[axis, column])
         lowest, side = steps_of(case, axis, level)
         way, far = two_random_below(state, 4 * side)
-        new = lowest + far // 4 if way < side + 1 else old + (2 * (way & 1) - 1) * (far // 24 + 1)
+        nearby = old + (2 * (way & 1) - 1) * (far // 24 + 1)
+        new = lowest + far // 4 if way <= side else nearby
         steps[axis, column] = new if lowest <= new < lowest + side else old

@@ -174,9 +174,12 @@ def evaluate(net: Net, case: Case, steps: Floats, values: Floats, width: int) ->
                 for column in range(width):
                     z = values[cell(u, column)]
                     values[cell(u, column)] = 0.0 if z < 0.0 else z
+            elif net.kind[u] == TANH:
+                for column in range(width):
+                    values[cell(u, column)] = tanh(values[cell(u, column)])
             elif net.kind[u] != LINEAR:
                 for column in range(width):
-                    values[cell(u, column)] = smooth(net.kind[u], values[cell(u, column)])
+                    values[cell(u, column)] = value(net.kind[u], values[cell(u, column)])
 
     outputs, flags, tie = net.starts[-2], net.starts[-1], case.tie
     own = outputs + case.target
@@ -191,14 +194,8 @@ def evaluate(net: Net, case: Case, steps: Floats, values: Floats, width: int) ->
 
 @inner
 def tanh(z: float) -> float:
-    """One exponential, which is several times quicker than `math.tanh`."""
+    """One exponential, which is several times quicker than the table's."""
     return 1.0 - 2.0 / (1.0 + math.exp(2.0 * z))
-
-
-@inner
-def smooth(kind: int, z: float) -> float:
-    """The table's value for any kind, with a short cut for the commonest smooth one."""
-    return tanh(z) if kind == TANH else value(kind, z)
 
 
 @inner

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fannet.arrays import Floats, Ints
-from fannet.compiled import inner
+from fannet.compiled import inlined, inner
 from fannet.counting.network.evaluation import (
     BLOCK,
     COLUMNS,
@@ -100,7 +100,7 @@ def _clear(values: Floats, first: int, end: int, left: int, right: int) -> None:
                 values[cell(u, column + offset)] = 0.0
 
 
-@inner
+@inlined
 def _start(net: Net, case: Case, box: Ints, values: Floats, forms: Forms) -> int:
     """Write the inputs' forms. Returns the number of symbols so far."""
     count = 1
@@ -164,7 +164,7 @@ def _activate(values: Floats, u: int, kind: int, forms: Forms, known: int, count
     return count + 1
 
 
-@inner
+@inlined
 def _margin(net: Net, case: Case, values: Floats, forms: Forms, count: int) -> int:
     """Join the rivals that may win into one margin: `min(m, n)` is `m - relu(m - n)`."""
     outputs, spare, margin = net.starts[-2], net.starts[-1], forms.sums[0]

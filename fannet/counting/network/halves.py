@@ -13,11 +13,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fannet.arrays import Floats, Ints
-from fannet.compiled import inner
-from fannet.counting.network.evaluation import COLUMNS, Case, Net, move_of, smooth, tanh
+from fannet.compiled import inlined, inner
+from fannet.counting.network.evaluation import COLUMNS, Case, Net, move_of, tanh
 from fannet.counting.network.forms import AXES, SYMBOLS, Forms, gap_of
 from fannet.counting.network.primitives import RUN, add_run, as_int64, shift_run
-from fannet.model.network.functions import RELU
+from fannet.model.network.compiled_functions import value
+from fannet.model.network.functions import RELU, TANH
 
 OUTER, INNER = 0, 1
 POINTS = 8200
@@ -144,6 +145,19 @@ def share_in_gap(forms: Forms) -> float:
         variance += (forms.sums[0, symbol] * forms.radius[symbol]) ** 2 / 3
     centre, gap, scale = abs(forms.sums[0, 0]), gap_of(forms), 0.85 / math.sqrt(variance)
     return (tanh((gap - centre) * scale) + tanh((gap + centre) * scale)) / 2
+
+
+@inlined
+def count_by_halves(
+    net: Net, case: Case, box: Ints, forms: Forms, halves: Halves, singles: Ints, stop: Ints
+) -> int:
+    """Add the flips of a box to `singles`, after `divide_axes`. Returns the pairs evaluated."""
+    floor = lowest_level(box)
+    for side in range(2):
+        list_half(net, case, box, forms, halves.division, halves.sums[side], side, floor)
+    place_points(forms, halves, case.tie)
+    sort_inner(forms, halves, floor)
+    return count_pairs(forms, halves, floor, singles, stop)
 
 
 @inner
@@ -276,7 +290,7 @@ def count_pairs(forms: Forms, halves: Halves, floor: int, singles: Ints, stop: I
     return evaluated
 
 
-@inner
+@inlined
 def _evaluate_pairs(forms: Forms, halves: Halves, queued: int, width: int) -> None:
     first, runs, pairs = forms.ends[AXES], halves.runs, halves.pairs
     residuals = forms.ends[SYMBOLS] - first
@@ -296,9 +310,12 @@ def _evaluate_pairs(forms: Forms, halves: Halves, queued: int, width: int) -> No
         if symbol and forms.kind[symbol] == RELU:
             for pair in range(width):
                 z[pair] = (z[pair] if z[pair] > 0.0 else 0.0) - slope * z[pair] - middle
+        elif symbol and forms.kind[symbol] == TANH:
+            for pair in range(width):
+                z[pair] = tanh(z[pair]) - slope * z[pair] - middle
         elif symbol:
             for pair in range(width):
-                z[pair] = smooth(forms.kind[symbol], z[pair]) - slope * z[pair] - middle
+                z[pair] = value(forms.kind[symbol], z[pair]) - slope * z[pair] - middle
     margins, keys, flips = pairs[_MARGIN], pairs[_KEY], halves.flips
     for pair in range(width):
         flips[np.uint64(int(keys[pair]))] += margins[pair] <= 0.0

@@ -32,19 +32,13 @@ from fannet.counting.network.forms import (
 )
 from fannet.counting.network.halves import (
     Halves,
-    count_pairs,
+    count_by_halves,
     divide_axes,
-    list_half,
     lowest_level,
     pair_work,
-    place_points,
     share_in_gap,
-    sort_inner,
 )
-from fannet.counting.network.primitives import (
-    random_below,
-    start_stream,
-)
+from fannet.counting.network.primitives import random_below, start_stream
 
 DIGIT_BITS = 24
 OLDEST, WAITING = 0, 1
@@ -52,7 +46,7 @@ OLDEST, WAITING = 0, 1
 _BROAD = 2**26
 """Bounds boxes * features * levels over the open boxes, whose volumes a time-out has to add up."""
 _PAIRS_PER_SETUP = 2.5
-"""A box is counted once its pairs cost at most this many times its bound and its halves."""
+"""A box is counted by halves once its pairs cost at most this many times its bound and set-up."""
 _MARGIN_WEIGHT = 0.01
 
 
@@ -123,14 +117,8 @@ def count_boxes(
             add_volume(box, tree.volumes)
         elif pairs <= _PAIRS_PER_SETUP * (work + setup) < np.inf:
             if not probe:
-                floor = lowest_level(box)
-                for side in range(2):
-                    list_half(
-                        net, case, box, forms, halves.division, halves.sums[side], side, floor
-                    )
-                place_points(forms, halves, case.tie)
-                sort_inner(forms, halves, floor)
-                pairs = count_pairs(forms, halves, floor, tree.singles, stop) * pair_work(forms)
+                evaluated = count_by_halves(net, case, box, forms, halves, tree.singles, stop)
+                pairs = evaluated * pair_work(forms)
             work += setup + pairs
         elif verdict == UNBOUNDED and size <= 8 * BATCH:
             for first in range(0, 0 if probe else int(size), BATCH):
