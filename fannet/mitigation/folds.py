@@ -1,5 +1,7 @@
 """Dealing rows into folds for cross-validation."""
 
+import warnings
+
 import numpy as np
 
 from fannet.arrays import Ints
@@ -8,14 +10,21 @@ from fannet.arrays import Ints
 def deal_folds(strata: Ints, patients: Ints, count: int, seed: int) -> Ints:
     """Each row's fold. Every stratum is spread evenly, and a patient's rows stay together.
 
-    scikit-learn's `StratifiedGroupKFold` does the like, but loops in Python over every patient
-    and fold, which is too slow for a large table.
+    A table too small to fill `count` folds leaves the last ones empty.
     """
-    _, firsts, owners = np.unique(patients, return_index=True, return_inverse=True)
-    order = np.lexsort((np.random.default_rng(seed).random(len(firsts)), strata[firsts]))
-    folds = np.empty(len(firsts), np.int64)
-    folds[order] = np.arange(len(firsts)) % count
-    return folds[owners]
+    from sklearn.model_selection import StratifiedGroupKFold, StratifiedKFold
+
+    folds, people = np.zeros(len(strata), np.int64), len(np.unique(patients))
+    count = min(count, people, int(np.bincount(strata).max()))
+    if count < 2:
+        return folds
+    # The grouped splitter loops in Python over every patient, so it is used only where needed.
+    splitter = StratifiedKFold if people == len(patients) else StratifiedGroupKFold
+    with warnings.catch_warnings(action="ignore"):  # about strata with fewer rows than folds
+        splits = splitter(count, shuffle=True, random_state=seed).split(strata, strata, patients)
+        for fold, (_, rows) in enumerate(splits):
+            folds[rows] = fold
+    return folds
 
 
 def thinned(strata: Ints, most: int, seed: int) -> Ints:

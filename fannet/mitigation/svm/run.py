@@ -130,7 +130,9 @@ def _corners(sample: Sample, options: SvmOptions) -> tuple[Corner, ...]:
     """Plain, fair, robust, and both, as far as the options ask for them. The last is the model."""
     share = math.ceil(len(sample.cells) / ROWS_VALIDATED)
     if share > 1:
-        sample = sample.take(deal_folds(sample.strata, sample.patients, share, options.seed) == 0)
+        sample = sample.take(
+            deal_folds(sample.strata, np.arange(len(sample.cells)), share, options.seed) == 0
+        )
     folds = CrossValidation(sample, options.measure, options.seed, balanced=options.balanced)
     settings = []
     for radius in dict.fromkeys([0.0, options.radius]):

@@ -1,11 +1,9 @@
 """Choosing features by minimum redundancy and maximum relevance (Peng, Long and Ding, 2005)."""
 
 import numpy as np
-from scipy.special import entr
+from sklearn.metrics import mutual_info_score
 
 from fannet.arrays import Floats, Ints
-
-_STATES = 3
 
 
 def mrmr(cells: Floats, labels: Ints, count: int) -> list[int]:
@@ -16,24 +14,26 @@ def mrmr(cells: Floats, labels: Ints, count: int) -> list[int]:
     """
     centred, margin = cells - cells.mean(axis=0), cells.std(axis=0) / 2
     states = (centred > -margin).astype(np.int8) + (centred > margin)
-    relevance, redundancy = _information(states, labels), np.zeros(cells.shape[1])
+    relevance = _relevance(states, labels)
+    redundancy, compared = np.zeros(len(relevance)), np.zeros(len(relevance), np.int64)
     free, chosen = np.ptp(cells, axis=0) > 0, list[int]()
     while len(chosen) < count and free.any():
+        # Redundancy only grows, so only a column that leads needs its own brought up to date.
         merit = relevance - redundancy / max(len(chosen), 1)
-        chosen.append(best := int(np.where(free, merit.round(12), -np.inf).argmax()))
-        free[best] = False
-        redundancy += _information(states, states[:, best])
+        best = int(np.where(free, merit.round(12), -np.inf).argmax())
+        if compared[best] < len(chosen):
+            other = chosen[compared[best]]
+            redundancy[best] += mutual_info_score(states[:, best], states[:, other])
+            compared[best] += 1
+        else:
+            chosen.append(best)
+            free[best] = False
     return chosen
 
 
-def _information(states: Ints, target: Ints) -> Floats:
-    """The mutual information of each column of `states` with `target`.
-
-    It is scikit-learn's `mutual_info_score` for all columns at once. A call for each column
-    would take seconds for every feature chosen from a table of genes.
-    """
-    parts = (states[target == value] for value in np.unique(target))
-    joint = np.array([[(part == s).sum(axis=0) for s in range(_STATES)] for part in parts])
-    joint = joint / len(target)
-    apart = entr(joint.sum(axis=0)).sum(axis=0) + entr(joint.sum(axis=1)).sum(axis=0)
-    return apart - entr(joint).sum(axis=(0, 1))
+def _relevance(states: Ints, labels: Ints) -> Floats:
+    """Each column's mutual information with `labels`. Thousands of genes share few tables."""
+    parts = [states[labels == label] for label in np.unique(labels)]
+    counts = np.array([[(part == state).sum(axis=0) for part in parts] for state in range(3)])
+    tables, owners = np.unique(counts.T, axis=0, return_inverse=True)
+    return np.array([mutual_info_score(None, None, contingency=table) for table in tables])[owners]

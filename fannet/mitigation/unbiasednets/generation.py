@@ -7,7 +7,6 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-from scipy.spatial.distance import cdist
 from scipy.special import ndtr
 
 from fannet.arrays import Floats, Ints
@@ -19,7 +18,6 @@ FEWEST_ROWS = 4
 _ROUNDS = 30
 _LEAST_BATCH = 256
 _CLUSTERED_AT_ONCE = 600
-_LLOYD_ITERATIONS = 20
 _SPLITS = 20
 
 
@@ -148,31 +146,12 @@ def _representatives(points: Floats, count: int, random: np.random.Generator) ->
 
 
 def _k_means(points: Floats, count: int, random: np.random.Generator) -> tuple[Ints, Floats]:
-    """Lloyd's algorithm: each row's cluster, and its squared distance from that one's centre.
+    """Each row's cluster, and its distance from that one's centre."""
+    from sklearn.cluster import KMeans  # slow to import, and only thinning needs it
 
-    Importing scikit-learn for its `KMeans` would make `fannet diversify` take half as long again.
-    """
-    centres, clusters = _first_centres(points, count, random), np.full(len(points), -1)
-    for _ in range(_LLOYD_ITERATIONS):
-        distances = cdist(points, centres, "sqeuclidean")
-        before, clusters = clusters, distances.argmin(axis=1)
-        if (before == clusters).all():
-            break
-        sums, sizes = np.zeros_like(centres), np.bincount(clusters, minlength=len(centres))
-        np.add.at(sums, clusters, points)
-        centres[sizes > 0] = sums[sizes > 0] / sizes[sizes > 0, np.newaxis]
-    return clusters, distances.min(axis=1)
-
-
-def _first_centres(points: Floats, count: int, random: np.random.Generator) -> Floats:
-    """The first centres, by k-means++. There are fewer if the rows repeat."""
-    chosen, nearest = [int(random.integers(len(points)))], np.full(len(points), np.inf)
-    for draw in random.random(count - 1):
-        nearest = np.minimum(nearest, np.square(points - points[chosen[-1]]).sum(axis=1))
-        if not (ends := np.cumsum(nearest))[-1]:
-            break
-        chosen.append(int(np.searchsorted(ends, draw * ends[-1])))
-    return points[chosen]
+    count = min(count, len(np.unique(points, axis=0)))
+    found = KMeans(count, n_init=1, random_state=int(random.integers(2**32))).fit(points)
+    return found.labels_, np.linalg.norm(points - found.cluster_centers_[found.labels_], axis=1)
 
 
 def correlations(cells: Floats) -> Floats:

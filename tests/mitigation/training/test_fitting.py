@@ -2,14 +2,13 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from sklearn.metrics import mutual_info_score
 
 from fannet.errors import InputError
 from fannet.mitigation.training.dense import softmax
 from fannet.mitigation.training.fitting import Adam, fit, set_aside
 from fannet.mitigation.training.kernels.rowwise import descend
 from fannet.mitigation.training.options import PRESETS, Recipe
-from fannet.mitigation.training.selection import _information, mrmr
+from fannet.mitigation.training.selection import mrmr
 from fannet.model.loading import load_model
 
 QUICK = Recipe(hidden=(6, 5), epochs=30, rate=0.03)
@@ -119,9 +118,3 @@ def test_mrmr_skips_copies_and_constants():
     cells = np.c_[noise, first, 2 * first, np.ones(2000), second]
     assert mrmr(cells, (first + 0.6 * second > 0).astype(int), 2) == [1, 4]
     assert sorted(mrmr(cells, (first > 0).astype(int), 9)) == [0, 1, 2, 4]
-
-
-def test_the_mutual_information_is_scikit_learns():
-    states = np.random.default_rng(0).integers(3, size=(len(LABELS), 5))
-    expected = [mutual_info_score(column, LABELS) for column in states.T]
-    assert _information(states, LABELS) == pytest.approx(expected)

@@ -1,10 +1,7 @@
 import numpy as np
 import pytest
-from sklearn.cluster import KMeans
 
 from fannet.mitigation.unbiasednets.generation import (
-    _first_centres,
-    _k_means,
     additions,
     change,
     natural_change,
@@ -40,13 +37,6 @@ def test_thinning_keeps_the_middle_row_of_each_clump():
 def test_thinning_keeps_the_stated_share(rows, share, kept):
     random = np.random.default_rng(0)
     assert len(set(thin(random.random((rows, 3)), share, random))) == kept
-
-
-def test_the_clusters_are_scikit_learns():
-    points = np.random.default_rng(0).normal(size=(80, 3))
-    starts = _first_centres(points, 20, np.random.default_rng(1))
-    clusters, _ = _k_means(points, 20, np.random.default_rng(1))
-    assert np.array_equal(clusters, KMeans(20, init=starts, tol=0).fit_predict(points))
 
 
 def test_identical_rows_thin_to_one():
