@@ -1,6 +1,6 @@
 """A second engine decides again the two levels on which each row's tolerance rests."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import cache, partial
@@ -10,7 +10,6 @@ import numpy as np
 
 from fannet.arrays import Floats
 from fannet.certifying.outcomes import Break, Outcome
-from fannet.certifying.tolerance import Progress
 from fannet.engines.protocol import Answer, Engine, Query, Reply, Unsafe
 from fannet.engines.registry import ENGINES, SECOND_OPINIONS, open_engine
 from fannet.errors import InputError
@@ -72,7 +71,10 @@ def second_engine(study: Study, engine_name: str) -> Engine:
 
 
 def cross_check(
-    study: Study, outcomes: Iterable[Outcome], engine_name: str, progress: Progress | None = None
+    study: Study,
+    outcomes: Iterable[Outcome],
+    engine_name: str,
+    progress: Callable[[int, int], None] | None = None,
 ) -> CrossCheck:
     """Decide each row's last safe level and first broken one again, with `engine_name`.
 

@@ -16,8 +16,7 @@ from fannet.certifying.figures import Between
 from fannet.certifying.result import Gate
 from fannet.counting import BiasFigure, Method
 from fannet.data.names import counted
-from fannet.report import charts, counts, gaps
-from fannet.report.audit import SECTIONS
+from fannet.report import audit, charts, counts, gaps
 from fannet.report.charts import Chart, Series, line_chart
 from fannet.report.document import Block, Grid
 from fannet.report.gaps import judged_text, member
@@ -106,7 +105,7 @@ def audit_page(result: AuditResult, gate: Gate | None = None) -> str:
         example_notes=counts.example_notes(result),
         sensitivity=counts.sensitivity_grid(result),
         harm=_harm(result),
-        sections=[section.blocks(result) for section in SECTIONS if not section.in_template],
+        sections=[own.blocks(result) for own in audit.SECTIONS if not own.in_template],
         scope=_scope(result),
         settings=_facts(_settings(result)),
         hashes=_hashes(result),
