@@ -21,8 +21,7 @@ from fannet.engines.smv.circuit import TooWideError, build_circuit
 from fannet.engines.smv.models import exported_word_model, real_model
 from fannet.errors import InputError
 from fannet.files import check_output, write_file
-from fannet.interchange.vnnlib.classifiers import scores_model, unsafe_comparisons
-from fannet.interchange.vnnlib.writing import property_text
+from fannet.interchange.vnnlib.writing import property_text, scores_model, unsafe_comparisons
 from fannet.model.network.steps import as_network
 from fannet.study.options import Options
 from fannet.study.study import Study, prepare
