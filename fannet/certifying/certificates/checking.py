@@ -66,7 +66,8 @@ def _other_inputs(claims: Claims, inputs: Inputs, arithmetic: str) -> Iterator[F
         files = model.digests.items()
         changed = [name for name, digest in files if digest not in recorded] or [model.name]
         yield Fault(None, f"The model is not the one certified: {', '.join(changed)} differs.")
-    if claims.get("data_sha256", (str,)) != table.digest:
+    table_digest = table.digest if claims.version == 1 else table.quick_digest
+    if claims.get("data_sha256", (str,)) != table_digest:
         yield Fault(None, f"The table is not the one certified: {table.name} differs.")
     if arithmetic not in ("real", precision := model.scorer.precision):
         yield Fault(None, f"The model computes in {precision}, which is not what is certified.")

@@ -41,7 +41,7 @@ def claim_record(study: Study, arithmetic: str) -> Record:
     return {
         "fannet": fannet.__version__,
         "model_sha256": list(study.model.digests.values()),
-        "data_sha256": study.table.digest,
+        "data_sha256": study.table.quick_digest,
         "arithmetic": arithmetic,
         "classes": list(study.model.classes),
         "noise": "file" if stated else study.levels.kind,

@@ -172,3 +172,11 @@ def test_small_batches_on_threads_find_the_same_faults(parts, honest, tmp_path, 
     assert batched.to_dict() == whole.to_dict()
     assert {fault.row for fault in batched.faults} == {row, left_out}
     assert told == sorted(told) and told[-1] == (12, 12) and len(set(told)) > 3
+
+
+def test_changing_a_cell_of_a_dataframe(tmp_path):
+    frame = scales.frame().astype({"a": float})
+    fannet.certify(scales.model(), frame, certificate=tmp_path / "run.cert")
+    frame.loc[0, "a"] += 1e-9
+    result = fannet.check(tmp_path / "run.cert", scales.model(), frame)
+    assert "The table is not the one certified" in only_fault(result, None)

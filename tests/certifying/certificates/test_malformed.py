@@ -8,6 +8,7 @@ import pytest
 
 import fannet
 from fannet import InputError
+from fannet.data.reading import read_table
 from tests import scales
 from tests.certifying.certificates.editing import PROOF, Parts, members_of, pack
 
@@ -86,6 +87,8 @@ def test_no_value_anywhere_gives_a_traceback(tmp_path):
     sizes = pd.DataFrame({"feature": ["a"], "noise": [30]})
     fannet.certify(*inputs, certificate=path, noise_file=sizes)
     parts = Parts.read(path, version=1)
+    parts.claim["data_sha256"] = read_table(inputs[1]).digest  # as format 1 hashes a DataFrame
+    assert fannet.check(parts.write(path), *inputs)
     claim, row, passed = parts.claim, parts.rows[0], set()
     for record in (claim, claim["settings"], claim["noise_sizes"]["a"], row, row["counterexample"]):
         for key, value in list(record.items()):
