@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fannet.arrays import Floats, Ints
-from fannet.counting.flips import b_r
+from fannet.counting import b_r
 from fannet.experiments import datasets
 from fannet.experiments.catalogue import Settings
 from fannet.experiments.datasets import Rows, Split

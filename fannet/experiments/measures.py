@@ -11,7 +11,7 @@ from scipy.special import stdtrit
 import fannet
 from fannet.arrays import Floats
 from fannet.certifying.result import ToleranceResult
-from fannet.counting.flips import BiasFigure, count_flips, robustness_bias
+from fannet.counting import BiasFigure, count_flips, robustness_bias
 from fannet.experiments.datasets import Rows
 
 INTERVAL_NOTE = (

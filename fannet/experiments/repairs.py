@@ -11,7 +11,7 @@ import onnx
 
 import fannet
 from fannet.arrays import Floats
-from fannet.counting.flips import b_r
+from fannet.counting import b_r
 from fannet.experiments.datasets import Rows
 from fannet.experiments.methods import RESAMPLERS, NotSuited, resample
 from fannet.mitigation.rebalancing.options import RECALL_ALLOWANCE

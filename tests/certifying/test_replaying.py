@@ -19,7 +19,7 @@ import fannet
 from fannet.certifying import replaying, tolerance
 from fannet.certifying.outcomes import Break, Status
 from fannet.certifying.search import _Brackets
-from fannet.counting.flips import count_flips
+from fannet.counting import count_flips
 from fannet.data import matching
 from fannet.data.labels import positions_among
 from fannet.engines.native.engine import NativeEngine

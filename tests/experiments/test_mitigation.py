@@ -1,7 +1,7 @@
 import pytest
 
 import fannet
-from fannet.counting.flips import count_flips, robustness_bias
+from fannet.counting import count_flips, robustness_bias
 from fannet.experiments import datasets, mitigation
 from fannet.experiments.catalogue import Settings
 from fannet.experiments.mitigation import Scores

@@ -1,3 +1,0 @@
-"""The package's names, under their earlier path."""
-
-from fannet.counting import *  # noqa: F403
