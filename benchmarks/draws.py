@@ -22,35 +22,26 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from skl2onnx import to_onnx
-from sklearn.datasets import load_breast_cancer
-from sklearn.linear_model import LogisticRegression
-from sklearn.neural_network import MLPClassifier
-from sklearn.pipeline import Pipeline, make_pipeline
-from sklearn.preprocessing import StandardScaler
 from threadpoolctl import threadpool_limits
 
 import fannet
+from fannet.arrays import Floats, Ints
 from fannet.model.runtime import open_session
 
-ESTIMATORS = {
-    "logistic": LogisticRegression(),
-    "relu": MLPClassifier((16,), max_iter=300, random_state=0),
-}
+MODELS = ("logistic", "relu")
 _MEMORY_ROWS = 1_000_000
 
 
 class Subject(NamedTuple):
     """A model, both as fitted and as an ONNX file, and a table for it."""
 
-    pipeline: Pipeline
+    pipeline: Any
     file: Path
     table: pd.DataFrame
 
 
-def patients(rows: int) -> pd.DataFrame:
-    """The breast-cancer data, resampled to any size, with 5% of jitter on each value."""
-    cells, labels = load_breast_cancer(return_X_y=True)
+def resampled(cells: Floats, labels: Ints, rows: int) -> pd.DataFrame:
+    """A table of any size, with 5% of jitter on each value."""
     random = np.random.default_rng(0)
     chosen = random.integers(len(cells), size=rows)
     columns = {
@@ -61,13 +52,23 @@ def patients(rows: int) -> pd.DataFrame:
 
 
 def subject(name: str, rows: int, folder: Path) -> Subject:
+    """A model of the breast-cancer data. The process that measures memory needs no scikit-learn."""
+    from skl2onnx import to_onnx
+    from sklearn.datasets import load_breast_cancer
+    from sklearn.linear_model import LogisticRegression
+    from sklearn.neural_network import MLPClassifier
+    from sklearn.pipeline import make_pipeline
+    from sklearn.preprocessing import StandardScaler
+
+    network = MLPClassifier((16,), max_iter=300, random_state=0)
+    estimator = network if name == "relu" else LogisticRegression()
     cells, labels = load_breast_cancer(return_X_y=True)
     with warnings.catch_warnings(action="ignore"):
-        pipeline = make_pipeline(StandardScaler(), ESTIMATORS[name]).fit(cells, labels)
+        pipeline = make_pipeline(StandardScaler(), estimator).fit(cells, labels)
     export = to_onnx(pipeline, cells[:1].astype(np.float32), options={"zipmap": False})
     file = folder / f"{name}.onnx"
     file.write_bytes(export.SerializeToString())
-    return Subject(pipeline, file, patients(rows))
+    return Subject(pipeline, file, resampled(cells, labels, rows))
 
 
 def least_seconds(run: Callable[[], Any], repeats: int = 3, clock: Any = process_time) -> float:
@@ -132,12 +133,13 @@ def check(case: Subject) -> None:
 
 def memory(case: Subject) -> None:
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        peak = pool.submit(_peak_bytes, case.file).result()
+        peak = pool.submit(_peak_bytes, case.file, case.table).result()
     print(f"  {_MEMORY_ROWS:,} rows, with the DataFrame that they are in: {peak / 1e9:.2f} GB")
 
 
-def _peak_bytes(model: Path) -> int:
-    table = patients(_MEMORY_ROWS)
+def _peak_bytes(model: Path, sample: pd.DataFrame) -> int:
+    cells, labels = sample.drop(columns="label").to_numpy(), sample["label"].to_numpy()
+    table = resampled(cells, labels, _MEMORY_ROWS)
     fannet.certify(model, table).to_frame()
     unit = 1 if sys.platform == "darwin" else 1024
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
@@ -147,13 +149,13 @@ def main() -> None:
     measures = {measure.__name__: measure for measure in (cost, jobs, check, memory)}
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("measures", nargs="*", default=list(measures), metavar="MEASURE")
-    parser.add_argument("--model", choices=ESTIMATORS)
+    parser.add_argument("--model", choices=MODELS)
     parser.add_argument("--rows", type=int, default=50_000)
     args = parser.parse_args()
     if unknown := set(args.measures) - measures.keys():
         parser.error(f"there is no measure {unknown.pop()!r}; choose from {', '.join(measures)}")
     with tempfile.TemporaryDirectory() as folder, threadpool_limits(1):
-        for name in [args.model] if args.model else ESTIMATORS:
+        for name in [args.model] if args.model else MODELS:
             print(f"{name}, {args.rows:,} rows", flush=True)
             case = subject(name, args.rows, Path(folder))
             for measure in args.measures:

@@ -1,13 +1,14 @@
 """Finding the table in rows of text: past a title, under its header, without the blank rows."""
 
 import re
+from array import array
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice
 
 import numpy as np
 
 from fannet.data.names import counted, plain
-from fannet.data.numbers import TEXT, is_number, is_word
+from fannet.data.numbers import TEXT, Texts, is_number, is_word
 from fannet.data.options import TableOptions
 from fannet.data.table import Table, check_size
 from fannet.errors import InputError
@@ -17,7 +18,7 @@ Record = tuple[int, list[str]]
 
 HEAD = 100
 """How many records the layout is worked out from."""
-_CHUNK_CELLS = 20_000
+_CHUNK_CELLS = 200_000
 _PANDAS_UNNAMED = re.compile(r"Unnamed: \d+")
 
 
@@ -54,7 +55,8 @@ def lay_out(name: str, records: Iterable[Record], word: str, options: TableOptio
 
     # Separators after the last column may come and go from line to line.
     needed = max(_length(headers), *(_length(cells[: len(headers)]) for _, cells in body))
-    lines, blocks = [], []
+    lines = array("q")
+    pieces: list[list[Texts]] = [[] for _ in headers]
     for chunk in _chunks(chain(body, filled), 1 + _CHUNK_CELLS // len(headers)):
         for line, cells in chunk:
             if len(cells) != len(headers):
@@ -66,10 +68,14 @@ def lay_out(name: str, records: Iterable[Record], word: str, options: TableOptio
                 cells[:] = (cells + [""] * len(headers))[: len(headers)]
             lines.append(line)
         check_size(name, len(lines), len(headers))
-        blocks.append(np.array([cells for _, cells in chunk], TEXT))
+        for own, texts in zip(
+            pieces, zip(*(cells for _, cells in chunk), strict=True), strict=True
+        ):
+            own.append(np.array(texts, TEXT))
     columns, untidied = [], {}
-    for k in range(len(headers)):
-        written = np.concatenate([block[:, k] for block in blocks])
+    for k, own in enumerate(pieces):
+        written = np.concatenate(own)
+        own.clear()
         columns.append(np.strings.strip(written))
         if (columns[k] != written).any():
             untidied[k] = written

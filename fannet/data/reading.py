@@ -32,11 +32,16 @@ _GUARDED = re.compile(b"'" + FORMULA_START.pattern.encode())
 
 
 def read_table(
-    source: TableSource, options: TableOptions | None = None, *, percent_signs: bool = False
+    source: TableSource,
+    options: TableOptions | None = None,
+    *,
+    percent_signs: bool = False,
+    borrow: bool = False,
 ) -> Table:
     """Read `source`, or raise `InputError` with the place and the cause.
 
     With `percent_signs`, a workbook's cell that is shown as 5% reads "5%" rather than 0.05.
+    With `borrow`, a DataFrame's numbers are not copied until `Table.owning` is called.
     """
     options = options or TableOptions()
     if isinstance(source, Table):
@@ -45,6 +50,8 @@ def read_table(
         table = _from_file(Path(source).expanduser(), options, percent_signs)
     else:
         table = _from_frame("the DataFrame", source, options)
+        if not borrow:
+            table = table.owning({})
     if options.decimal:
         return replace(table, notation=Notation("." if options.decimal == "point" else ",", True))
     return table
@@ -154,7 +161,7 @@ def _from_parquet(name: str, content: bytes, options: TableOptions) -> Table:
     try:
         stored = read_metadata(io.BytesIO(content))
         check_size(name, stored.num_rows, stored.num_columns)
-        frame = pd.read_parquet(io.BytesIO(content))
+        frame = pd.read_parquet(pyarrow.BufferReader(content))
     except (pyarrow.ArrowException, OSError) as error:
         raise InputError(f"{name}: is not a Parquet file, or is damaged or cut short.") from error
     return _from_frame(name, frame, options)
@@ -173,9 +180,9 @@ def _from_frame(name: str, frame: Any, options: TableOptions) -> Table:
     columns, untidied = [], {}
     for k, (_, series) in enumerate(frame.items()):
         if isinstance(series.dtype, np.dtype) and series.dtype.kind in "fiub":
-            columns.append(series.to_numpy(copy=True))
+            columns.append(series.to_numpy())
         elif series.dtype.kind == "f":
-            columns.append(series.to_numpy(np.float64, na_value=np.nan, copy=True))
+            columns.append(series.to_numpy(np.float64, na_value=np.nan))
         else:
             untidied[k] = series.to_numpy(object, copy=True)
             cells = np.where(series.isna(), "", untidied[k])

@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -170,31 +171,39 @@ class Table:
         """The values [rows, len(columns)], finite or NaN for a missing cell."""
         chosen = [self.columns[column] for column in columns]
         notation = self.notation_of([cells for cells in chosen if cells.dtype.kind == "T"])
-        read = []
-        for column, cells in zip(columns, chosen, strict=True):
+        values, stored = np.empty((len(self), len(columns))), list(chosen)
+        for k, cells in enumerate(chosen):
+            if cells.dtype.kind != "T":
+                continue
             try:
-                read.append(read_column(cells, notation) if cells.dtype.kind == "T" else cells)
+                values[:, k] = read_column(cells, notation)
             except BadCell as bad:
                 cause = f"{quoted([cells[bad.row]])} {bad.cause}.{self._advice(bad.row, columns)}"
-                raise self.fault(bad.row, column, cause) from None
-        values = np.empty((len(self), len(columns)))
+                raise self.fault(bad.row, columns[k], cause) from None
+            stored[k] = values[:, k]
 
-        def is_infinite_once_copied(part: slice) -> bool:
-            values[part] = np.array([cells[part] for cells in read], np.float64).T
+        def copy(part: slice) -> bool:
+            """Turn the columns into rows, within the cache. Says whether any cell is infinite."""
+            values[part] = np.array([cells[part] for cells in stored], np.float64).T
             return bool(np.isinf(values[part]).any())
 
-        if columns and any(for_rows(is_infinite_once_copied, *values.shape, jobs)):
+        if columns and any(for_rows(copy, *values.shape, jobs)):
             row, k = np.argwhere(np.isinf(values))[0]
             raise self.fault(row, columns[k], f"{str(chosen[k][row])!r} is not a finite number.")
         return values
 
-    def sharing(self, read: dict[int, Floats]) -> "Table":
-        """The same table, without its own copy of the float64 columns that have been `read`."""
-        columns = (
-            read.get(k, cells) if cells.dtype == np.float64 else cells
-            for k, cells in enumerate(self.columns)
-        )
-        return replace(self, columns=tuple(columns))
+    def owning(self, read: dict[int, Floats]) -> "Table":
+        """The same table, which a change to its source can no longer reach.
+
+        Stored numbers are copied, but a float64 column that has been `read` becomes that array.
+        """
+
+        def owned(column: int, cells: NDArray[Any]) -> NDArray[Any]:
+            if cells.dtype == np.float64 and column in read:
+                return read[column]
+            return cells if cells.dtype.kind == "T" else cells.copy()
+
+        return replace(self, columns=tuple(map(owned, count(), self.columns)))
 
     def _advice(self, row: int, columns: Sequence[int]) -> str:
         if row or any(is_number(str(self.columns[column][0])) for column in columns):

@@ -92,12 +92,7 @@ class Region:
     def boxes(self, rows: Ints, levels: Ints) -> Box:
         """The box of each of `rows` at its level, as a stack."""
         numbers = self._numbers(rows)
-        centre = rows_of(self.centre, numbers)
-        lower, upper = np.empty((2, *centre.shape))
-        # Real ends are rounded inwards, so that a corner lies in the exact box too.
-        inward = np.where(self.whole | self.grid, 0.0, BOX_ROUNDING / 8)
-        reach = np.full(len(centre), levels, np.float64)
-        self._fill(kernels.fill_ends, numbers, reach, inward, lower, upper)
+        centre, (lower, upper) = rows_of(self.centre, numbers), self._ends(numbers, levels)
         stride = self.stride(numbers) if self.grid else np.zeros(centre.shape)
         if self.whole.any():
             stride = np.maximum(stride, self.whole)
@@ -108,7 +103,10 @@ class Region:
 
     def nearest(self, rows: Ints, levels: Ints, points: Floats) -> Floats:
         """The inputs of the regions of `rows` at their `levels` that are nearest to `points`."""
-        return self.boxes(rows, levels).nearest(points)
+        if self.grid or self.whole.any():
+            return self.boxes(rows, levels).nearest(points)
+        lower, upper = self._ends(self._numbers(rows), levels)
+        return np.minimum(np.maximum(points, lower, out=lower), upper)
 
     def movable(self) -> Flags:
         """[rows, inputs]: the cells that the highest level can move."""
@@ -140,11 +138,12 @@ class Region:
             return np.require(array, dtype, "CW").reshape(shape)
 
         (rows, inputs), sources, count = self.centre.shape, self.sources, len(self.sources)
+        applies = sources[0].applies if count == 1 else [source.applies for source in sources]
         return kernels.RegionArrays(
             centre=plain(self.centre, float, rows, inputs),
             relative=plain([source.relative for source in sources], float, count, inputs),
             absolute=plain([source.absolute for source in sources], float, count, inputs),
-            applies=plain([source.applies for source in sources], bool, count, rows, inputs),
+            applies=plain(applies, bool, count, rows, inputs),
             direction=np.array([_DIRECTIONS[source.direction] for source in sources], np.int64),
             floor=plain(self.floor, float, inputs),
             ceiling=plain(self.ceiling, float, inputs),
@@ -158,6 +157,13 @@ class Region:
     def _numbers(self, rows: int | Selection) -> Ints:
         """`rows` as numbers from 0. Indexing checks their range, which compiled code does not."""
         return np.asarray(self._row_numbers[rows])
+
+    def _ends(self, rows: Ints, levels: Ints) -> tuple[Floats, Floats]:
+        lower, upper = np.empty((2, len(rows), self.centre.shape[1]))
+        # Real ends are rounded inwards, so that a corner lies in the exact box too.
+        inward = np.where(self.whole | self.grid, 0.0, BOX_ROUNDING / 8)
+        self._fill(kernels.fill_ends, rows, np.full(len(rows), levels, float), inward, lower, upper)
+        return lower, upper
 
     def _fill(self, fill: Callable[..., None], rows: Ints, *arrays: Floats) -> None:
         fill(self._arrays, rows.flatten(), np.empty((3, self.centre.shape[1])), *arrays)

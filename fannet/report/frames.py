@@ -21,19 +21,19 @@ def tolerance_frame(result: "ToleranceResult") -> pd.DataFrame:
     study, outcomes = result.study, result.outcomes
     classes, levels, broken = study.model.classes, study.levels, outcomes.broken > 0
     columns = {
-        "row": outcomes.row,
+        "row": outcomes.row.copy(),
         **({} if study.ids is None else {"id": study.ids}),
         "label": _texts(classes, study.labels),
         "predicted": _texts(classes, study.predicted),
         "status": _texts([status.value for status in STATUSES], outcomes.status),
         "tolerance": _levels(levels, outcomes.proven),
         "tolerance_at_most": _levels(levels, outcomes.broken - 1),
-        "reason": outcomes.reason,
+        "reason": outcomes.reason.copy(),
         "counterexample_level": _levels(levels, np.where(broken, outcomes.broken, -1)),
         "counterexample_predicted": _texts(classes, np.where(broken, outcomes.predicted, -1)),
     }
     values = _counterexamples(study.inputs, outcomes, study.options.jobs)
-    return pd.concat([pd.DataFrame(columns), values], axis="columns")
+    return pd.concat([pd.DataFrame(columns, copy=False), values], axis="columns")
 
 
 def _texts(choices: Sequence[str], positions: Ints) -> Any:

@@ -137,9 +137,9 @@ def read_inputs(model: Any, data: TableSource, options: Options) -> Inputs:
     """Read the model and the table, and match the one's inputs to the other's columns."""
     if isinstance(model, str | os.PathLike | Model) or not hasattr(model, "fit"):
         loaded = load_model(model, threshold=options.threshold, classes=options.classes)
-        table = read_table(data, options)
+        table = read_table(data, options, borrow=True)
     else:
-        table = read_table(data, options)
+        table = read_table(data, options, borrow=True)
         sample = data if hasattr(data, "dtypes") else as_frame(table)
         loaded = load_model(
             model, threshold=options.threshold, classes=options.classes, sample=sample
@@ -147,10 +147,11 @@ def read_inputs(model: Any, data: TableSource, options: Options) -> Inputs:
     roles = assign_roles(table, options)
     match = match_columns(table, roles, loaded.columns)
     cells, own = read_cells(table, match, loaded.columns, options.jobs)
+    own = {j: values.copy() for j, values in own.items()}
     if loaded.original:
         loaded = replace(loaded, original=loaded.original.with_blanks(cells, own))
     # A large table is held once: as its own columns, as cells, and as points.
-    table = table.sharing(
+    table = table.owning(
         {
             place: cells[:, j]
             for j, (place, column) in enumerate(zip(match.columns, loaded.columns, strict=True))
