@@ -194,7 +194,7 @@ class Reader:
                 if not ((index["bytes"] >= 0) & (index["bytes"] <= whole)).all():
                     raise self.malformed(f"{_INDEX} gives a length that {_PROOFS} cannot hold")
                 for part in _batches(index["bytes"], size):
-                    yield index[part], proofs.read(index["bytes"][part].sum())
+                    yield index[part], proofs.read(int(index["bytes"][part].sum()))
             if proofs.read(1):
                 raise self.malformed(f"{_PROOFS} has more than {_INDEX} lists")
 
