@@ -59,6 +59,13 @@ def kernel(function: Function) -> Function:
     return cast(Function, dispatcher)
 
 
+def fixed_memory_kernel(function: Function) -> Function:
+    """A `kernel` that, like an `inner` function, allocates nothing and counts no references."""
+    dispatcher = _compile(function, _nrt=False)
+    dispatcher._cache = _DiskCache(dispatcher)
+    return cast(Function, dispatcher)
+
+
 def inner(function: Function) -> Function:
     """Compile a function that only kernels call. It can neither allocate nor return an array.
 

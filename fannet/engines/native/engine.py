@@ -1,47 +1,31 @@
-"""The native engine's threads: they share out queries, and then the pieces of the last ones."""
+"""The native engine's face: it hands each call of the protocol to the right kernel."""
 
-import threading
-from collections import deque
-from collections.abc import Iterator
-from contextlib import closing
-from dataclasses import dataclass, field
-from functools import partial
-from time import perf_counter
+from contextlib import ExitStack, closing
+
+import numpy as np
 
 from fannet.arrays import Floats, Ints
-from fannet.engines.native.attack import attack, compile_attack
-from fannet.engines.native.kernels import state
-from fannet.engines.native.program import Program, prepare
-from fannet.engines.native.workspace import Explored, Workspace
+from fannet.engines.native.heuristics.attack import Noise, Walk, lowest_breaks
+from fannet.engines.native.trusted.pieces import Crew
+from fannet.engines.native.trusted.program import prepare
+from fannet.engines.native.trusted.workspace import Workspaces, contiguous, floats, new_probe
 from fannet.engines.protocol import (
     Answer,
     Decided,
     Engine,
     Queries,
     Query,
-    Reply,
+    Replies,
+    Unsafe,
     UnsafeSets,
-    batched,
 )
 from fannet.model.network.steps import Network
+from fannet.regions.box import Box
 from fannet.regions.region import Region
-from fannet.threads import on_threads
 
-_BUDGET = 40_000_000
-"""The work after which a piece hands back its open nodes: about a hundredth of a second. It is not
-measured by the clock, so the tree is the same for any number of jobs."""
-
-_BROAD = 512
-"""Up to this many open nodes the oldest goes first, which meets counterexamples sooner. Past it
-the newest does, which keeps memory level."""
-
-_Path = tuple[int, ...]
-"""A piece's place in the tree of pieces. Sorted paths give the order of the proof."""
-
-_REASONS = {
-    state.STUCK: "the linear programs are too large or too ill-conditioned to solve",
-    state.OVERFLOW: "the model's arithmetic could overflow",
-}
+_SCREENING_WORK = 2_000_000
+"""The work that `screen` may spend on one query: about half a millisecond. `decide` starts again
+from the root, so more would be wasted on hard queries."""
 
 
 class NativeEngine(Engine):
@@ -51,147 +35,57 @@ class NativeEngine(Engine):
 
     def __init__(self, network: Network, *, jobs: int = 1) -> None:
         self.program, self.jobs = prepare(network), jobs
+        self._workspaces = Workspaces(self.program)
+        self._warm = False
 
     def warm_up(self) -> None:
-        compile_attack(self.program.layers)
+        if self._warm:
+            return
+        starts = self.program.layers.starts
+        point, outputs = np.zeros(starts[1]), starts[-1] - starts[-2]
+        unsafe = Unsafe(np.zeros((1, outputs)), np.zeros(1), np.arange(2))
+        none = Queries.of([Query(Box.between(point, point), unsafe)]).take(slice(0))
+        rows, stop = none.boxes.centre, np.zeros(1, np.int64)
+        noise = Noise(rows, rows, rows, point, point, none.boxes.whole, False)
+        self._attack(noise, none.unsafe, none.seeds, rows, stop)
+        self.screen(none, stop)
+        self._warm = True
 
     def attack(
         self, region: Region, unsafe: UnsafeSets, below: Ints, starts: Floats, stop: Ints
     ) -> tuple[Ints, Floats]:
-        return attack(self.program.layers, region, unsafe, below, starts, stop)
+        arrays = region.centre, *region.moves(slice(None)), region.floor, region.ceiling
+        centre, down, up, floor, ceiling = map(floats, arrays)
+        whole = np.array(region.whole, bool)
+        noise = Noise(centre, down, up, floor, ceiling, whole, bool(region.grid))
+        return self._attack(noise, unsafe, below, starts, stop)
+
+    def screen(self, queries: Queries, stop: Ints) -> Replies:
+        with self._workspaces.lend(queries) as space:
+            return space.screen(queries, _SCREENING_WORK, stop)
 
     def decide(self, queries: Queries) -> Decided:
-        if len(queries):
-            yield from _Crew(self.program, queries, self.jobs).run()
+        left = np.arange(len(queries))
+        if self.program.linear and len(left):  # so that the search is seldom compiled for one
+            replies = self.screen(queries, np.zeros(1, np.int64))
+            settled = replies.answer != Answer.TIMEOUT
+            if settled.any():
+                yield left[settled], replies.take(settled)
+            left, queries = left[~settled], queries.take(~settled)
+        if not len(left):
+            return
+        with ExitStack() as lent:
+            spaces = [lent.enter_context(self._workspaces.lend(queries)) for _ in range(self.jobs)]
+            with closing(Crew(queries, spaces).run()) as decided:
+                for positions, replies in decided:
+                    yield left[positions], replies
 
-
-@dataclass(slots=True)
-class _Task:
-    """A query that has been started."""
-
-    position: int
-    query: Query
-    started: float
-    waiting: deque[tuple[_Path, Floats | None]]
-    running: int = 0
-    found: int = state.PROVEN
-    best: Floats | None = None
-    proofs: dict[_Path, bytes] = field(default_factory=dict)
-
-    @property
-    def expired(self) -> bool:
-        return perf_counter() - self.started >= self.query.seconds
-
-    def absorb(self, path: _Path, piece: Explored) -> Reply | None:
-        """Take in a finished piece. Returns the reply if that settles the query."""
-        self.running -= 1
-        if piece.found in (state.CLOSE, state.WITNESS) and (
-            self.best is None or piece.found > self.found or piece.best[-1] < self.best[-1]
-        ):
-            self.best = piece.best
-        self.found = max(self.found, piece.found)
-        self.proofs[path] = piece.proof
-        self.waiting.extend(((*path, turn), node) for turn, node in enumerate(piece.pending))
-
-        unfinished = self.found < state.OVERFLOW and (self.waiting or self.running)
-        if unfinished and not self.expired:
-            return None
-        seconds, point = (
-            perf_counter() - self.started,
-            None if self.best is None else self.best[:-1],
-        )
-        if self.found == state.WITNESS:
-            return Reply(Answer.WITNESS, point, seconds=seconds)
-        if unfinished:
-            return Reply(Answer.TIMEOUT, seconds=seconds)
-        if self.found == state.CLOSE:
-            return Reply(Answer.CLOSE, point, seconds=seconds)
-        if self.found != state.PROVEN:
-            return Reply(Answer.UNKNOWN, reason=_REASONS[self.found], seconds=seconds)
-        proof = b"".join(map(self.proofs.pop, sorted(self.proofs))) if self.query.record else None
-        return Reply(Answer.PROVEN, proof=proof, seconds=seconds)
-
-
-class _Crew:
-    """The threads of one call of `decide`. The caller only watches, so Ctrl-C reaches it."""
-
-    def __init__(self, program: Program, queries: Queries, jobs: int) -> None:
-        starts, unsafe = queries.unsafe.clauses.starts, queries.unsafe
-        constraints = int((starts[unsafe.end] - starts[unsafe.first]).max())
-        self._spaces = [Workspace(program, constraints, queries.record) for _ in range(jobs)]
-        self._spaces[0].warm_up(queries[0])
-        self._queries = queries
-        self._unstarted, self._unsettled = deque(range(len(queries))), len(queries)
-        self._active: dict[int, _Task] = {}
-        self._working: dict[Workspace, _Task] = {}
-        self._changed = threading.Condition()
-        self._over = threading.Event()
-
-    def run(self) -> Decided:
-        workers = [partial(self._work, space) for space in self._spaces]
-        with closing(on_threads(workers, self._finish)) as arrivals:
-            for settled in arrivals:
-                with self._changed:
-                    self._interrupt()
-                if settled:
-                    yield batched(settled, len(self._queries.boxes.whole))
-
-    def _finish(self) -> None:
-        with self._changed:
-            self._over.set()
-            self._interrupt()
-            self._changed.notify_all()
-
-    def _interrupt(self) -> None:
-        """Stop the pieces whose result is no longer wanted."""
-        for space, task in self._working.items():
-            if self._over.is_set() or task.position not in self._active or task.expired:
-                space.halt()
-
-    def _work(self, space: Workspace) -> Iterator[tuple[int, Reply]]:
-        while (taken := self._take(space)) is not None:
-            task, path, node = taken
-            piece = space.explore(task.query, node, hash((task.query.seed, path)), _BUDGET)
-            if reply := self._hand_in(task, path, piece):
-                yield task.position, reply
-
-    def _take(self, space: Workspace) -> tuple[_Task, _Path, Floats | None] | None:
-        with self._changed:
-            while not self._over.is_set():
-                task = self._choose(self._working.get(space))
-                if task is None:
-                    self._changed.wait()
-                    continue
-                self._working[space] = task
-                space.halt(False)
-                task.running += 1
-                waiting = task.waiting
-                return task, *(waiting.popleft() if len(waiting) < _BROAD else waiting.pop())
-        return None
-
-    def _choose(self, own: _Task | None) -> _Task | None:
-        """A thread stays with its query, so that no query's time runs out unattended."""
-        if own and own.waiting and own.position in self._active:
-            return own
-        if self._unstarted:
-            position = self._unstarted.popleft()
-            task = self._active[position] = _Task(
-                position, self._queries[position], perf_counter(), deque([((), None)])
-            )
-            return task
-        waiting = (task for task in self._active.values() if task.waiting)
-        return min(waiting, key=lambda task: task.running, default=None)
-
-    def _hand_in(self, task: _Task, path: _Path, piece: Explored) -> Reply | None:
-        with self._changed:
-            if task.position not in self._active:
-                return None
-            reply = task.absorb(path, piece)
-            if reply is None:
-                self._changed.notify_all()
-                return None
-            del self._active[task.position]
-            self._unsettled -= 1
-            if not self._unsettled:
-                self._finish()
-            return reply
+    def _attack(
+        self, noise: Noise, unsafe: UnsafeSets, below: Ints, starts: Floats, stop: Ints
+    ) -> tuple[Ints, Floats]:
+        layers = self.program.layers
+        levels, points = np.array(below, np.int64), np.array(starts, float, order="C")
+        lower, upper, stride = np.zeros((3, layers.starts[1]))
+        walk = Walk(levels, points, lower, upper, stride, stop)
+        lowest_breaks(layers, contiguous(unsafe), noise, walk, new_probe(len(layers.bias)))
+        return levels, points

@@ -12,6 +12,7 @@ import numpy as np
 
 from fannet.arrays import Floats, Ints
 from fannet.errors import InputError
+from fannet.model.network.backward import backpropagate, gather
 from fannet.model.scorer import Scorer
 
 _NEAR_OVERFLOW = {"float32": 2.0**100, "float64": 2.0**900}
@@ -124,15 +125,8 @@ class Network:
         own = np.arange(self.outputs) == targets[:, np.newaxis]
         rivals = np.where(own, -np.inf, values[-1])
         weights = np.exp(rivals - rivals.max(axis=1, keepdims=True))
-        gradients = {len(self.steps): weights / weights.sum(axis=1, keepdims=True) - own}
-        for value, step in reversed(list(enumerate(self.steps, 1))):
-            if value not in gradients:
-                continue
-            pulled = step.pull_back(gather(values, step.sources), gradients.pop(value))
-            ends = np.cumsum([self.widths[source] for source in step.sources])
-            for source, part in zip(step.sources, np.split(pulled, ends[:-1], axis=1), strict=True):
-                gradients[source] = gradients[source] + part if source in gradients else part
-        return gradients[0] if 0 in gradients else np.zeros_like(points)
+        on_scores = weights / weights.sum(axis=1, keepdims=True) - own
+        return backpropagate(self.steps, values, on_scores).get(0, np.zeros_like(points))
 
     def rounding_reach(self, points: Floats) -> Floats:
         """How far the deployed outputs [rows, outputs] can lie from the real ones at `points`.
@@ -195,10 +189,3 @@ def as_network(scorer: Scorer, purpose: str) -> Network:
     if not isinstance(scorer, Network):
         raise InputError(f"{purpose} takes only a linear model or a neural network.")
     return scorer
-
-
-def gather(values: list[Floats], sources: tuple[int, ...]) -> Floats:
-    """The values in `sources`, laid end to end along the last axis."""
-    if len(sources) == 1:
-        return values[sources[0]]
-    return np.concatenate([values[source] for source in sources], axis=-1)

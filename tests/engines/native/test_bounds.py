@@ -1,20 +1,20 @@
 """Sampled points lie within every bound, whatever multipliers steer it."""
 
-import numba
 import numpy as np
 import pytest
 
-from fannet.engines.native.kernels import bounds
-from fannet.engines.native.program import prepare
-from fannet.engines.native.workspace import Workspace
-from fannet.engines.protocol import Query, Unsafe
+from fannet.compiled import kernel
+from fannet.engines.native.trusted import bounds
+from fannet.engines.native.trusted.program import prepare
+from fannet.engines.native.trusted.workspace import Workspace
+from fannet.engines.protocol import Queries, Query, Unsafe
 from fannet.model.network.activations import LeakyRelu, Relu, Tanh, expand
-from fannet.model.network.layers import RELU, TANH
+from fannet.model.network.functions import activate
 from fannet.model.network.steps import Affine, Network
 from fannet.regions.box import Box
 
 
-@numba.njit
+@kernel
 def steered_bound(layers, unsafe, node, dual, target, sign):
     return bounds.bound(layers, unsafe, node, dual, len(layers.starts) - 2, target, sign)[0]
 
@@ -39,9 +39,7 @@ def sums(layers, points):
     ):
         own, kind = slice(first, end), layers.kind[first:end]
         z[:, own] = h[:, reads:first] @ layers.weight[own, : first - reads].T + layers.bias[own]
-        h[:, own] = np.select(
-            [kind == RELU, kind == TANH], [z[:, own].clip(0), np.tanh(z[:, own])], z[:, own]
-        )
+        h[:, own] = activate(kind, z[:, own])
     return z
 
 
@@ -66,8 +64,8 @@ def test_sampled_points_lie_within_every_bound(inputs, second):
     # Everything is unsafe, so the search ends at the root, whose bounds speak of every point.
     unsafe = Unsafe(np.array([[1.0, -1.0]]), np.array([np.ptp(z[:, -2:]) + 9]), np.array([0, 1]))
     space = Workspace(program, 1, recording=False)
-    space.explore(Query(box, unsafe), None, 0, 0)
-    node, dual = space._node, space._dual
+    space.explore(Queries.of([Query(box, unsafe)]), None, 0, 0)
+    node, dual = space.memory.node, space.memory.dual
     assert (node.lower[:units] <= z).all()
     assert (z <= node.upper[:units]).all()
 
@@ -75,7 +73,7 @@ def test_sampled_points_lie_within_every_bound(inputs, second):
     z = z[z[:, -2] - z[:, -1] <= unsafe.limit[0]]
     for target in range(units - 2):
         size = 10 ** random.uniform(-4, 0)
-        for multipliers in (dual.on_z, dual.on_h):
+        for multipliers in (dual.facet_z, dual.facet_h):
             multipliers[:] = random.normal(0, size, len(multipliers))
         dual.owner[:] = random.integers(inputs, inputs + 24, len(dual.owner))
         dual.shares[:] = random.uniform(-1, 2, dual.shares.shape).clip(0, 1)

@@ -7,7 +7,8 @@ import pytest
 
 import fannet
 from fannet.engines.native import engine
-from fannet.engines.native.workspace import Workspace
+from fannet.engines.native.trusted import pieces
+from fannet.engines.native.trusted.workspace import Workspace
 from fannet.engines.protocol import Answer, Query, Unsafe
 from fannet.model.loading import load_model
 from fannet.regions.box import Box
@@ -23,7 +24,8 @@ def tolerances(result):
 def test_jobs_and_the_size_of_pieces_change_no_tolerance(monkeypatch):
     model, _, table = random_case(5, (14, 24, 24, 3), rows=12)
     whole = fannet.certify(model, table, noise="relative", jobs=1)
-    monkeypatch.setattr(engine, "_BUDGET", 1)
+    monkeypatch.setattr(engine, "_SCREENING_WORK", 0)
+    monkeypatch.setattr(pieces, "_BUDGET", 1)
     assert tolerances(fannet.certify(model, table, noise="relative", jobs=3)) == tolerances(whole)
     assert {status for status, _ in tolerances(whole)} == {"decided"}
 

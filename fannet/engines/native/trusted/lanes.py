@@ -14,8 +14,8 @@ from numba.extending import intrinsic, models, register_model
 
 from fannet.arrays import Floats, Ints
 from fannet.compiled import inner
+from fannet.model.network.layers import LANES
 
-LANES = 8
 _VECTOR = ir.VectorType(ir.DoubleType(), LANES)
 _LANE = ir.IntType(32)
 

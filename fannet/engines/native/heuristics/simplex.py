@@ -1,24 +1,21 @@
-"""The simplex method on a `Tableau`, with each item's facets generated as they are needed.
+"""The simplex method on a `Tableau`, with each block's facets generated as they are needed.
 
-`mend` (dual simplex) follows tighter bounds and new cuts; `descend` (primal simplex) follows a
-new objective. Neither is trusted: their multipliers only steer `bounds.bound`.
+`dual_simplex` follows tighter bounds and new cuts, and `primal_simplex` follows a new objective.
+Their multipliers are only proposals for `bounds.bound`.
 """
-
-import math
 
 from fannet.arrays import Floats
 from fannet.compiled import inner
-from fannet.engines.native.kernels import lanes, neurons, tableau
-from fannet.engines.native.kernels.state import STOP, WORK, Dual, Log, Node
-from fannet.engines.native.kernels.tableau import (
+from fannet.engines.native.heuristics import tableau
+from fannet.engines.native.heuristics.tableau import (
+    BLOCK,
+    BLOCKS,
     COLUMNS,
     H_ROW,
-    ITEM,
-    ITEMS,
     KIND,
     OBJECTIVE,
+    QUANTITY,
     ROWS,
-    SLOT,
     STRIDE,
     Z_ROW,
     A,
@@ -26,45 +23,49 @@ from fannet.engines.native.kernels.tableau import (
     C,
     Tableau,
 )
-from fannet.model.network.layers import LINEAR, RELU, TANH
+from fannet.engines.native.trusted import lanes, neurons
+from fannet.engines.native.trusted.state import WORK, Dual, Log, Node, stopped
+from fannet.model.network import compiled_functions as functions
+from fannet.model.network.functions import LINEAR, RELU
 
 OPTIMAL, INFEASIBLE, UNFINISHED = range(3)
 
 _FEASIBLE = 1e-9  # a facet violated by less is satisfied
 _PIVOT = 1e-9  # a smaller entry is never a pivot
+_CHORD_ROUNDS = 4
 _NOISE = 1e-14  # a smaller entry is zero
 
 _Facet = tuple[float, float, float]
 
 
 @inner
-def mend(lp: Tableau, node: Node, dual: Dual, log: Log) -> int:
-    """Pivot until no facet is violated. If none can be mended, steer `dual` to show it."""
+def dual_simplex(lp: Tableau, node: Node, dual: Dual, log: Log) -> int:
+    """Pivot until no facet is violated. If that cannot be, `dual` gets the reason why."""
     for column in range(lp.shape[COLUMNS] - 1, 0, -1):
         _drop_if_equation(lp, node, column)
-    for _ in range(20 * lp.shape[ITEMS]):
-        item, facet = _most_violated(lp, node)
-        if item < 0:
+    for _ in range(20 * lp.shape[BLOCKS]):
+        block, facet = _most_violated(lp, node)
+        if block < 0:
             return OPTIMAL
-        if log.counters[STOP]:
+        if stopped(log):
             break
-        _write_facet_row(lp, item, facet)
+        _write_facet_row(lp, block, facet)
         column = _leaving_column(lp, node)
         if column < 0:
-            tableau.steer_by_row(lp, dual, lp.scratch, 0, -1.0)
-            tableau.steer(lp, dual, item, facet[0], facet[1])
+            tableau.set_duals(lp, dual, lp.scratch, 0, -1.0)
+            tableau.add_facet_dual(lp, dual, block, facet[0], facet[1])
             return INFEASIBLE
-        _pivot(lp, node, log, column, item, facet)
+        _pivot(lp, node, log, column, block, facet)
     return UNFINISHED
 
 
 @inner
-def descend(lp: Tableau, node: Node, log: Log, floor: float, slight: float) -> int:
+def primal_simplex(lp: Tableau, node: Node, log: Log, floor: float, slight: float) -> int:
     """Lower the objective until at most `slight` is left to gain; give up below `floor`."""
     cells, stride = lp.cells, lp.shape[STRIDE]
     costs, lengths = cells[OBJECTIVE * stride :], lp.scratch[stride:]
-    for turn in range(20 * lp.shape[ITEMS]):
-        if costs[0] < floor or log.counters[STOP]:
+    for turn in range(20 * lp.shape[BLOCKS]):
+        if costs[0] < floor or stopped(log):
             break
         if turn % 16 == 0:
             _measure_edges(lp, lengths)
@@ -76,16 +77,16 @@ def descend(lp: Tableau, node: Node, log: Log, floor: float, slight: float) -> i
                 column, steepest = k, fall * fall / lengths[k]
         if not gain > slight:
             return OPTIMAL
-        item, facet = _blocking_facet(lp, node, column)
-        if item < 0:
+        block, facet = _blocking_facet(lp, node, column)
+        if block < 0:
             break
-        _write_facet_row(lp, item, facet)
+        _write_facet_row(lp, block, facet)
         row = lp.scratch
         length = lengths[column] / row[column] ** 2
         for k in range(1, lp.shape[COLUMNS]):  # Devex's estimate of the new edges' lengths
             lengths[k] = max(lengths[k], row[k] * row[k] * length)
         lengths[column] = max(length, 1.0)
-        _pivot(lp, node, log, column, item, facet)
+        _pivot(lp, node, log, column, block, facet)
     return UNFINISHED
 
 
@@ -102,20 +103,20 @@ def _measure_edges(lp: Tableau, lengths: Floats) -> None:
 
 
 @inner
-def _roof(kind: int, low: float, high: float, scale: float, side: float) -> _Facet:
+def _chord_facet(kind: int, low: float, high: float, scale: float, side: float) -> _Facet:
     """The facet with the slope of a neuron's chord, above it (`side` -1) or below it (+1)."""
     if kind == RELU:
         slope = neurons.relu_slope(-1.0, low, high)
         return slope, -1.0, slope * min(low, 0.0) * scale
-    slope = neurons.tanh_chord(low, high)
-    return -side * slope, side, neurons.tanh_least(side, side * slope, low, high) * scale
+    slope = side * functions.chord(kind, low, high)
+    return -slope, side, neurons.least(kind, side, slope, low, high) * scale
 
 
 @inner
 def _worst_facet(kind: int, z: float, h: float, low: float, high: float, scale: float) -> _Facet:
-    """The facet of an item that (z, h) violates most. Only `low` and `high` are unscaled."""
+    """The facet of a block that (z, h) violates most. Only `low` and `high` are unscaled."""
     if kind == RELU:
-        a, b, c = _roof(RELU, low, high, scale, -1.0)
+        a, b, c = _chord_facet(RELU, low, high, scale, -1.0)
         if a * z + b * h - c < min(h, h - z):
             return a, b, c
         return (-1.0 if z > 0.0 else 0.0), 1.0, 0.0
@@ -123,29 +124,50 @@ def _worst_facet(kind: int, z: float, h: float, low: float, high: float, scale: 
         return -1.0, 0.0, -high * scale
     if kind == LINEAR or z < low * scale - _FEASIBLE:
         return 1.0, 0.0, low * scale
-    # tanh is odd, so a line above it is a line below it, mirrored.
-    side = 1.0 if h / scale < math.tanh(z / scale) else -1.0
-    near, far = min(side * low, side * high), max(side * low, side * high)
-    slope = neurons.tanh_support(side * z / scale, near, far)
-    offset = neurons.tanh_least(1.0, slope, near, far)
+    return _smooth_facet(kind, z / scale, h / scale, low, high, scale)
+
+
+@inner
+def _smooth_facet(kind: int, z: float, h: float, low: float, high: float, scale: float) -> _Facet:
+    """The line between (z, h) and a smooth function that is nearest to the function at `z`."""
+    z = min(max(z, low), high)
+    at_z = functions.value(kind, z)
+    side = 1.0 if h < at_z else -1.0
+    slope = side * functions.slope(kind, z)
+    offset, touch = functions.least(kind, side, slope, low, high)
+    rise = abs(functions.value(kind, high) - at_z) + abs(at_z - functions.value(kind, low))
     # There is always another tangent. Stop when it would cut off little of the neuron's range.
-    slight = 1e-3 * min(high - low, 1.0) * (math.tanh(high) - math.tanh(low)) + 1e-12
-    if side * (h - slope * z) / scale > offset - slight:
+    slight = 1e-3 * min(high - low, 1.0) * rise + 1e-12
+    if not offset + slope * z > side * at_z - slight / 2:
+        # The tangent crosses the function. Move a chord's ends to where its parallel touches.
+        left, right = low, high
+        for _ in range(_CHORD_ROUNDS):
+            slope = side * functions.chord(kind, left, right)
+            offset, touch = functions.least(kind, side, slope, low, high)
+            if not left < touch < right:
+                break
+            left, right = (touch, right) if touch < z else (left, touch)
+    if not side * h - slope * z <= offset - slight:
         return 0.0, 0.0, 0.0
-    return -side * slope, side, offset * scale
+    return -slope, side, offset * scale
 
 
 @inner
 def _most_violated(lp: Tableau, node: Node) -> tuple[int, _Facet]:
-    """The facet farthest from the vertex (steepest edge), or item -1 if none is violated."""
+    """The facet farthest from the vertex (steepest edge), or block -1 if none is violated."""
     cells, stride = lp.cells, lp.shape[STRIDE]
     best, farthest = (-1, (0.0, 0.0, 0.0)), 0.0
-    for item in range(lp.shape[ITEMS]):
-        slot = lp.items[item, SLOT]
-        z_at, h_at = lp.items[item, Z_ROW] * stride, lp.items[item, H_ROW] * stride
+    for block in range(lp.shape[BLOCKS]):
+        quantity = lp.blocks[block, QUANTITY]
+        z_at, h_at = lp.blocks[block, Z_ROW] * stride, lp.blocks[block, H_ROW] * stride
         z, h = cells[z_at], cells[h_at]
         a, b, c = _worst_facet(
-            lp.items[item, KIND], z, h, node.lower[slot], node.upper[slot], lp.scale[item]
+            lp.blocks[block, KIND],
+            z,
+            h,
+            node.lower[quantity],
+            node.upper[quantity],
+            lp.scale[block],
         )
         violation = c - a * z - b * h
         if violation > _FEASIBLE + 1e-13 * abs(c):
@@ -156,7 +178,7 @@ def _most_violated(lp: Tableau, node: Node) -> tuple[int, _Facet]:
                 squares = lanes.fused(row, row, squares)
             length = max(lanes.total(squares) - (a * z + b * h) ** 2, 1e-12)
             if violation * violation > farthest * length:
-                best, farthest = (item, (a, b, c)), violation * violation / length
+                best, farthest = (block, (a, b, c)), violation * violation / length
     return best
 
 
@@ -168,45 +190,48 @@ def _blocking_facet(lp: Tableau, node: Node, column: int) -> tuple[int, _Facet]:
     """
     cells, stride = lp.cells, lp.shape[STRIDE]
     best, nearest = (-1, (0.0, 0.0, 0.0)), 1e30
-    for item in range(lp.shape[ITEMS]):
-        z_at, h_at = lp.items[item, Z_ROW] * stride, lp.items[item, H_ROW] * stride
+    for block in range(lp.shape[BLOCKS]):
+        z_at, h_at = lp.blocks[block, Z_ROW] * stride, lp.blocks[block, H_ROW] * stride
         z, h, z_rate, h_rate = cells[z_at], cells[h_at], cells[z_at + column], cells[h_at + column]
-        lp.seen[item, 0], lp.seen[item, 1] = min(lp.seen[item, 0], z), max(lp.seen[item, 1], z)
+        lp.seen[block, 0], lp.seen[block, 1] = min(lp.seen[block, 0], z), max(lp.seen[block, 1], z)
         if abs(z_rate) + abs(h_rate) < _PIVOT:
             continue
-        slot, kind, scale = lp.items[item, SLOT], lp.items[item, KIND], lp.scale[item]
-        low, high = node.lower[slot], node.upper[slot]
+        quantity, kind, scale = lp.blocks[block, QUANTITY], lp.blocks[block, KIND], lp.scale[block]
+        low, high = node.lower[quantity], node.upper[quantity]
         first = second = third = (
             (1.0, 0.0, low * scale) if z_rate < 0 else (-1.0, 0.0, -high * scale)
         )
         if kind == RELU:
             first, second = (0.0, 1.0, 0.0), (-1.0, 1.0, 0.0)
-            third = _roof(RELU, low, high, scale, -1.0)
-        elif kind == TANH:
-            second, third = _roof(TANH, low, high, scale, 1.0), _roof(TANH, low, high, scale, -1.0)
+            third = _chord_facet(RELU, low, high, scale, -1.0)
+        elif kind != LINEAR:
+            second, third = (
+                _chord_facet(kind, low, high, scale, 1.0),
+                _chord_facet(kind, low, high, scale, -1.0),
+            )
         for a, b, c in (first, second, third):
             # The small extra room favours large pivots among near ties.
             rate, room = -a * z_rate - b * h_rate, max(a * z + b * h - c, 0.0) + 1e-11
             if room < nearest * rate and rate > _PIVOT:
-                best, nearest = (item, (a, b, c)), room / rate
+                best, nearest = (block, (a, b, c)), room / rate
     return best
 
 
 @inner
-def _write_facet_row(lp: Tableau, item: int, facet: _Facet) -> None:
+def _write_facet_row(lp: Tableau, block: int, facet: _Facet) -> None:
     """Put the row of a facet's slack first in `lp.scratch`."""
     stride = lp.shape[STRIDE]
     lanes.clear(lp.scratch, 0, stride)
-    lanes.add_row(lp.scratch, 0, facet[0], lp.cells, lp.items[item, Z_ROW] * stride, stride)
-    lanes.add_row(lp.scratch, 0, facet[1], lp.cells, lp.items[item, H_ROW] * stride, stride)
+    lanes.add_row(lp.scratch, 0, facet[0], lp.cells, lp.blocks[block, Z_ROW] * stride, stride)
+    lanes.add_row(lp.scratch, 0, facet[1], lp.cells, lp.blocks[block, H_ROW] * stride, stride)
     lp.scratch[0] -= facet[2]
 
 
 @inner
 def _leaving_column(lp: Tableau, node: Node) -> int:
-    """The column that the violated facet in `lp.scratch` replaces, or -1 if none can mend it.
+    """The column that the violated facet in `lp.scratch` replaces, or -1 if none satisfies it.
 
-    An input that cannot mend the violation alone moves to its other end, and the test goes on.
+    An input that cannot satisfy it alone moves to its other end, and the test goes on.
     """
     cells, stride, columns = lp.cells, lp.shape[STRIDE], lp.shape[COLUMNS]
     row, costs = lp.scratch[:columns], cells[OBJECTIVE * stride : OBJECTIVE * stride + columns]
@@ -220,13 +245,13 @@ def _leaving_column(lp: Tableau, node: Node) -> int:
                 column, fastest = k, speeds[k]
         if column < 0 or cells[B * stride + column] != 0.0:
             return column
-        item, a = int(cells[ITEM * stride + column]), cells[A * stride + column]
-        slot = lp.items[item, SLOT]
-        end = a * (node.upper[slot] if a > 0.0 else node.lower[slot]) * lp.scale[item]
+        block, a = int(cells[BLOCK * stride + column]), cells[A * stride + column]
+        quantity = lp.blocks[block, QUANTITY]
+        end = a * (node.upper[quantity] if a > 0.0 else node.lower[quantity]) * lp.scale[block]
         span = end - cells[C * stride + column]
         if not row[0] + row[column] * span < -_FEASIBLE:
             return column
-        tableau.set_facet(lp, column, item, -a, 0.0, -end)
+        tableau.set_facet(lp, column, block, -a, 0.0, -end)
         for at in range(OBJECTIVE * stride, lp.shape[ROWS] * stride, stride):
             cells[at] += cells[at + column] * span
             cells[at + column] = -cells[at + column]
@@ -235,7 +260,7 @@ def _leaving_column(lp: Tableau, node: Node) -> int:
 
 
 @inner
-def _pivot(lp: Tableau, node: Node, log: Log, column: int, item: int, facet: _Facet) -> None:
+def _pivot(lp: Tableau, node: Node, log: Log, column: int, block: int, facet: _Facet) -> None:
     """Make the facet, whose row is in `lp.scratch`, the slack of `column`."""
     cells, stride, columns = lp.cells, lp.shape[STRIDE], lp.shape[COLUMNS]
     inverse, changed = 1.0 / lp.scratch[column], 0
@@ -245,8 +270,8 @@ def _pivot(lp: Tableau, node: Node, log: Log, column: int, item: int, facet: _Fa
             lanes.add_row(cells, at, -entry * inverse, lp.scratch, 0, columns)
             cells[at + column] = entry * inverse
             changed += 1
-    log.counters[WORK] += changed * (columns + 16) + 60 * lp.shape[ITEMS]
-    tableau.set_facet(lp, column, item, facet[0], facet[1], facet[2])
+    log.counters[WORK] += changed * (columns + 16) + 60 * lp.shape[BLOCKS]
+    tableau.set_facet(lp, column, block, facet[0], facet[1], facet[2])
     _drop_if_equation(lp, node, column)
 
 
@@ -254,11 +279,15 @@ def _pivot(lp: Tableau, node: Node, log: Log, column: int, item: int, facet: _Fa
 def _drop_if_equation(lp: Tableau, node: Node, column: int) -> None:
     """Remove a column whose ReLU has become linear along its facet: that slack stays zero."""
     cells, stride = lp.cells, lp.shape[STRIDE]
-    item = int(cells[ITEM * stride + column])
-    if lp.items[item, KIND] != RELU or lp.items[item, H_ROW] <= lp.items[item, Z_ROW]:
+    block = int(cells[BLOCK * stride + column])
+    if lp.blocks[block, KIND] != RELU or lp.blocks[block, H_ROW] <= lp.blocks[block, Z_ROW]:
         return
-    slot, a, b = lp.items[item, SLOT], cells[A * stride + column], cells[B * stride + column]
-    along = a == 0.0 if node.upper[slot] <= 0.0 else a == -b and node.lower[slot] >= 0.0
+    quantity, a, b = (
+        lp.blocks[block, QUANTITY],
+        cells[A * stride + column],
+        cells[B * stride + column],
+    )
+    along = a == 0.0 if node.upper[quantity] <= 0.0 else a == -b and node.lower[quantity] >= 0.0
     if along and cells[C * stride + column] == 0.0:
         last = lp.shape[COLUMNS] = lp.shape[COLUMNS] - 1
         for at in range(0, lp.shape[ROWS] * stride, stride):

@@ -3,9 +3,10 @@
 import math
 
 from fannet.arrays import Floats
-from fannet.compiled import inlined, inner
-from fannet.engines.native.kernels import bounds, points
-from fannet.engines.native.kernels.state import (
+from fannet.compiled import inner
+from fannet.engines.native.heuristics import points
+from fannet.engines.native.trusted import bounds
+from fannet.engines.native.trusted.state import (
     CLOSE,
     FOUND,
     WITNESS,
@@ -47,7 +48,7 @@ def try_bound(
     return least, allowance
 
 
-@inlined
+@inner
 def try_default_bounds(
     layers: Layers, unsafe: Unsafe, node: Node, dual: Dual, log: Log, lowest: float
 ) -> tuple[int, int]:
@@ -55,14 +56,15 @@ def try_default_bounds(
 
     Returns the clause that is farthest from closing (-1 if none is live), and its best constraint.
     """
-    units, worst, farthest = layers.starts[-1], (-1, 0), math.inf
+    units = layers.starts[-1]
+    worst, farthest = (-1, 0), math.inf
     for clause in range(len(unsafe.starts) - 1):
         best, highest = unsafe.starts[clause], -math.inf
         for k in range(unsafe.starts[clause], unsafe.starts[clause + 1]):
             if node.live[clause]:
-                dual.on_z[units + k] = -1.0
+                dual.facet_z[units + k] = -1.0
                 least, allowance = try_bound(layers, unsafe, clause, node, dual, log, lowest)
-                dual.on_z[units + k] = 0.0
+                dual.facet_z[units + k] = 0.0
                 # The tableau leaves this much room, so that what it rules out passes `bound` too.
                 node.upper[units + k] = 2 * allowance
                 if least > highest:
@@ -70,6 +72,17 @@ def try_default_bounds(
         if node.live[clause] and highest <= farthest:
             worst, farthest = (clause, best), highest
     return worst
+
+
+@inner
+def worst_corner(
+    layers: Layers, unsafe: Unsafe, constraint: int, node: Node, dual: Dual, probe: Probe
+) -> None:
+    """Bound a constraint with default multipliers, and put the corner that gives it in `probe`."""
+    dual.facet_z[layers.starts[-1] + constraint] = -1.0
+    bounds.bound(layers, unsafe, node, dual, len(layers.starts) - 2, -1, 0.0)
+    for j in range(layers.starts[1]):
+        probe.value[j] = node.lower[j] if dual.coefficient[j] > 0.0 else node.upper[j]
 
 
 @inner
@@ -98,7 +111,7 @@ def try_point(
     points.recall_best(probe, inputs)
     points.descend(layers, unsafe, clause, box, box.lower, box.upper, probe, 20, 0.1)
     points.recall_best(probe, inputs)
-    least, constraint = points.margin(layers, unsafe, clause, probe.value)
+    least, constraint = points.margin(layers, unsafe, clause, probe)
     points.gradient(layers, unsafe, constraint, probe)
     for i in range(inputs, layers.starts[-1]):
         least += abs(probe.slope[i]) * error[i]

@@ -7,49 +7,53 @@ where `worst` is the end of an input that lowers the sum, and each share is in [
 """
 
 from fannet.compiled import inner
-from fannet.engines.native.kernels import lanes, tableau
-from fannet.engines.native.kernels.state import WORK, Dual, Log, Node
-from fannet.engines.native.kernels.tableau import (
+from fannet.engines.native.heuristics import tableau
+from fannet.engines.native.heuristics.tableau import (
+    BLOCKS,
     COLUMNS,
     FIRST_CUT,
     H_ROW,
-    ITEMS,
     KIND,
     MOVABLE,
-    SLOT,
+    QUANTITY,
     STRIDE,
     Z_ROW,
     Tableau,
 )
-from fannet.model.network.layers import LINEAR, RELU, Layers
+from fannet.engines.native.trusted import lanes
+from fannet.engines.native.trusted.state import WORK, Dual, Log, Node
+from fannet.model.network.functions import LINEAR, RELU
+from fannet.model.network.layers import Layers
 
 _DEEP = 0.07  # the least that a cut removes, as a share of the height of the neuron's triangle
 _SLACK = 0.01  # a cut with more slack, as a share of the neuron's range, is discarded
 
 
 @inner
-def separate(layers: Layers, first_slot: int, node: Node, dual: Dual, log: Log, lp: Tableau) -> int:
+def separate(
+    layers: Layers, first_quantity: int, node: Node, dual: Dual, log: Log, lp: Tableau
+) -> int:
     """Add a cut for each neuron that is well above its hull at the vertex. Returns how many."""
     movable = lp.shape[MOVABLE]
     _place_inputs(node, lp)
     _discard_slack_cuts(lp, dual)
 
     added, cut = 0, 0
-    for item in range(movable, lp.shape[FIRST_CUT]):
-        i = lp.items[item, SLOT]
+    for block in range(movable, lp.shape[FIRST_CUT]):
+        i = lp.blocks[block, QUANTITY]
         low, high = node.lower[i], node.upper[i]
-        if i >= layers.starts[2] or lp.items[item, KIND] != RELU or not low < 0.0 < high:
+        if i >= layers.starts[2] or lp.blocks[block, KIND] != RELU or not low < 0.0 < high:
             continue
-        worthwhile = tableau.read(lp, item, H_ROW) - _DEEP * high * low / (low - high)
-        if worthwhile < max(tableau.read(lp, item, Z_ROW), 0.0):
+        worthwhile = tableau.read(lp, block, H_ROW) - _DEEP * high * low / (low - high)
+        if worthwhile < max(tableau.read(lp, block, Z_ROW), 0.0):
             continue
-        while cut < lp.shape[ITEMS] - lp.shape[FIRST_CUT] and dual.owner[cut] >= 0:
+        while cut < lp.shape[BLOCKS] - lp.shape[FIRST_CUT] and dual.owner[cut] >= 0:
             cut += 1
         if cut == lp.shape[tableau.CUTS]:
             break
         log.counters[WORK] += 40 * movable
         if _fill_shares(layers, node, dual, lp, i, cut) < worthwhile:
-            _add_cut(layers, node, dual, lp, item, cut, first_slot + cut)
+            _add_cut(layers, node, dual, lp, block, cut, first_quantity + cut)
             log.counters[WORK] += movable * lp.shape[COLUMNS] // 2
             added += 1
     return added
@@ -60,25 +64,25 @@ def _place_inputs(node: Node, lp: Tableau) -> None:
     """Put each input's place in its range, from -1/2 to 1/2, first in `lp.scratch`, and list the
     inputs in `lp.order`, those nearest an end first. Most are at one, so insertion is quick."""
     place, order = lp.scratch, lp.order
-    for item in range(lp.shape[MOVABLE]):
-        j, at = lp.items[item, SLOT], item
-        above = tableau.read(lp, item, Z_ROW) - node.lower[j]
-        place[item] = above / (node.upper[j] - node.lower[j]) - 0.5
-        while at > 0 and abs(place[order[at - 1]]) < abs(place[item]) - 1e-9:
+    for block in range(lp.shape[MOVABLE]):
+        j, at = lp.blocks[block, QUANTITY], block
+        above = tableau.read(lp, block, Z_ROW) - node.lower[j]
+        place[block] = above / (node.upper[j] - node.lower[j]) - 0.5
+        while at > 0 and abs(place[order[at - 1]]) < abs(place[block]) - 1e-9:
             order[at] = order[at - 1]
             at -= 1
-        order[at] = item
+        order[at] = block
 
 
 @inner
 def _discard_slack_cuts(lp: Tableau, dual: Dual) -> None:
     """Free the cuts that the vertex has left far behind. Their rows of zeros cost no pivoting."""
     stride = lp.shape[STRIDE]
-    for item in range(lp.shape[FIRST_CUT], lp.shape[ITEMS]):
-        at = lp.items[item, Z_ROW] * stride
+    for block in range(lp.shape[FIRST_CUT], lp.shape[BLOCKS]):
+        at = lp.blocks[block, Z_ROW] * stride
         if lp.cells[at] < -_SLACK:
             lanes.clear(lp.cells, at, stride)
-            dual.owner[item - lp.shape[FIRST_CUT]] = -1
+            dual.owner[block - lp.shape[FIRST_CUT]] = -1
 
 
 @inner
@@ -94,9 +98,9 @@ def _fill_shares(layers: Layers, node: Node, dual: Dual, lp: Tableau, i: int, cu
         left += max(weights[j] * node.lower[j], weights[j] * node.upper[j])
         shares[j] = 0.0
     for turn in range(2 * movable):
-        item = lp.order[turn if turn < movable else 2 * movable - 1 - turn]
-        j = lp.items[item, SLOT]
-        raised = place[item] if weights[j] > 0.0 else -place[item]
+        block = lp.order[turn if turn < movable else 2 * movable - 1 - turn]
+        j = lp.blocks[block, QUANTITY]
+        raised = place[block] if weights[j] > 0.0 else -place[block]
         if (raised <= 0.0) == (turn < movable):
             size = abs(weights[j]) * (node.upper[j] - node.lower[j])
             height += min(size, left) * (raised + 0.5)
@@ -109,22 +113,22 @@ def _fill_shares(layers: Layers, node: Node, dual: Dual, lp: Tableau, i: int, cu
 
 @inner
 def _add_cut(
-    layers: Layers, node: Node, dual: Dual, lp: Tableau, neuron: int, cut: int, slot: int
+    layers: Layers, node: Node, dual: Dual, lp: Tableau, neuron: int, cut: int, quantity: int
 ) -> None:
-    """Give the cut an item, whose variable `h - facet` must not pass zero."""
+    """Give the cut a block, whose variable `h - facet` must not pass zero."""
     cells, stride, scale = lp.cells, lp.shape[STRIDE], lp.scale[neuron]
-    item, i = lp.shape[FIRST_CUT] + cut, lp.items[neuron, SLOT]
-    if item == lp.shape[ITEMS]:
-        tableau.add_item(lp, cells, 0, slot, LINEAR, 0.0)
-    at, rows, constant = lp.items[item, Z_ROW] * stride, 0, 0.0
+    block, i = lp.shape[FIRST_CUT] + cut, lp.blocks[neuron, QUANTITY]
+    if block == lp.shape[BLOCKS]:
+        tableau.add_block(lp, cells, 0, quantity, LINEAR, 0.0)
+    at, rows, constant = lp.blocks[block, Z_ROW] * stride, 0, 0.0
     for source in range(lp.shape[MOVABLE]):
-        j = lp.items[source, SLOT]
+        j = lp.blocks[source, QUANTITY]
         factor = scale * dual.shares[cut, j] * layers.weight[i, j]
         constant += factor * (node.lower[j] if factor > 0.0 else node.upper[j])
         dual.factors[rows] = -factor / lp.scale[source]
-        dual.starts[rows] = lp.items[source, Z_ROW] * stride
+        dual.starts[rows] = lp.blocks[source, Z_ROW] * stride
         rows += factor != 0.0
-    lanes.copy(cells, at, cells, lp.items[neuron, H_ROW] * stride, stride)
+    lanes.copy(cells, at, cells, lp.blocks[neuron, H_ROW] * stride, stride)
     lanes.add_rows(cells, at, dual.factors, cells, dual.starts, rows, lp.shape[COLUMNS])
     cells[at] += constant
-    lp.scale[item], dual.owner[cut], dual.recorded[cut] = scale, i, 0
+    lp.scale[block], dual.owner[cut], dual.recorded[cut] = scale, i, 0

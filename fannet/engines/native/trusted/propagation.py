@@ -1,23 +1,15 @@
 """Quick bounds on a node's neurons, layer by layer, on which every relaxation rests."""
 
 from fannet.arrays import Floats
-from fannet.compiled import inlined
-from fannet.engines.native.kernels import bounds, neurons
-from fannet.engines.native.kernels.bounds import MIDDLE, RADIUS
-from fannet.engines.native.kernels.state import (
-    STOP,
-    WORK,
-    Dual,
-    Log,
-    Node,
-    Rounding,
-    Scratch,
-)
+from fannet.compiled import inner
+from fannet.engines.native.trusted import bounds, neurons
+from fannet.engines.native.trusted.bounds import MIDDLE, RADIUS
+from fannet.engines.native.trusted.state import WORK, Dual, Log, Node, Rounding, Scratch, stopped
 from fannet.engines.protocol import Unsafe
 from fannet.model.network.layers import Layers
 
 
-@inlined
+@inner
 def by_intervals(
     layers: Layers,
     rounding: Rounding,
@@ -28,14 +20,15 @@ def by_intervals(
     real: bool,
     layer: int,
 ) -> bool:
-    """Give a layer its rounding allowance, and first bounds. False if the model could overflow."""
+    """Give a layer its rounding allowance, and first bounds. False if `enclose` fails."""
     sites, first, end = scratch.sites, layers.starts[layer], layers.starts[layer + 1]
-    if not bounds.enclose(layers, rounding, node, scratch.blur, real, layer, sites):
+    if not bounds.enclose(layers, rounding, node, scratch.box_rounding, real, layer, sites):
         return False
     log.counters[WORK] += 8 * len(rounding.weights) // len(layers.reads)
     for i in range(first, end):
         site = rounding.source[i]
-        middle, radius = sites[site, MIDDLE], sites[site, RADIUS] + node.error[i]
+        middle = sites[site, MIDDLE]
+        radius = sites[site, RADIUS] + node.error[i]
         if middle - radius > node.lower[i]:
             bounds.narrow(node, log, i, 1.0, middle - radius)
         if middle + radius < node.upper[i]:
@@ -45,34 +38,34 @@ def by_intervals(
             mass = abs(unsafe.limit[k])
             for i in range(first, end):
                 mass += abs(unsafe.matrix[k, i - first]) * max(-node.lower[i], node.upper[i])
-            node.error[end + k] = rounding.slop * mass
+            node.error[end + k] = rounding.roundoff * mass
     return True
 
 
-@inlined
+@inner
 def by_substitution(
     layers: Layers,
     unsafe: Unsafe,
     node: Node,
     dual: Dual,
     log: Log,
-    lean: Floats,
+    influence: Floats,
     layer: int,
     every: bool,
 ) -> None:
-    """Bound a layer's curved neurons (or `every` one) by linear functions of the inputs (CROWN).
+    """Bound a layer's unstable neurons (or `every` one) by linear functions of the inputs (CROWN).
 
-    Fills in `lean` [units, inputs]: how much of each one's range comes from each input.
+    Fills in their rows of `influence`.
     """
     for i in range(layers.starts[layer], layers.starts[layer + 1]):
-        # The side nearer to zero goes first: it may show that the neuron is linear.
+        # The side nearer to zero goes first: it may show that the neuron is stable.
         sign = 1.0 if node.upper[i] > -node.lower[i] else -1.0
         for side in range(2):
-            curved = neurons.is_curved(layers.kind[i], node.lower[i], node.upper[i])
-            if log.counters[STOP] or not (curved or every):
+            unstable = neurons.is_unstable(layers.kind[i], node.lower[i], node.upper[i])
+            if stopped(log) or not (unstable or every):
                 break
             bounds.improve(layers, unsafe, node, dual, log, layer, i, sign, False)
-            for j in range(lean.shape[1]):
-                share = abs(dual.pull[j]) * (node.upper[j] - node.lower[j])
-                lean[i, j] = share + (lean[i, j] if side else 0.0)
+            for j in range(influence.shape[1]):
+                share = abs(dual.coefficient[j]) * (node.upper[j] - node.lower[j])
+                influence[i, j] = share + (influence[i, j] if side else 0.0)
             sign = -sign

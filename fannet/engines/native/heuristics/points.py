@@ -6,27 +6,13 @@ import numpy as np
 
 from fannet.arrays import Floats
 from fannet.compiled import inner
-from fannet.engines.native.kernels import lanes, neurons
-from fannet.engines.native.kernels.state import Probe
+from fannet.engines.native.trusted import lanes
+from fannet.engines.native.trusted.state import Probe
+from fannet.engines.native.trusted.tree import step_below, step_value
 from fannet.engines.protocol import Unsafe
-from fannet.model.network.layers import RELU, TANH, Layers
-from fannet.regions.box import BOX_ROUNDING, Box
-
-
-@inner
-def step_value(box: Box, j: int, steps: float) -> float:
-    """`fannet.regions.box.stepped` for one coordinate."""
-    move = steps * box.stride[j]
-    return box.centre[j] + (np.trunc(move * (1 + BOX_ROUNDING)) if box.whole[j] else move)
-
-
-@inner
-def step_below(box: Box, j: int, x: float) -> float:
-    """The last step of a stepped coordinate whose value is at most `x`."""
-    steps = np.floor((x - box.centre[j]) / box.stride[j])
-    if step_value(box, j, steps + 1) <= x:
-        return steps + 1
-    return steps - 1 if step_value(box, j, steps) > x else steps
+from fannet.model.network import compiled_functions as functions
+from fannet.model.network.layers import Layers
+from fannet.regions.box import Box
 
 
 @inner
@@ -41,16 +27,29 @@ def nearest(box: Box, j: int, x: float, low: float, high: float) -> float:
 
 
 @inner
-def margin(layers: Layers, unsafe: Unsafe, clause: int, value: Floats) -> tuple[float, int]:
-    """Run the network on `value[:inputs]`. Returns the clause's highest constraint, and which."""
-    starts, width = layers.starts, layers.weight.shape[1]
+def margin(layers: Layers, unsafe: Unsafe, clause: int, probe: Probe) -> tuple[float, int]:
+    """Run the network on `probe.value[:inputs]`. Returns the clause's highest constraint and which.
+
+    The margin is infinite at a point where some function has no finite value.
+    """
+    starts, width, value, z = layers.starts, layers.weight.shape[1], probe.value, probe.z
     for layer in range(1, len(starts) - 1):
+        first, end = np.uint64(starts[layer]), np.uint64(starts[layer + 1])
         reads = layers.reads[layer]
-        for i in range(starts[layer], starts[layer + 1]):
-            z = layers.bias[i] + lanes.dot(
-                layers.weight, i * width, value, reads, starts[layer] - reads
+        count = starts[layer] - reads
+        for i in range(first, end):
+            z[i] = layers.bias[i] + lanes.dot(
+                layers.weight, np.int64(i) * width, value, reads, count
             )
-            value[i] = neurons.activate(layers.kind[i], z)
+        if layers.plain[layer]:
+            for i in range(first, end):
+                value[i] = max(z[i], 0.0)
+            continue
+        for i in range(first, end):
+            found = functions.value(layers.kind[i], z[i])
+            if not math.isfinite(found):
+                return math.inf, unsafe.starts[clause]
+            value[i] = found
     highest, which = -math.inf, unsafe.starts[clause]
     for k in range(unsafe.starts[clause], unsafe.starts[clause + 1]):
         excess = -unsafe.limit[k]
@@ -69,13 +68,17 @@ def gradient(layers: Layers, unsafe: Unsafe, constraint: int, probe: Probe) -> N
     for output in range(unsafe.matrix.shape[1]):
         slope[starts[-2] + output] = unsafe.matrix[constraint, output]
     for layer in range(len(starts) - 2, 0, -1):
+        first, end = np.uint64(starts[layer]), np.uint64(starts[layer + 1])
+        if layers.plain[layer]:
+            for i in range(first, end):
+                slope[i] *= probe.z[i] > 0.0
+        else:
+            for i in range(first, end):
+                slope[i] *= functions.slope(layers.kind[i], probe.z[i])
         rows = 0
-        for i in range(starts[layer], starts[layer + 1]):
-            if layers.kind[i] == RELU:
-                slope[i] *= probe.value[i] > 0.0
-            elif layers.kind[i] == TANH:
-                slope[i] *= 1.0 - probe.value[i] ** 2
-            probe.factors[rows], probe.starts[rows] = slope[i], i * width
+        for i in range(first, end):
+            at = np.uint64(rows)
+            probe.factors[at], probe.starts[at] = slope[i], np.int64(i) * width
             rows += slope[i] != 0.0
         reads = layers.reads[layer]
         count = starts[layer] - reads
@@ -103,7 +106,7 @@ def descend(
     for j in range(inputs):
         value[j] = nearest(box, j, value[j], lower[j], upper[j])
     for step in range(steps + 1):
-        found, constraint = margin(layers, unsafe, clause, value)
+        found, constraint = margin(layers, unsafe, clause, probe)
         least = min(least, found)
         if found < probe.best[inputs]:
             probe.best[inputs] = found

@@ -5,32 +5,42 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fannet.engines.native.kernels.lanes import LANES
-from fannet.engines.native.kernels.state import Rounding
+from fannet.engines.native.trusted.state import Rounding
 from fannet.model.network.activations import expand
-from fannet.model.network.layers import Layers, depths, first_units, merge
+from fannet.model.network.layers import Layers, depths, first_units, layers_of
 from fannet.model.network.steps import Affine, Network
 
 
 class Program(NamedTuple):
+    """tight_intervals: whether interval arithmetic gives the first layer its exact ranges."""
+
     layers: Layers
     rounding: Rounding
+    tight_intervals: bool
+
+    @property
+    def linear(self) -> bool:
+        """Whether the network has no hidden layer."""
+        return len(self.layers.reads) == 2
 
 
 @lru_cache(maxsize=1)
 def prepare(network: Network) -> Program:
     """Merge the network's steps, and keep the unmerged ones for the rounding allowance."""
-    expanded = expand(network)
-    layers = merge(expanded)
-    units, width = layers.weight.shape
-    weight = np.zeros((units, padded(width)))
-    weight[:, :width] = layers.weight
-    return Program(layers._replace(weight=weight), _rounding(expanded, units))
+    layers = layers_of(network)
+    rounding = _rounding(expand(network), len(layers.bias))
+    return Program(layers, rounding, _has_tight_intervals(layers, rounding))
 
 
-def padded(count: int) -> int:
-    """`count`, rounded up to whole vectors."""
-    return -(-count // LANES) * LANES
+def _has_tight_intervals(layers: Layers, rounding: Rounding) -> bool:
+    """They are tight unless an input reaches a neuron by several paths, which may cancel."""
+    radius = np.ones(rounding.sites[1])
+    for site in np.flatnonzero(rounding.unit[: len(radius)] < 0):
+        own = slice(rounding.rows[site], rounding.rows[site + 1])
+        radius[site] = np.abs(rounding.weights[own]) @ radius[rounding.columns[own]]
+    first = slice(layers.starts[1], layers.starts[2])
+    exact = np.abs(layers.weight[first]).sum(axis=1)
+    return bool((radius[rounding.source[first]] <= exact * (1 + 1e-12)).all())
 
 
 def _rounding(expanded: Network, units: int) -> Rounding:
@@ -53,7 +63,8 @@ def _rounding(expanded: Network, units: int) -> Rounding:
             columns.append(np.concatenate([place[v] for v in step.sources])[read])
             weights.append(step.matrix[rows, read])
             lengths[own] = np.bincount(rows, minlength=len(own))
-            terms[own, 0], terms[own, 1] = step.offset, step.relative_error
+            terms[own, 0] = step.offset
+            terms[own, 1] = step.relative_error
             terms[own, 2] = step.absolute_error
             continue
         own_units = first[value] + np.arange(len(own))
@@ -72,6 +83,6 @@ def _rounding(expanded: Network, units: int) -> Rounding:
         terms=terms,
         source=source,
         # No sum in the merging or in a bound has more terms than a few times the sites.
-        slop=(count + 64) * 2.0**-47,
+        roundoff=(count + 64) * 2.0**-47,
         largest=expanded.largest,
     )

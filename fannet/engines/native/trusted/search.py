@@ -1,0 +1,188 @@
+"""Depth-first branch and bound, for a limited amount of work on each query of a batch.
+
+A node is first bounded with rounding as an allowance on the result. If it then has nothing left to
+split, it is bounded again "precisely": with every range as tight as can be, and each rounding error
+as a variable. A point that is unsafe even so is too close to call.
+"""
+
+import math
+from typing import NamedTuple
+
+from fannet.compiled import fixed_memory_kernel, inlined
+from fannet.engines.native.heuristics import branching, points, relaxation, simplex, tableau
+from fannet.engines.native.heuristics.tableau import GOAL, MOVABLE, QUANTITY, Z_ROW
+from fannet.engines.native.trusted import batch, bounds, findings, lanes, propagation, tree
+from fannet.engines.native.trusted.batch import Asked, Memory, Results
+from fannet.engines.native.trusted.program import Program
+from fannet.engines.native.trusted.state import (
+    CLOSE,
+    DEPTH,
+    FOUND,
+    OVERFLOW,
+    STUCK,
+    WORK,
+    log_share,
+    stopped,
+)
+from fannet.engines.native.trusted.tree import NOWHERE, Split
+from fannet.engines.protocol import Unsafe
+from fannet.regions.box import Box
+
+_NARROWING = 0.45  # neurons are narrowed again while a round leaves less than this of the gap
+_RESTARTS = 16  # one part in this many of a long search goes to random restarts
+
+_FIRST, _LATER, _PRECISE = range(3)
+"""Visits to a node: the first of a search, any later one, and the precise second look."""
+
+
+class _Problem(NamedTuple):
+    """One query about one network."""
+
+    program: Program
+    unsafe: Unsafe
+    box: Box
+    real: bool
+
+
+@fixed_memory_kernel
+def search(program: Program, asked: Asked, first: int, memory: Memory, results: Results) -> int:
+    """Search the queries from `first` on. Returns where it ended: early if stopped or full.
+
+    The last query's open nodes stay in `memory.scratch.pending`.
+    """
+    blank, node, _, log, probe, _, scratch = memory
+    for at in range(first, len(asked.seeds)):
+        box = batch.box_of(asked.boxes, at)
+        unsafe = batch.unsafe_of(asked.unsafe, at, scratch.clause_starts)
+        if len(asked.start):
+            lanes.copy(node.packed, 0, asked.start, 0, len(asked.start))
+        else:
+            batch.open_root(box, len(unsafe.starts) - 1, blank, node)
+        batch.begin(box, program.rounding.roundoff, node, log, probe, scratch)
+
+        problem = _Problem(program, unsafe, box, asked.real)
+        visit = _FIRST
+        while log.counters[FOUND] < OVERFLOW and tree.next_node(node, log, scratch.pending):
+            spent = log.counters[WORK] > asked.budget or log_share(log) > 0.5
+            too_deep = log.counters[DEPTH] > len(scratch.pending) - 4
+            if stopped(log) or too_deep or (spent and visit != _PRECISE):
+                tree.postpone(node, log, scratch.pending)
+                break
+            visit = _visit(problem, memory, visit)
+        if log.counters[WORK] > asked.budget // 8:
+            _restart_at_random(problem, memory, asked.seeds[at])
+        if not batch.finish(at, log, probe, results):
+            return at + 1
+    return len(asked.seeds)
+
+
+@inlined
+def _visit(problem: _Problem, memory: Memory, visit: int) -> int:
+    """Bound the node, and split it if that does not close it. Returns the next kind of visit."""
+    layers, unsafe, box = problem.program.layers, problem.unsafe, problem.box
+    _, node, dual, log, probe, lp, scratch = memory
+    precise = visit == _PRECISE
+    few_inputs = branching.has_few_inputs(node, layers.starts[1])
+    if not _propagate(problem, memory, visit, few_inputs):
+        findings.note(log, OVERFLOW)
+        return _LATER
+    lowest = probe.best[layers.starts[1]]
+    clause, goal = findings.try_default_bounds(layers, unsafe, node, dual, log, lowest)
+    if clause < 0 or stopped(log):
+        return _LATER
+
+    findings.worst_corner(layers, unsafe, goal, node, dual, probe)
+    findings.try_point(
+        layers, unsafe, clause, box, node.lower, node.upper, node.error, log, probe, 0
+    )
+    if log.counters[FOUND] >= OVERFLOW:
+        return _LATER
+
+    where, too_close = NOWHERE, False
+    if few_inputs and not precise:
+        where = branching.choose_input(layers, box, node, dual, scratch)
+    if where[0] < 0:
+        # The linear program narrows ranges under this clause's constraints, so it must be alone.
+        tree.focus(node, log, scratch.pending, clause)
+        if tableau.build(layers, unsafe, clause, goal, node, dual, log, lp, scratch.forms, precise):
+            where, too_close = _refine(problem, memory, clause)
+        if not node.live[clause] or stopped(log):
+            return _LATER
+    if where[0] < 0 and not precise:
+        return _PRECISE
+    if where[0] < 0 and not too_close:
+        where = branching.widest_input(box, node)
+    if where[0] < 0:
+        findings.note(log, CLOSE if too_close else STUCK)
+        node.live[clause] = 0.0
+    else:
+        tree.split(box, node, log, scratch.pending, where)
+    return _LATER
+
+
+@inlined
+def _propagate(problem: _Problem, memory: Memory, visit: int, few_inputs: bool) -> bool:
+    """Bound the node's neurons, layer by layer. False if the model could overflow."""
+    layers, rounding, tight_intervals = problem.program
+    _, node, dual, log, _, _, scratch = memory
+    unsafe, top = problem.unsafe, len(layers.starts) - 2
+    bounds.reset(dual)
+    for layer in range(1, top + 1):
+        if visit != _LATER and not propagation.by_intervals(
+            layers, rounding, unsafe, node, log, scratch, problem.real, layer
+        ):
+            return False
+        # With few inputs, `choose_input` needs the influences that substitution finds.
+        exact = layer == 1 and visit == _FIRST and tight_intervals and not few_inputs
+        if layer < top and not exact:
+            propagation.by_substitution(
+                layers, unsafe, node, dual, log, scratch.influence, layer, visit == _PRECISE
+            )
+    return True
+
+
+@inlined
+def _refine(problem: _Problem, memory: Memory, clause: int) -> tuple[Split, bool]:
+    """Work the tableau until the clause closes or the gap stops shrinking.
+
+    Returns where to split, and whether the vertex is a true point within rounding of unsafe.
+    """
+    layers, unsafe, box = problem.program.layers, problem.unsafe, problem.box
+    _, node, dual, log, probe, lp, scratch = memory
+    inputs, goal, before = layers.starts[1], lp.shape[GOAL], -math.inf
+    while True:
+        outcome = relaxation.optimise(layers, unsafe, node, dual, log, lp)
+        value, noise = tableau.read(lp, goal, Z_ROW), 1e-7 / lp.scale[goal]
+        if outcome == simplex.INFEASIBLE or value > -noise:
+            findings.try_bound(layers, unsafe, clause, node, dual, log, probe.best[inputs])
+        if outcome == simplex.INFEASIBLE or not node.live[clause]:
+            return NOWHERE, False
+
+        for j in range(inputs):
+            probe.value[j] = node.lower[j]
+        for block in range(lp.shape[MOVABLE]):
+            probe.value[lp.blocks[block, QUANTITY]] = tableau.read(lp, block, Z_ROW)
+        where = branching.choose_neuron(lp, node, dual, scratch.score)
+        exact = where[0] < 0
+        if exact:
+            where = branching.choose_off_grid(box, node, probe.value)
+        findings.try_point(
+            layers, unsafe, clause, box, node.lower, node.upper, node.error, log, probe, 8
+        )
+        if exact or not _NARROWING * before < value < -noise or log.counters[FOUND] >= OVERFLOW:
+            rounding = 4 * node.upper[lp.blocks[goal, QUANTITY]] + noise
+            return where, outcome == simplex.OPTIMAL and probe.best[inputs] <= rounding
+        before = value
+        relaxation.narrow_neurons(layers, unsafe, node, dual, log, lp, scratch.score)
+
+
+@inlined
+def _restart_at_random(problem: _Problem, memory: Memory, seed: int) -> None:
+    """A hard search may be one for a counterexample that the bounds do not lead to."""
+    layers, unsafe, box = problem.program.layers, problem.unsafe, problem.box
+    log, probe, error = memory.log, memory.probe, memory.node.error
+    limit = log.counters[WORK] + log.counters[WORK] // _RESTARTS
+    while log.counters[WORK] < limit and log.counters[FOUND] < OVERFLOW and not stopped(log):
+        seed = points.scatter(probe.value, box.lower, box.upper, layers.starts[1], seed)
+        clause = (seed >> 20) % (len(unsafe.starts) - 1)
+        findings.try_point(layers, unsafe, clause, box, box.lower, box.upper, error, log, probe, 12)

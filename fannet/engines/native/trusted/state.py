@@ -1,0 +1,143 @@
+"""The arrays that the kernels work on.
+
+A "quantity" is anything that has bounds or a multiplier: each unit's pre-activation, then each
+constraint of the unsafe set (`matrix[k] @ outputs - limit[k]`), then each cut. The last quantity
+stands for any rounding error.
+"""
+
+from typing import NamedTuple
+
+from fannet.arrays import Floats, Ints
+from fannet.compiled import inner
+
+WORK, WORK_LIMIT, LOG_START, LOGGED, RECORDING, DEPTH, FOUND = range(7)
+"""Entries of `Log.counters`: multiply-adds so far, and the most allowed; where this query's entries
+start, and where they end; whether to write any; nodes pending; the worst finding so far."""
+
+PROVEN, CLOSE, STUCK, OVERFLOW, WITNESS = range(5)
+"""Findings, for the part of a node that has been searched. Later ones outrank earlier ones."""
+
+
+class Rounding(NamedTuple):
+    """Every number that the unmerged steps compute (a "site"), to bound its rounding error.
+
+    sites [layers + 1]: sites `sites[l]:sites[l + 1]` are known once layer `l` is.
+    unit [sites]: the unit whose value the site is, or -1 for a sum of earlier sites.
+    rows [sites + 1], columns, weights: those sums, as a sparse matrix.
+    terms [sites, 3]: each sum's offset, relative error and absolute error.
+    source [units]: the site that is a unit's pre-activation.
+    roundoff: the engine's own relative error in float64.
+    largest: magnitudes past it may overflow.
+    """
+
+    sites: Ints
+    unit: Ints
+    rows: Ints
+    columns: Ints
+    weights: Floats
+    terms: Floats
+    source: Ints
+    roundoff: float
+    largest: float
+
+
+class Node(NamedTuple):
+    """What is known at one node of the search. The first four are views of `packed`.
+
+    lower, upper [quantities]: bounds on each, at the points that satisfy a live clause.
+    error [quantities]: how far rounding can move each.
+    live [clauses]: 1 for a clause that is not ruled out, else 0.
+    """
+
+    lower: Floats
+    upper: Floats
+    error: Floats
+    live: Floats
+    packed: Floats
+
+
+class Dual(NamedTuple):
+    """The multipliers of one bound. Arrays are [quantities] unless they say otherwise.
+
+    facet_z, facet_h: the linear program's proposal. They are the coefficients of each `z` and `h`
+        in the weighted sum of its tight facets. With zeros, `bound` is plain CROWN.
+    coefficient: the factor of each unit's value `h` in the Lagrangian. `bound` sets it.
+    multiplier: the Lagrange multiplier of each quantity's equation. `bound` sets it.
+    terms: each neuron's part in the bound. `bound` sets it.
+    factors, starts: working memory for `lanes.add_rows`.
+    owner, recorded [cuts]: each cut's first-layer ReLU, and whether the log has the cut yet.
+    shares [cuts, inputs]: each cut's share in each input.
+    """
+
+    facet_z: Floats
+    facet_h: Floats
+    coefficient: Floats
+    multiplier: Floats
+    terms: Floats
+    factors: Floats
+    starts: Ints
+    owner: Ints
+    recorded: Ints
+    shares: Floats
+
+
+class Log(NamedTuple):
+    """The proof being written (see `fannet.proofs.record`), and the search's counters.
+
+    One query may fill half of `codes` and `numbers`. Another thread sets `stop[0]` to end the work.
+    """
+
+    codes: Ints
+    numbers: Floats
+    counters: Ints
+    stop: Ints
+
+
+@inner
+def stopped(log: Log) -> bool:
+    """Whether to hand back the open nodes at once. Once true, it stays so for this query."""
+    return bool(log.stop[0] != 0 or log.counters[WORK] > log.counters[WORK_LIMIT])
+
+
+@inner
+def log_share(log: Log) -> float:
+    """How much of its room in the log this query has filled."""
+    return 2 * (log.counters[LOGGED] - log.counters[LOG_START]) / len(log.codes)
+
+
+class Probe(NamedTuple):
+    """Working memory for evaluating points.
+
+    z, value [units]: each unit's pre-activation and value at the point.
+    slope [units]: the margin's gradient on each pre-activation.
+    best [inputs + 1]: the point of least margin so far, then that margin.
+    factors, starts: working memory for `lanes.add_rows`.
+    """
+
+    z: Floats
+    value: Floats
+    slope: Floats
+    best: Floats
+    factors: Floats
+    starts: Ints
+
+
+class Scratch(NamedTuple):
+    """The rest of a search's memory.
+
+    pending [depth, node]: nodes left for later.
+    clause_starts: the `starts` of the query's own unsafe set.
+    sites [sites, 4]: see `bounds.enclose`.
+    box_rounding [inputs]: how far the exact box may reach past its float64 ends.
+    influence [units, inputs]: how much of each neuron's range comes from each input.
+    score [units]: each input's or neuron's part in the gap, by which a split is chosen.
+    forms: see `tableau.build`.
+    """
+
+    pending: Floats
+    clause_starts: Ints
+    sites: Floats
+    box_rounding: Floats
+    influence: Floats
+    score: Floats
+    forms: Floats

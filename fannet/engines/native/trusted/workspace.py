@@ -1,0 +1,228 @@
+"""One thread's memory for the kernels, and the calls that run them."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from fannet.arrays import Floats, Ints
+from fannet.engines.native.heuristics.tableau import Tableau
+from fannet.engines.native.trusted import state
+from fannet.engines.native.trusted.batch import Asked, Memory, Results
+from fannet.engines.native.trusted.linear import settle_linear
+from fannet.engines.native.trusted.program import Program
+from fannet.engines.native.trusted.search import search
+from fannet.engines.native.trusted.state import Dual, Log, Node, Probe, Scratch
+from fannet.engines.protocol import Answer, Queries, Replies, Unsafe, UnsafeSets
+from fannet.model.network.layers import LANES, padded
+from fannet.proofs import record
+from fannet.regions.box import Box
+
+_DEPTH = 128  # a deeper search hands its nodes back, and goes on as new pieces
+_CELLS = 2**25  # the largest tableau; memory is touched only as far as it is used
+_CUTS = 512
+_UNLIMITED = 2**62
+_ROOT = np.zeros(0)
+
+ANSWERS = np.array([Answer.PROVEN, Answer.CLOSE, Answer.UNKNOWN, Answer.UNKNOWN, Answer.WITNESS])
+"""The answer for each finding, once nothing is pending."""
+
+REASONS = {
+    state.STUCK: "the linear programs are too large or too ill-conditioned to solve",
+    state.OVERFLOW: "the model's arithmetic could overflow, or leave a function's domain",
+}
+
+
+class Explored(NamedTuple):
+    """What came of one node.
+
+    found: the worst finding.
+    best: the point of least margin, then that margin.
+    pending [nodes, node]: what is left to search, in the order of the proof.
+    """
+
+    found: int
+    best: Floats
+    pending: Floats
+    proof: bytes
+
+
+def floats(array: Floats) -> Floats:
+    """An array of the one type that the kernels are compiled for."""
+    return np.require(array, np.float64, "CW")
+
+
+def integers(array: Ints) -> Ints:
+    return np.require(array, np.int64, "CW")
+
+
+def contiguous(sets: UnsafeSets) -> UnsafeSets:
+    matrix, limit, starts = sets.clauses
+    clauses = Unsafe(floats(matrix), floats(limit), integers(starts))
+    return UnsafeSets(clauses, integers(sets.first), integers(sets.end))
+
+
+def most_constraints(sets: UnsafeSets) -> int:
+    starts = sets.clauses.starts
+    return int((starts[sets.end] - starts[sets.first]).max(initial=1))
+
+
+def new_probe(units: int) -> Probe:
+    size = padded(units) + LANES
+    z, value, slope, best, factors = np.zeros((5, size))
+    return Probe(z, value, slope, best, factors, _whole(size))
+
+
+def _whole(*shape: int) -> Ints:
+    return np.zeros(shape, np.int64)
+
+
+def new_memory(program: Program, constraints: int, recording: bool) -> Memory:
+    """Memory for queries with up to `constraints` constraints, and their proofs if `recording`."""
+    starts = program.layers.starts.tolist()
+    inputs, units = starts[1], starts[-1]
+    cuts = 0 if program.linear else min(3 * (starts[2] - starts[1]), _CUTS)
+    quantities = padded(units + constraints + cuts + 1) + LANES
+
+    packed = np.zeros(3 * quantities + padded(constraints))
+    lower, upper, error, live = np.split(packed, [quantities, 2 * quantities, 3 * quantities])
+    lower[:] = -np.inf
+    upper[:units] = np.inf  # constraints and cuts are at most zero
+    lower[-1] = -1.0
+    upper[-1] = 1.0
+
+    facet_z, facet_h, coefficient, multiplier, terms, factors = np.zeros((6, quantities))
+    dual = Dual(
+        facet_z=facet_z,
+        facet_h=facet_h,
+        coefficient=coefficient,
+        multiplier=multiplier,
+        terms=terms,
+        factors=factors,
+        starts=_whole(quantities),
+        owner=_whole(cuts),
+        recorded=_whole(cuts),
+        shares=np.zeros((cuts, inputs)),
+    )
+
+    longest_claim = quantities + cuts * (3 + inputs // record.SHARE_BITS)
+    entries = 2 * (2**19 + 8 * longest_claim * (constraints + 4)) if recording else 1
+    log = Log(np.empty(entries, np.int64), np.empty(entries), _whole(state.FOUND + 1), _whole(1))
+    log.counters[state.RECORDING] = recording
+
+    blocks, columns = 2 * quantities, padded(2 * units + 1)
+    cells = min((2 * blocks + LANES) * columns, _CELLS)
+    lp = Tableau(
+        cells=np.empty(cells),
+        blocks=_whole(blocks, 4),
+        scale=np.empty(blocks),
+        shape=_whole(8),
+        seen=np.zeros((blocks, 2)),
+        scratch=np.zeros(2 * columns),
+        order=_whole(inputs),
+    )
+    scratch = Scratch(
+        pending=np.empty((_DEPTH, len(packed))),
+        clause_starts=_whole(constraints + 1),
+        sites=np.empty((len(program.rounding.unit), 4)),
+        box_rounding=np.empty(inputs),
+        influence=np.zeros((units, inputs)),
+        score=np.zeros(quantities),
+        forms=np.empty(cells),
+    )
+    node = Node(lower, upper, error, live, packed)
+    return Memory(packed.copy(), node, dual, log, new_probe(units), lp, scratch)
+
+
+class Workspace:
+    """Runs the kernels in one `Memory`. Only `halt` may be called from a second thread."""
+
+    def __init__(self, program: Program, constraints: int, recording: bool) -> None:
+        self._program, self._recording = program, recording
+        self.memory = new_memory(program, constraints, recording)
+
+    def halt(self, halted: bool = True) -> None:
+        """Make `explore` hand back its nodes at once."""
+        self.memory.log.stop[0] = halted
+
+    def screen(self, queries: Queries, limit: int, stop: Ints) -> Replies:
+        """Settle the queries that take at most `limit` work each."""
+        kernel = settle_linear if self._program.linear else search
+        asked = _asked(queries, queries.seeds, _ROOT, _UNLIMITED)
+        memory = self.memory._replace(log=self.memory.log._replace(stop=stop))
+        results, proofs = self._run(kernel, asked, memory, limit)
+
+        replies = Replies.open(*queries.boxes.centre.shape)
+        settled = (results.pending == 0) | (results.found >= state.OVERFLOW)
+        replies.answer[settled] = ANSWERS[results.found[settled]]
+        replies.point = results.best[:, :-1]
+        for finding, reason in REASONS.items():
+            replies.reason[settled & (results.found == finding)] = reason
+        if self._recording:
+            for position in np.flatnonzero(replies.answer == Answer.PROVEN).tolist():
+                replies.proof[position] = proofs[position]
+        return replies
+
+    def explore(self, query: Queries, start: Floats | None, seed: int, budget: int) -> Explored:
+        """Search a batch of one query, below the pending node `start` or below its root."""
+        asked = _asked(query, np.array([seed]), _ROOT if start is None else start, budget)
+        results, proofs = self._run(search, asked, self.memory, _UNLIMITED)
+        pending = self.memory.scratch.pending[: results.pending[0]][::-1].copy()
+        return Explored(int(results.found[0]), results.best[0], pending, b"".join(proofs))
+
+    def warm_up(self, query: Queries) -> None:
+        """Compile or load the search now, so that no query's time is spent on it."""
+        self.halt()
+        self.explore(query, None, 0, 0)
+
+    def _run(
+        self, kernel: Callable[..., int], asked: Asked, memory: Memory, limit: int
+    ) -> tuple[Results, list[bytes]]:
+        """One call serves the whole batch, unless its proofs fill the log."""
+        (count, inputs), log = asked.boxes.centre.shape, memory.log
+        # A query that is never reached has its root pending.
+        pending = np.ones(count, np.int64)
+        results = Results(_whole(count), pending, np.zeros((count, inputs + 1)), _whole(count))
+        log.counters[state.WORK_LIMIT] = limit
+        proofs: list[bytes] = []
+        first = 0
+        while True:
+            log.counters[state.LOGGED] = 0
+            end = kernel(self._program, asked, first, memory, results)
+            if self._recording:
+                logged = log.counters[state.LOGGED]
+                written = record.pack(log.codes[:logged], log.numbers[:logged])
+                ends = (results.log_end[first:end] * record.ENTRY_BYTES).tolist()
+                proofs += [written[start:stop] for start, stop in pairwise([0, *ends])]
+            if end == count or log.stop[0]:
+                return results, proofs
+            first = end
+
+
+def _asked(queries: Queries, seeds: Ints, start: Floats, budget: int) -> Asked:
+    centre, lower, upper, stride = map(floats, queries.boxes[:4])
+    boxes = Box(centre, lower, upper, stride, np.array(queries.boxes.whole, bool))
+    unsafe = contiguous(queries.unsafe)
+    return Asked(boxes, unsafe, integers(seeds), bool(queries.real), start, budget)
+
+
+class Workspaces:
+    """Lends workspaces to any thread, and keeps them for the next batch."""
+
+    def __init__(self, program: Program) -> None:
+        self._program = program
+        self._idle: dict[tuple[int, bool], list[Workspace]] = defaultdict(list)
+
+    @contextmanager
+    def lend(self, queries: Queries) -> Iterator[Workspace]:
+        """A workspace that fits `queries`. After an error it is dropped: it may be in use still."""
+        size = most_constraints(queries.unsafe), bool(queries.record)
+        try:
+            space = self._idle[size].pop()  # atomic, so no two threads get the same one
+        except IndexError:
+            space = Workspace(self._program, *size)
+        yield space
+        self._idle[size].append(space)
