@@ -48,7 +48,8 @@ class NativeEngine(Engine):
         rows, stop = none.boxes.centre, np.zeros(1, np.int64)
         noise = Noise(rows, rows, rows, point, point, none.boxes.whole, False)
         self._attack(noise, none.unsafe, none.seeds, rows, stop)
-        self.screen(none, stop)
+        with self._workspaces.lend(none) as space:
+            space.screen(none, 0, stop)
         self._warm = True
 
     def attack(
