@@ -23,8 +23,8 @@ from fannet.model.network.steps import Network
 from fannet.regions.box import Box
 from fannet.regions.region import Region
 
-_SCREENING_WORK = 2_000_000
-"""The work that `screen` may spend on one query: about half a millisecond. `decide` starts again
+_SCREENING_WORK = 8_000_000
+"""The work that `screen` may spend on one query: about two milliseconds. `decide` starts again
 from the root, so more would be wasted on hard queries."""
 
 

@@ -83,11 +83,23 @@ class Affine(Step):
         """`bias / divisor`, rounded to float64."""
         return self.bias / self.divisor
 
+    @cached_property
+    def _diagonal(self) -> Floats | None:
+        """The weights of a step that only scales each input, which needs no matrix product."""
+        own, (rows, columns) = self.weight.diagonal(), self.weight.shape
+        scales = rows == columns and np.count_nonzero(self.weight) == np.count_nonzero(own)
+        return own.copy() if scales else None
+
     def evaluate(self, x: Floats) -> Floats:
-        return (x @ self.weight.T + self.bias) / self.divisor
+        result = x @ self.weight.T if self._diagonal is None else x * self._diagonal
+        if np.any(self.bias):
+            result = result + self.bias
+        return result / self.divisor if np.any(self.divisor != 1) else result
 
     def pull_back(self, x: Floats, gradient: Floats) -> Floats:
-        return gradient @ self.matrix
+        if self._diagonal is None:
+            return gradient @ self.matrix
+        return gradient * (self._diagonal / self.divisor)
 
     def carry_error(self, x: Floats, error: Floats) -> Floats:
         rounded = error + self.relative_error * (np.abs(x) + error)
@@ -122,8 +134,9 @@ class Network:
     def loss_gradient(self, points: Floats, targets: Ints) -> Floats:
         """The direction of the cross-entropy's gradient, scaled so that it cannot vanish."""
         values = self.trace(points)
-        own = np.arange(self.outputs) == targets[:, np.newaxis]
-        rivals = np.where(own, -np.inf, values[-1])
+        # Column by column in memory, because reducing along a short last axis is slow.
+        own = np.asfortranarray(np.arange(self.outputs) == targets[:, np.newaxis])
+        rivals = np.where(own, -np.inf, np.asfortranarray(values[-1]))
         weights = np.exp(rivals - rivals.max(axis=1, keepdims=True))
         on_scores = weights / weights.sum(axis=1, keepdims=True) - own
         return backpropagate(self.steps, values, on_scores).get(0, np.zeros_like(points))

@@ -127,7 +127,8 @@ def _smooth_split(kind: int, z: float, above: float, low: float, high: float) ->
     if not low < farthest < high:
         return low / 2 + high / 2
     room = min(farthest - low, high - farthest) / 2
-    return min(max(z / 2 + farthest / 2, farthest - room), farthest + room)
+    cut = min(max(z / 2 + farthest / 2, farthest - room), farthest + room)
+    return min(max(cut, low + margin), high - margin)  # slivers would make no progress
 
 
 @inner

@@ -16,9 +16,15 @@ from fannet.regions.box import Box
 
 
 @inner
+def _clip(x: float, low: float, high: float) -> float:
+    """NaN becomes `low`."""
+    return min(x if x > low else low, high)
+
+
+@inner
 def nearest(box: Box, j: int, x: float, low: float, high: float) -> float:
     """The allowed value of coordinate `j` in [low, high] that is nearest to `x`."""
-    x = min(x, high) if x > low else low
+    x = _clip(x, low, high)
     if box.stride[j] == 0.0:
         return x
     steps = step_below(box, j, x)
@@ -103,7 +109,11 @@ def descend(
     the least margin met, and keeps its point in `probe.best` if that is a new low.
     """
     inputs, value, least = layers.starts[1], probe.value, math.inf
+    stepped = False
     for j in range(inputs):
+        stepped |= box.stride[j] > 0.0
+        value[j] = _clip(value[j], lower[j], upper[j])
+    for j in range(inputs if stepped else 0):
         value[j] = nearest(box, j, value[j], lower[j], upper[j])
     for step in range(steps + 1):
         found, constraint = margin(layers, unsafe, clause, probe)
@@ -116,11 +126,14 @@ def descend(
             break
         gradient(layers, unsafe, constraint, probe)
         moved = False
-        for j in range(inputs):
-            move = np.sign(probe.slope[j]) * max(reach * (upper[j] - lower[j]), box.stride[j])
-            x = nearest(box, j, value[j] - move, lower[j], upper[j])
+        for j in range(inputs):  # without `nearest`, this loop compiles to vector code
+            downhill = 1.0 * (probe.slope[j] < 0.0) - 1.0 * (probe.slope[j] > 0.0)
+            move = downhill * max(reach * (upper[j] - lower[j]), box.stride[j])
+            x = _clip(value[j] + move, lower[j], upper[j])
             moved |= x != value[j]
             value[j] = x
+        for j in range(inputs if stepped else 0):
+            value[j] = nearest(box, j, value[j], lower[j], upper[j])
         if not moved:
             break
         reach *= 0.7

@@ -155,7 +155,7 @@ def _refine(problem: _Problem, memory: Memory, clause: int) -> tuple[Split, bool
         value, noise = tableau.read(lp, goal, Z_ROW), 1e-7 / lp.scale[goal]
         if outcome == simplex.INFEASIBLE or value > -noise:
             findings.try_bound(layers, unsafe, clause, node, dual, log, probe.best[inputs])
-        if outcome == simplex.INFEASIBLE or not node.live[clause]:
+        if outcome == simplex.INFEASIBLE or not node.live[clause] or stopped(log):
             return NOWHERE, False
 
         for j in range(inputs):
