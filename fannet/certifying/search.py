@@ -210,6 +210,6 @@ class _Search:
             close = True
         brackets.cap(place, level, Status.BORDERLINE if close else Status.UNKNOWN)
         if close:
-            brackets.close[place[0]] = reply.point[0]
+            brackets.close[place[0]] = reply.point[0].copy()  # a view would keep its whole batch
         else:
             brackets.reason[place[0]] = _NOT_REPLAYED
