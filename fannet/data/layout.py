@@ -18,7 +18,8 @@ Record = tuple[int, list[str]]
 
 HEAD = 100
 """How many records the layout is worked out from."""
-_CHUNK_CELLS = 200_000
+_CHUNK_CELLS = 20_000
+_CHUNKS_JOINED = 128  # into a block so large that freeing it gives the memory back to the system
 _PANDAS_UNNAMED = re.compile(r"Unnamed: \d+")
 
 
@@ -56,7 +57,8 @@ def lay_out(name: str, records: Iterable[Record], word: str, options: TableOptio
     # Separators after the last column may come and go from line to line.
     needed = max(_length(headers), *(_length(cells[: len(headers)]) for _, cells in body))
     lines = array("q")
-    pieces: list[list[Texts]] = [[] for _ in headers]
+    blocks: list[Texts] = []
+    recent: list[Texts] = []
     for chunk in _chunks(chain(body, filled), 1 + _CHUNK_CELLS // len(headers)):
         for line, cells in chunk:
             if len(cells) != len(headers):
@@ -68,14 +70,13 @@ def lay_out(name: str, records: Iterable[Record], word: str, options: TableOptio
                 cells[:] = (cells + [""] * len(headers))[: len(headers)]
             lines.append(line)
         check_size(name, len(lines), len(headers))
-        for own, texts in zip(
-            pieces, zip(*(cells for _, cells in chunk), strict=True), strict=True
-        ):
-            own.append(np.array(texts, TEXT))
+        recent.append(np.array([cells for _, cells in chunk], TEXT))
+        if len(recent) == _CHUNKS_JOINED:
+            blocks.append(np.concatenate(recent))
+            recent.clear()
     columns, untidied = [], {}
-    for k, own in enumerate(pieces):
-        written = np.concatenate(own)
-        own.clear()
+    for k in range(len(headers)):
+        written = np.concatenate([block[:, k] for block in blocks + recent])
         columns.append(np.strings.strip(written))
         if (columns[k] != written).any():
             untidied[k] = written

@@ -161,7 +161,8 @@ def _from_parquet(name: str, content: bytes, options: TableOptions) -> Table:
     try:
         stored = read_metadata(io.BytesIO(content))
         check_size(name, stored.num_rows, stored.num_columns)
-        frame = pd.read_parquet(pyarrow.BufferReader(content))
+        frame = pd.read_parquet(pyarrow.BufferReader(content)).copy()
+        pyarrow.default_memory_pool().release_unused()  # it would keep twice the table's size
     except (pyarrow.ArrowException, OSError) as error:
         raise InputError(f"{name}: is not a Parquet file, or is damaged or cut short.") from error
     return _from_frame(name, frame, options)

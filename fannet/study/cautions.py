@@ -5,6 +5,7 @@ import numpy as np
 from fannet.arrays import Flags, Ints
 from fannet.data.names import as_argument, counted, listed, quoted
 from fannet.study.inputs import Inputs
+from fannet.threads import row_parts
 
 _MOST_CODES = 6
 _LEAST_SKILL = 0.1
@@ -30,15 +31,15 @@ def frozen_notes(inputs: Inputs, noisy: list[int], frozen: Flags) -> list[str]:
     """Say which cells of the `noisy` inputs cannot move: that makes their rows look robust."""
     if not frozen.any():
         return []
-    cells = inputs.cells[:, noisy]
-    missing, zeros = int(np.isnan(cells).sum()), int((frozen & (cells == 0)).sum())
+    missing = int(np.isnan(inputs.cells)[:, noisy].sum())
+    zeros = int((frozen & (inputs.cells == 0)[:, noisy]).sum())
     causes = {
         "zero, and a percent of zero is zero": zeros,
         "missing": missing,
         "held by being whole numbers, or by their limits": int(frozen.sum()) - zeros - missing,
     }
     notes = [
-        f"{count:,} of the {cells.size:,} noisy cells cannot move: "
+        f"{count:,} of the {frozen.size:,} noisy cells cannot move: "
         f"{'it is' if count == 1 else 'they are'} {cause}."
         for cause, count in causes.items()
         if count
@@ -53,12 +54,15 @@ def frozen_notes(inputs: Inputs, noisy: list[int], frozen: Flags) -> list[str]:
 
 def code_notes(inputs: Inputs, noisy: list[int]) -> list[str]:
     """Hint at noisy inputs that hold only a few small whole numbers."""
-    cells = inputs.cells[:, noisy]
-    small = (np.isnan(cells) | ((cells == np.trunc(cells)) & (np.abs(cells) < 10))).all(axis=0)
-    most = min(_MOST_CODES, len(cells) // 3)
+    candidates = np.array(noisy, np.int64)
+    for rows in row_parts(*inputs.cells.shape):
+        cells = inputs.cells[rows, candidates]
+        small = np.isnan(cells) | ((cells == np.trunc(cells)) & (np.abs(cells) < 10))
+        candidates = candidates[small.all(axis=0)]
+    most = min(_MOST_CODES, len(inputs.cells) // 3)
     names = [
         inputs.names[j]
-        for j in np.compress(small, noisy)
+        for j in candidates
         if 2 <= np.isfinite(np.unique(inputs.cells[:, j])).sum() <= most
     ]
     if not names:

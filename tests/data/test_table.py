@@ -44,3 +44,12 @@ def test_a_study_keeps_its_own_cells_and_the_tables_digest():
     cells[:] = 0
     assert study.table.digest == digest
     assert study.region.centre.tolist() == [[100, 80], [70, 100]]
+
+
+def test_a_file_of_many_chunks_keeps_its_rows_in_order(tmp_path, monkeypatch):
+    monkeypatch.setattr("fannet.data.layout._CHUNK_CELLS", 4)
+    monkeypatch.setattr("fannet.data.layout._CHUNKS_JOINED", 3)
+    (tmp_path / "t.csv").write_text("a,b\n" + "".join(f"{k},{-k}\n" for k in range(50)))
+    table = read_table(tmp_path / "t.csv")
+    assert table.numbers([0, 1]).tolist() == [[k, -k] for k in range(50)]
+    assert table.lines.tolist() == list(range(2, 52))
