@@ -162,7 +162,7 @@ class Reader:
         size = max(1, CELLS_AT_ONCE // inputs)
         with self._open(_ROWS) as rows, self._open(_POINTS) as points:
             while len(batch := self._table(rows, _ROWS, ROW, size)):
-                wanted = 8 * inputs * np.count_nonzero(batch["broken"])
+                wanted = 8 * inputs * int(np.count_nonzero(batch["broken"]))
                 if len(piece := points.read(wanted)) < wanted:
                     raise self.malformed(f"{_POINTS} needs {inputs} numbers a counterexample")
                 yield batch, np.frombuffer(piece, "<f8").reshape(-1, inputs).astype(float)
