@@ -1,5 +1,9 @@
 """The table of scalar functions: every entry keeps its contract, and a new one needs no more."""
 
+import subprocess
+import sys
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -61,3 +65,9 @@ def test_networks_that_differ_only_in_a_function_have_different_fingerprints():
         for name in ("relu", "tanh")
     )
     assert first != second
+
+
+def test_a_new_function_needs_only_its_entry():
+    command = [sys.executable, "-m", "tests.engines.native.newcomer"]
+    done = subprocess.run(command, cwd=Path(__file__).parents[3], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr

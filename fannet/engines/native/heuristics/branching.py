@@ -21,6 +21,10 @@ from fannet.model.network.functions import RELU
 from fannet.model.network.layers import Layers
 from fannet.regions.box import Box
 
+_IDLE_DUAL = 0.02
+"""A smooth neuron counts as having at least this share of the largest dual. It can be split without
+end, so else a few would be cut ever finer while one with no dual stays far from its function."""
+
 _FEW_INPUTS = 8  # up to here, halving an input straightens many neurons at once
 _FEW_NEURONS = 36  # up to here, the linear program is quicker than more halving
 
@@ -90,6 +94,10 @@ def choose_neuron(lp: Tableau, node: Node, dual: Dual, score: Floats) -> Split:
         if dual.owner[block - end] >= 0:
             score[dual.owner[block - end]] += dual.facet_z[lp.blocks[block, QUANTITY]]
 
+    largest_dual = 0.0
+    for block in range(first, end):
+        largest_dual = max(largest_dual, abs(score[lp.blocks[block, QUANTITY]]))
+
     best, most = NOWHERE, 1e-300
     for block in range(first, end):
         i, kind, scale = lp.blocks[block, QUANTITY], lp.blocks[block, KIND], lp.scale[block]
@@ -103,7 +111,8 @@ def choose_neuron(lp: Tableau, node: Node, dual: Dual, score: Floats) -> Split:
             continue
         # Between a ReLU's height and its width: a lopsided one is worth more than its height.
         size = (high - low) ** 0.5 * (-low * high) ** 0.25 if kind == RELU else miss
-        score[i] = (abs(score[i]) + 1e-9 * scale) * size
+        idle = 0.0 if kind == RELU else _IDLE_DUAL * largest_dual
+        score[i] = (abs(score[i]) + idle + 1e-9 * scale) * size
         if score[i] > most:
             cut = 0.0 if kind == RELU else _smooth_split(kind, z, above, low, high)
             best, most = (i, cut, z > cut), score[i]

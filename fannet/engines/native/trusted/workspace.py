@@ -52,11 +52,11 @@ class Explored(NamedTuple):
 
 def floats(array: Floats) -> Floats:
     """An array of the one type that the kernels are compiled for."""
-    return np.require(array, np.float64, "CW")
+    return np.require(array, np.float64, ["C", "W"])
 
 
 def integers(array: Ints) -> Ints:
-    return np.require(array, np.int64, "CW")
+    return np.require(array, np.int64, ["C", "W"])
 
 
 def contiguous(sets: UnsafeSets) -> UnsafeSets:
