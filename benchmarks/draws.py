@@ -133,16 +133,25 @@ def check(case: Subject) -> None:
 
 def memory(case: Subject) -> None:
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        peak = pool.submit(_peak_bytes, case.file, case.table).result()
-    print(f"  {_MEMORY_ROWS:,} rows, with the DataFrame that they are in: {peak / 1e9:.2f} GB")
+        certified, framed = pool.submit(_peaks, case.file, case.table).result()
+    print(
+        f"  {_MEMORY_ROWS:,} rows, counting the DataFrame that they come in: {certified:.2f} GB, "
+        f"and {framed:.2f} GB after to_frame"
+    )
 
 
-def _peak_bytes(model: Path, sample: pd.DataFrame) -> int:
+def _peaks(model: Path, sample: pd.DataFrame) -> tuple[float, float]:
     cells, labels = sample.drop(columns="label").to_numpy(), sample["label"].to_numpy()
     table = resampled(cells, labels, _MEMORY_ROWS)
-    fannet.certify(model, table).to_frame()
+    result = fannet.certify(model, table)
+    certified = _peak_gigabytes()
+    result.to_frame()
+    return certified, _peak_gigabytes()
+
+
+def _peak_gigabytes() -> float:
     unit = 1 if sys.platform == "darwin" else 1024
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e9
 
 
 def main() -> None:

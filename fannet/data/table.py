@@ -153,7 +153,9 @@ class Table:
             seen: dict[str, int] = {}
             codes = [seen.setdefault(text, len(seen)) for text in cells.tolist()]
             return list(seen), np.array(codes, np.int64)
-        _, first, by_value = np.unique(cells, return_index=True, return_inverse=True)
+        values = np.unique(cells)  # asking it for the rest takes a far slower sort
+        by_value, first = np.searchsorted(values, cells), np.full(len(values), len(cells))
+        np.minimum.at(first, by_value, np.arange(len(cells)))
         order = np.argsort(first)
         return self.texts(column, first[order]).tolist(), np.argsort(order)[by_value]
 

@@ -37,6 +37,7 @@ def check_boxes(inputs: Inputs, region: Region, seed: int, jobs: int = 1) -> Non
         repeated = np.tile(rows, len(noises[part]))
         return inputs.compare(repeated, region.points(repeated, np.concatenate(noises[part])))[1]
 
-    for error in for_rows(compare, len(noises), inside.size, jobs):
+    values = len(rows) * inputs.model.scorer.values_per_row
+    for error in for_rows(compare, len(noises), values, jobs):
         if error:
             raise error
