@@ -158,7 +158,8 @@ def read_inputs(model: Any, data: TableSource, options: Options) -> Inputs:
             if place is not None and column.used and column.kind != "category"
         }
     )
-    extremes = for_rows(lambda part: np.abs(cells[part]).max(), *cells.shape, options.jobs)
+    rows, width = cells.shape
+    extremes = for_rows(lambda part: np.abs(cells[part]).max(), rows, width, options.jobs)
     largest = np.max(extremes)  # NaN if a cell is missing
     points = loaded.encode(cells) if loaded.indicators or np.isnan(largest) else cells
     inputs = Inputs(loaded, table, roles, match, cells, points, own)

@@ -147,7 +147,7 @@ def labels_and_predictions(inputs: Inputs, jobs: int = 1) -> tuple[Ints, Ints]:
     table, model = inputs.table, inputs.model
     check_spellings(inputs)
     points = inputs.points
-    parts = for_rows(lambda part: model.predict(points[part]), *points.shape, jobs)
+    parts = for_rows(lambda part: model.predict(points[part]), len(points), model.row_width, jobs)
     predicted = np.concatenate(parts)
     if (predicted < 0).any():
         row = predicted.argmin()
