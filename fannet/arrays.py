@@ -18,7 +18,7 @@ def rows_of(array: NDArray[Any], chosen: Selection) -> NDArray[Any]:
     """`array[chosen]`. numpy's `take` copies short rows several times faster than indexing."""
     if isinstance(chosen, slice) or array.ndim == 1 or not array.flags.c_contiguous:
         return array[chosen]
-    rows = np.asarray(chosen)
+    rows: NDArray[Any] = np.asarray(chosen)
     return array.compress(rows, axis=0) if rows.dtype == bool else array.take(rows, axis=0)
 
 

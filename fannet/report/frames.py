@@ -54,7 +54,7 @@ def _counterexamples(inputs: Inputs, outcomes: Outcomes, jobs: int) -> pd.DataFr
         cells[part] = inputs.model.decode(outcomes.point[part])
         cells[part][~broken[part]] = np.nan
 
-    for_rows(decode, len(cells), cells.shape[1], jobs)
+    for_rows(decode, len(cells), len(inputs.names), jobs)
     frame = pd.DataFrame(cells, copy=False)
     for j, column in enumerate(inputs.model.columns):
         if inputs.match.columns[j] is None:
