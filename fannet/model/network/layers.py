@@ -11,10 +11,8 @@ import numpy as np
 
 from fannet.arrays import Flags, Floats, Ints
 from fannet.model.network.activations import expand, kind_of
-from fannet.model.network.functions import LINEAR, RELU, TANH
+from fannet.model.network.functions import LINEAR, RELU
 from fannet.model.network.steps import Affine, Network
-
-__all__ = ["LINEAR", "RELU", "TANH", "Layers", "depths", "first_units", "layers_of", "merge"]
 
 LANES = 8
 """Compiled loops work on this many numbers at once, so their rows are padded with zeros."""

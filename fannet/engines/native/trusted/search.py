@@ -11,7 +11,15 @@ from typing import NamedTuple
 from fannet.compiled import fixed_memory_kernel, inlined
 from fannet.engines.native.heuristics import branching, points, relaxation, simplex, tableau
 from fannet.engines.native.heuristics.tableau import GOAL, MOVABLE, QUANTITY, Z_ROW
-from fannet.engines.native.trusted import batch, bounds, findings, lanes, propagation, tree
+from fannet.engines.native.trusted import (
+    batch,
+    bounds,
+    findings,
+    lanes,
+    patterns,
+    propagation,
+    tree,
+)
 from fannet.engines.native.trusted.batch import Asked, Memory, Results
 from fannet.engines.native.trusted.program import Program
 from fannet.engines.native.trusted.state import (
@@ -90,6 +98,11 @@ def _visit(problem: _Problem, memory: Memory, visit: int) -> int:
     clause, goal = findings.try_default_bounds(layers, unsafe, node, dual, log, lowest)
     if clause < 0 or stopped(log):
         return _LATER
+
+    shallow = visit == _FIRST and patterns.applies(layers, log)
+    if shallow and patterns.rules_out(layers, unsafe, goal, node, log, scratch.forms):
+        node.live[clause] = 0.0
+        return _FIRST
 
     findings.worst_corner(layers, unsafe, goal, node, dual, probe)
     findings.try_point(

@@ -10,7 +10,7 @@ import numpy as np
 
 from fannet.arrays import Floats, Ints
 from fannet.engines.native.heuristics.tableau import Tableau
-from fannet.engines.native.trusted import state
+from fannet.engines.native.trusted import patterns, state
 from fannet.engines.native.trusted.batch import Asked, Memory, Results
 from fannet.engines.native.trusted.linear import settle_linear
 from fannet.engines.native.trusted.program import Program
@@ -131,7 +131,7 @@ def new_memory(program: Program, constraints: int, recording: bool) -> Memory:
         box_rounding=np.empty(inputs),
         influence=np.zeros((units, inputs)),
         score=np.zeros(quantities),
-        forms=np.empty(cells),
+        forms=np.empty(max(cells, patterns.room(inputs))),
     )
     node = Node(lower, upper, error, live, packed)
     return Memory(packed.copy(), node, dual, log, new_probe(units), lp, scratch)
