@@ -16,6 +16,7 @@ class Status(StrEnum):
     TIMEOUT = "timeout"
     UNKNOWN = "unknown"
     MISCLASSIFIED = "misclassified"
+    TIE = "tie"
 
     @property
     def code(self) -> int:
@@ -40,7 +41,7 @@ class Outcome(NamedTuple):
     """One entry of `Outcomes`: row `row` keeps its class throughout its region at level `proven`.
 
     broken: the replayed counterexample at the lowest level known, if any.
-    close: for a borderline row, the point at level `proven + 1` whose margin is within rounding.
+    close: for a borderline or tied row, the point at level `proven + 1` that stops its proof.
     proof: the engine's record of the proof at `proven`, if one was asked for and `proven > 0`.
     queries, solver_queries: how many queries were asked, and how many needed an outside solver.
     """
@@ -131,6 +132,7 @@ class Outcomes(Batch):
         return np.array([status in statuses for status in STATUSES])[self.status]
 
     def possible(self, top: int) -> Ints:
-        """Each row's highest level with no known counterexample; -1 if it is misclassified."""
+        """Each row's highest level with no known counterexample or tie; -1 if misclassified."""
         unbroken = np.where(self.proven < 0, -1, top)
-        return np.where(self.broken > 0, self.broken - 1, unbroken)
+        highest = np.where(self.broken > 0, self.broken - 1, unbroken)
+        return np.where(self.status == Status.TIE.code, self.proven, highest)

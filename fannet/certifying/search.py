@@ -179,7 +179,15 @@ class _Search:
                 brackets.cap(places[own], levels[own], status)
                 brackets.reason[places[own]] = replies.reason[own]
 
+        # A tie is not safe, whichever way it falls in one run.
+        tied = replies.answer == Answer.TIE
+        if tied.any():
+            brackets.cap(places[tied], levels[tied], Status.TIE)
+            for place, point in zip(places[tied], replies.point[tied], strict=True):
+                brackets.close[place] = point
+
         found = replies_with_points(replies)
+        found = found[~tied[found]]
         flipped = self.replay(brackets, places[found], levels[found], replies.point[found])
         for k in found[~flipped]:
             one = slice(k, k + 1)

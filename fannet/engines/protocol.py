@@ -135,9 +135,11 @@ class Answer(IntEnum):
     """The time or the work allowed ran out."""
     UNKNOWN = 4
     """Open for the `reason` given."""
+    TIE = 5
+    """`point` is exactly on the edge of the unsafe set, as a tied vote is, and none is inside."""
 
 
-WITH_POINT = (Answer.WITNESS, Answer.CLOSE)
+WITH_POINT = (Answer.WITNESS, Answer.CLOSE, Answer.TIE)
 """The answers that come with a point."""
 
 
