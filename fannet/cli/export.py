@@ -32,7 +32,9 @@ Network = Annotated[
     ),
 ]
 
-_MODEL_AND_NOISE = "classes threshold features fixed noise noise_file spread_from step grid"
+_MODEL_AND_NOISE = (
+    "no_label classes threshold features fixed noise noise_file spread_from step grid"
+)
 
 
 @shared_options(only=[*(field.name for field in fields(TableOptions)), *_MODEL_AND_NOISE.split()])

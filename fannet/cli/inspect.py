@@ -15,7 +15,9 @@ MaybeData = Annotated[
 ]
 
 
-@shared_options(only=[*(field.name for field in fields(TableOptions)), "classes", "threshold"])
+@shared_options(
+    only=[*(field.name for field in fields(TableOptions)), "no_label", "classes", "threshold"]
+)
 def run(model: Model, data: MaybeData = None, *, options: Options, as_json: AsJson = False) -> None:
     """Show a model's layers, inputs and classes, how a table matches it, and its accuracy."""
     from fannet.study.inspection import inspect_model

@@ -49,6 +49,7 @@ def read_labelled(
     options = options or TableOptions()
     table = read_table(source, options)
     roles = assign_roles(table, options)
+    assert roles.label is not None
     columns = roles.inputs or without_row_names(table, roles.rest)
     if not columns:
         raise InputError(f"{table.name}: has no column besides the label.")

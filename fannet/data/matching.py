@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from fannet.arrays import Floats
 from fannet.data.categories import CategoricalInput, category_indices, own_values
+from fannet.data.labels import positions_among
 from fannet.data.names import as_argument, counted, quoted
 from fannet.data.options import did_you_mean
 from fannet.data.roles import (
@@ -45,6 +46,21 @@ class Match(NamedTuple):
     columns: tuple[int | None, ...]
     names: tuple[str, ...]
     unread: tuple[str, ...]
+
+
+def is_all_inputs(
+    table: Table, roles: Roles, inputs: Sequence[ModelInput], classes: Sequence[str]
+) -> bool:
+    """Whether every column, given `roles` with no label, is one of the model's inputs."""
+    offered = without_row_names(table, roles.rest)
+    if roles.inputs is not None:
+        return set(offered) <= set(roles.inputs)
+    if any(table.headers) and all(wanted.name for wanted in inputs):
+        return set(offered) <= {table.lookup(wanted.name or "") for wanted in inputs}
+    if len(offered) != len(inputs) or table.lookup("label") in offered:
+        return False
+    # A last column of classes may be the label of a table that lacks an input.
+    return bool((positions_among(table.distinct(offered[-1])[0], classes) < 0).any())
 
 
 def match_columns(table: Table, roles: Roles, inputs: Sequence[ModelInput]) -> Match:
@@ -94,7 +110,7 @@ def _check_named(
         if column == roles.label:
             raise InputError(
                 f"{table.name}: {name!r} is an input of the model, so it cannot be the label. "
-                "Name the column of true classes with --label."
+                "Name the column of true classes with --label, or add --no-label if there is none."
             )
         if column not in roles.rest and column != roles.id:
             raise InputError(
@@ -115,16 +131,18 @@ def _by_position(table: Table, roles: Roles, inputs: Sequence[ModelInput]) -> li
         refuse_identifiers(table, suspects)
         return columns
     if len(offered) < len(inputs):
-        advice = "Is an input missing, or the column of labels?"
+        advice = "Is an input missing?"
+        if roles.label is not None:
+            advice += " If the table has no column of labels, add --no-label."
     elif len(columns) == len(inputs) + 1 and len(suspects) == 1 and roles.id is None:
         advice = f"If one just names the rows, add --id {as_argument([table.names[suspects[0]]])}"
     else:
         advice = "Leave columns out with --ignore or --id, or list the inputs with --inputs."
     listing = f": {quoted((table.names[k] for k in offered), 12)}" if offered else ""
+    besides = "" if roles.label is None else f"besides the label {table.names[roles.label]!r} "
     raise InputError(
-        f"{table.name}: the model takes {counted(len(inputs), 'input')}, but besides the label "
-        f"{table.names[roles.label]!r} the table has {counted(len(offered), 'column')}"
-        f"{listing}. {advice}"
+        f"{table.name}: the model takes {counted(len(inputs), 'input')}, but {besides}the table "
+        f"has {counted(len(offered), 'column')}{listing}. {advice}"
     )
 
 

@@ -22,18 +22,20 @@ _IDENTIFIER = re.compile(
 class Roles(NamedTuple):
     """Columns by position. `inputs` is what `--inputs` named; `rest` has no other role."""
 
-    label: int
+    label: int | None
     id: int | None
     inputs: list[int] | None
     rest: list[int]
 
 
-def assign_roles(table: Table, options: TableOptions) -> Roles:
+def assign_roles(table: Table, options: TableOptions, *, labelled: bool = True) -> Roles:
     identifier = None if options.id is None else table.find(options.id, "--id")
     ignored = {table.find(name, "--ignore") for name in options.ignore or ()}
     inputs = [table.find(name, "--inputs") for name in options.inputs or ()]
     rest = [k for k in range(len(table.columns)) if k != identifier and k not in ignored]
-    if options.label is not None:
+    if not labelled:
+        label = None
+    elif options.label is not None:
         label = table.find(options.label, "--label")
     elif (named := table.lookup("label")) is not None and named in rest:
         label = named

@@ -151,9 +151,9 @@ def bias_blocks(result: "AuditResult") -> list[Block]:
 
 
 def sensitivity_keys(result: "AuditResult") -> Record:
-    levels, lean = result.study.levels, result.bias.lean
+    study, lean = result.study, result.bias.lean
     features = [
-        {"feature": name, **tally_record(figures, levels), "lean": lean[name]._asdict()}
+        {"feature": name, **tally_record(figures, study), "lean": lean[name]._asdict()}
         for name, figures in result.sensitivity.items()
     ]
     return {"sensitivity": features}

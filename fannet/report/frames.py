@@ -23,7 +23,7 @@ def tolerance_frame(result: "ToleranceResult") -> pd.DataFrame:
     columns = {
         "row": outcomes.row.copy(),
         **({} if study.ids is None else {"id": study.ids}),
-        "label": _texts(classes, study.labels),
+        "label": _texts(classes, study.labels if study.labelled else np.full(len(study), -1)),
         "predicted": _texts(classes, study.predicted),
         "status": _texts([status.value for status in STATUSES], outcomes.status),
         "tolerance": _levels(levels, outcomes.proven),

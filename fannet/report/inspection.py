@@ -47,7 +47,7 @@ def inspection_record(found: Inspection) -> Record:
         "columns": columns_record(rows.inputs),
         "count": len(rows.labels),
         "correct": rows.correct,
-        "accuracy": rows.correct / len(rows.labels),
+        "accuracy": rows.correct / len(rows.labels) if rows.inputs.labelled else None,
         "predicted": [model.classes[k] for k in rows.predicted.tolist()],
         "warnings": list(rows.warnings),
         "notes": list(rows.notes),
@@ -118,13 +118,15 @@ def _kind_text(column: Column) -> str:
 
 def _table_blocks(rows: MatchedTable) -> list[Block]:
     total = len(rows.labels)
+    accuracy = f"{out_of(rows.correct, total)} rows ({percent(rows.correct, total)})"
     facts = [
         ("Columns", columns_text(rows.inputs)),
-        ("Accuracy", f"{out_of(rows.correct, total)} rows ({percent(rows.correct, total)})"),
+        ("Accuracy", accuracy if rows.inputs.labelled else "unknown, with no true classes"),
     ]
+    word = "right" if rows.inputs.labelled else "given this class"
     for k, label in enumerate(rows.inputs.model.classes):
         given = rows.predicted[rows.labels == k]
-        right = f"{out_of(int((given == k).sum()), len(given))} right" if len(given) else "no rows"
+        right = f"{out_of(int((given == k).sum()), len(given))} {word}" if len(given) else "no rows"
         facts.append((f"Class {label}", right))
     return [
         Text(rows.inputs.table.name, "heading"),

@@ -16,7 +16,6 @@ from fannet.certifying.outcomes import STATUSES, Outcomes
 from fannet.data.noise_file import NoiseSize
 from fannet.data.table import Table
 from fannet.model.model import Model
-from fannet.regions.levels import Levels
 from fannet.report.document import to_html
 from fannet.reported import Record, Reported, as_html, as_json, as_record
 from fannet.study.inputs import Inputs
@@ -127,7 +126,7 @@ def columns_record(inputs: Inputs) -> Record:
     return {
         "matched_by": inputs.match.by,
         "inputs": list(inputs.names),
-        "label": names[roles.label],
+        "label": None if roles.label is None else names[roles.label],
         "id": None if roles.id is None else names[roles.id],
         "unread": list(inputs.match.unread),
     }
@@ -136,27 +135,27 @@ def columns_record(inputs: Inputs) -> Record:
 def figures_record(study: Study, figures: Figures, rows: Flags) -> Record:
     """The figures of some `rows`, together and class by class."""
     return {
-        **tally_record(figures.among(rows), study.levels),
+        **tally_record(figures.among(rows), study),
         "classes": [
             {
                 "label": label,
-                **tally_record(figures.among(rows & (study.labels == k)), study.levels),
+                **tally_record(figures.among(rows & (study.labels == k)), study),
             }
             for k, label in enumerate(study.model.classes)
         ],
     }
 
 
-def tally_record(figures: Figures, levels: Levels) -> Record:
+def tally_record(figures: Figures, study: Study) -> Record:
     """A figure with no rows behind it is None. `certified` is a [low, high] count per level."""
-    least, median = figures.least, figures.median
+    levels, least, median = study.levels, figures.least, figures.median
     return {
         "tolerance": least and levels[least.low],
         "tolerance_at_most": levels[least.high] if least and least.high < levels.top else None,
         "median_tolerance": median and [levels[level] for level in median],
         "count": len(figures),
         "correct": figures.correct,
-        "accuracy": figures.correct / len(figures) if len(figures) else None,
+        "accuracy": figures.correct / len(figures) if len(figures) and study.labelled else None,
         "certified": figures.certified_by_level()[1:].tolist(),
     }
 
@@ -177,7 +176,7 @@ def _some_row_records(study: Study, outcomes: Outcomes) -> list[Record]:
         {
             "row": row,
             **({} if study.ids is None else {"id": study.ids[row]}),
-            "label": classes[labels[k]],
+            "label": classes[labels[k]] if study.labelled else None,
             "predicted": classes[predicted[k]],
             "status": statuses[status[k]],
             "tolerance": None if proven[k] < 0 else levels[proven[k]],

@@ -89,16 +89,22 @@ def headline(study: Study, outcomes: Outcomes, figures: Figures) -> list[tuple[s
     if least is None:
         tolerance = "undefined, since no row is right without noise"
     elif least.low:
-        kept = f"noise up to {levels.phrase(least.low)} cannot turn a right answer wrong"
+        harm = "turn a right answer wrong" if study.labelled else "change an answer"
+        kept = f"noise up to {levels.phrase(least.low)} cannot {harm}"
         tolerance = f"{tolerance_text(least, levels)}{grid}: {kept}"
     elif least.high == 0:
-        broken = counted(figures.correct - figures.certified(1).high, "right answer")
-        lost = f"noise of {levels.phrase(1)} can already turn {broken} wrong"
+        broken = figures.correct - figures.certified(1).high
+        harm = f"turn {counted(broken, 'right answer')} wrong"
+        if not study.labelled:
+            harm = f"change {counted(broken, 'answer')}"
+        lost = f"noise of {levels.phrase(1)} can already {harm}"
         tolerance = f"{tolerance_text(least, levels)}{grid}: {lost}"
     else:
         tolerance = f"not settled{grid}: some rows are not proven even at {levels.phrase(1)}"
     right = f"{out_of(figures.correct, rows)} rows are right without noise"
-    facts = [("Accuracy", f"{right} ({percent(figures.correct, rows)})"), ("Tolerance", tolerance)]
+    facts = [("Tolerance", tolerance)]
+    if study.labelled:
+        facts.insert(0, ("Accuracy", f"{right} ({percent(figures.correct, rows)})"))
     if still_open := _open_text(outcomes):
         facts.append(("Open rows", still_open))
     return facts
@@ -121,8 +127,11 @@ def _open_text(outcomes: Outcomes) -> str:
 def class_blocks(study: Study, figures: Figures) -> list[Block]:
     """The table by class; again for complete rows, since a missing cell has no noise."""
     grid = grid_text(study.options.grid)
+    title = "Rows that are provably right, by true class"
+    if not study.labelled:
+        title = "Rows whose answer provably holds, by the model's answer"
     blocks: list[Block] = [
-        Text(f"Rows that are provably right, by true class{grid}", "heading"),
+        Text(title + grid, "heading"),
         _class_grid(study, figures, np.ones(len(study), bool)),
     ]
     complete = study.complete
@@ -138,12 +147,14 @@ def _class_grid(study: Study, figures: Figures, rows: Flags) -> Grid:
     levels, at = study.levels, study.options.at_level
     indices = [at] if at else sorted({max(1, levels.top // part) for part in (8, 4, 2)})
 
+    holds = "are provably right" if study.labelled else "provably hold"
+
     def line(label: str, own: Figures) -> list[str]:
         if not len(own):
             return [label, "no rows", *["undefined"] * (len(indices) + 1)]
         counts = [out_of(own.certified(level), len(own)) for level in indices]
         if at:
-            counts[0] += f" are provably right ({percent(own.certified(at).low, len(own))})"
+            counts[0] += f" {holds} ({percent(own.certified(at).low, len(own))})"
         return [label, out_of(own.correct, len(own)), *counts, tolerance_text(own.median, levels)]
 
     classes = enumerate(study.model.classes)

@@ -78,9 +78,12 @@ def decision_text(model: Model) -> str:
 def columns_text(inputs: Inputs) -> str:
     how = {"name": "matched by name", "position": "matched by position", "--inputs": "as listed"}
     unread = f"; not read: {listed(inputs.match.unread)}" if inputs.match.unread else ""
-    label = inputs.table.names[inputs.roles.label]
+    column = inputs.roles.label
+    labels = "no true classes"
+    if column is not None:
+        labels = f"true classes from {inputs.table.names[column]!r}"
     inputs_found = f"{counted(len(inputs.names), 'input')} {how[inputs.match.by]}"
-    return f"{inputs_found}; true classes from {label!r}{unread}"
+    return f"{inputs_found}; {labels}{unread}"
 
 
 def noise_text(study: Study) -> str:

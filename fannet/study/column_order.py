@@ -27,14 +27,21 @@ def check_order(inputs: Inputs, labels: Ints, predicted: Ints) -> None:
     order = _order_for_scaler(model.scorer, cells[:: 1 + len(cells) // _ROWS_MEASURED])
     if order is None or np.isnan(cells).any():
         return
+    suggested = as_argument(inputs.names[j] for j in order)
     right = int((predicted == labels).sum())
     better = int((model.predict(model.encode(cells[:, order])) == labels).sum())
+    if not inputs.labelled:
+        raise InputError(
+            f"{inputs.table.name}: the columns seem to be out of order. The model has no input "
+            "names, and taken from left to right they do not suit its scaler. List them in the "
+            f"order that it was trained with, which may be --inputs {suggested}"
+        )
     if better >= right:
         raise InputError(
             f"{inputs.table.name}: the columns seem to be out of order. The model has no input "
             f"names, and taken from left to right they do not suit its scaler, with {right:,} of "
             f"{len(cells):,} rows right. List them in the order that it was trained with. This "
-            f"order gets {better:,} right: --inputs {as_argument(inputs.names[j] for j in order)}"
+            f"order gets {better:,} right: --inputs {suggested}"
         )
 
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from fannet.arrays import Floats, Ints
-from fannet.data.matching import Match, match_columns, read_cells
+from fannet.data.matching import Match, is_all_inputs, match_columns, read_cells
 from fannet.data.names import NameIndex, quoted
 from fannet.data.options import did_you_mean
 from fannet.data.reading import TableSource, as_frame, read_table
@@ -44,6 +44,11 @@ class Inputs:
     @property
     def names(self) -> tuple[str, ...]:
         return self.match.names
+
+    @property
+    def labelled(self) -> bool:
+        """Whether the table gives true classes."""
+        return self.roles.label is not None
 
     @cached_property
     def _indexes(self) -> tuple[NameIndex, NameIndex]:
@@ -133,6 +138,15 @@ class Inputs:
         return [dict(zip(values, row, strict=True)) for row in zip(*values.values(), strict=True)]
 
 
+def roles_for(table: Table, model: Model, options: Options) -> Roles:
+    """The table has no label under `--no-label`, or if every column is an input."""
+    if options.label is None:
+        unlabelled = assign_roles(table, options, labelled=False)
+        if options.no_label or is_all_inputs(table, unlabelled, model.columns, model.classes):
+            return unlabelled
+    return assign_roles(table, options)
+
+
 def read_inputs(model: Any, data: TableSource, options: Options) -> Inputs:
     """Read the model and the table, and match the one's inputs to the other's columns."""
     if isinstance(model, str | os.PathLike | Model) or not hasattr(model, "fit"):
@@ -144,7 +158,7 @@ def read_inputs(model: Any, data: TableSource, options: Options) -> Inputs:
         loaded = load_model(
             model, threshold=options.threshold, classes=options.classes, sample=sample
         )
-    roles = assign_roles(table, options)
+    roles = roles_for(table, loaded, options)
     match = match_columns(table, roles, loaded.columns)
     cells, own = read_cells(table, match, loaded.columns, options.jobs)
     own = {j: values.copy() for j, values in own.items()}

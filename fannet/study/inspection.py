@@ -14,7 +14,7 @@ from fannet.study import cautions
 from fannet.study.agreement import ROWS_COMPARED
 from fannet.study.inputs import Inputs, read_inputs
 from fannet.study.options import Options
-from fannet.study.study import labels_and_predictions
+from fannet.study.study import UNLABELLED, labels_and_predictions
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,6 +31,8 @@ class MatchedTable:
 
     @property
     def warnings(self) -> tuple[str, ...]:
+        if not self.inputs.labelled:
+            return (UNLABELLED,)
         return cautions.accuracy_warnings(self.labels, self.predicted)
 
     @property

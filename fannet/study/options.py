@@ -73,6 +73,9 @@ class Options(TableOptions):
     Each field is the command line's option of the same name. None means that it was not given.
     """
 
+    no_label: bool = option(
+        False, switch, None, "The table has no true classes: ask whether each answer holds."
+    )
     classes: Names | None = option(
         None, name_list, "A,B", "The names of the model's classes, in the model's order."
     )
@@ -132,6 +135,8 @@ class Options(TableOptions):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if self.no_label and self.label is not None:
+            raise InputError("--label names a column of true classes, and --no-label denies one.")
         if self.noise is not None and self.noise_file is not None:
             raise InputError("--noise and --noise-file each say what a level means. Give only one.")
         if self.noise not in ("range", "std") and not (self.spread_from is self.save_noise is None):

@@ -26,12 +26,18 @@ from fannet.study.noise_plan import NoisePlan, build_region, plan_noise
 from fannet.study.options import Options
 from fannet.threads import for_rows
 
+UNLABELLED = (
+    "The table has no true classes, so each row is held to the model's own answer. Nothing here "
+    "says whether that answer is right."
+)
+
 
 @dataclass(frozen=True, eq=False)
 class Study:
     """A question about a model and a table. Make one with `prepare`. Arrays are [rows].
 
-    labels, predicted: positions in `model.classes`; `predicted` is the model's own.
+    labels, predicted: positions in `model.classes`; `predicted` is the model's own. In a table
+        that is not `labelled`, so are the labels, and every row counts as correct.
     ids: the texts of the `--id` column, if there is one.
     patients: a number from 0, shared by rows with the same id. Intervals count these.
     """
@@ -55,6 +61,14 @@ class Study:
     @property
     def table(self) -> Table:
         return self.inputs.table
+
+    @property
+    def labelled(self) -> bool:
+        return self.inputs.labelled
+
+    def require_labels(self, purpose: str) -> None:
+        if not self.labelled:
+            raise InputError(f"{self.table.name}: has no true classes, which {purpose} needs.")
 
     @property
     def levels(self) -> Levels:
@@ -102,6 +116,8 @@ class Study:
     @cached_property
     def warnings(self) -> tuple[str, ...]:
         """Reasons to doubt that the model was given what it expects."""
+        if not self.labelled:
+            return (UNLABELLED,)
         return cautions.accuracy_warnings(self.labels, self.predicted)
 
     @cached_property
@@ -155,6 +171,7 @@ def labels_and_predictions(inputs: Inputs, jobs: int = 1) -> tuple[Ints, Ints]:
             f"{table.name}, {table.line_word} {table.lines[row]}: {model.name} gives this "
             "row no class, because its scores overflow. Check the row's values."
         )
-    labels = match_labels(table, inputs.roles.label, model.classes, predicted)
+    column = inputs.roles.label
+    labels = predicted if column is None else match_labels(table, column, model.classes, predicted)
     check_order(inputs, labels, predicted)
     return labels, predicted

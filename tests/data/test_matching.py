@@ -57,7 +57,7 @@ def test_listed_inputs_set_the_order(cells):
     [
         ("patient_id,a,b,y\n7,1,2,x\n", UNNAMED, "takes 2 inputs.*add --id patient_id"),
         ("patient_id,a,y\n7,1,x\n", UNNAMED, "'patient_id' looks like an identifier"),
-        ("a,b\n1,2\n", UNNAMED, "Is an input missing, or the column of labels"),
+        ("a,b\n1,2\n", UNNAMED, "Is an input missing.*--no-label"),
         ("a,a,y\n1,2,x\n", UNNAMED, "columns called 'a'"),
         ("heart_rate,blood pressure (mmHg)\n1,2\n", NAMED, "cannot be the label"),
         ("a,b,y\n1,2,x\n", NAMED, "no column 'heart_rate'.*--inputs"),

@@ -50,7 +50,7 @@ def claim_record(study: Study, arithmetic: str) -> Record:
         "max_noise": levels[levels.top],
         "at": None if at is None else levels[at],
         "grid": study.options.grid,
-        "settings": {name: getattr(study.options, name) for name in _SETTINGS},
+        "settings": {name: getattr(study.options, name) for name in (*_SETTINGS, "no_label")},
     }
 
 
@@ -121,6 +121,7 @@ class Claims:
                 """The recorded ones, whatever this release would choose by default."""
                 return levels
 
+        given["no_label"] = settings.get("no_label") is True
         given.update(noise=noise, grid=grid, at=levels[at] if at > 0 else None)
         try:
             return Recorded.of(**given, engine=None, jobs=jobs)
