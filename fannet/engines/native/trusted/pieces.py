@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from time import perf_counter
 
-from fannet.arrays import Floats
+from fannet.arrays import Flags, Floats
 from fannet.engines.native.trusted import state
 from fannet.engines.native.trusted.workspace import REASONS, Explored, Workspace
 from fannet.engines.protocol import Answer, Decided, Queries, Reply, batched
@@ -31,12 +31,17 @@ _Path = tuple[int, ...]
 
 @dataclass(slots=True)
 class _Task:
-    """A query that has been started, as a batch of one."""
+    """A query that has been started, as a batch of one.
+
+    tied: whether the box's centre is an exact tie. No proof exists then, and the tie may fill the
+        box, so the search for a clear witness ends with the piece that meets it.
+    """
 
     position: int
     query: Queries
     started: float
     waiting: deque[tuple[_Path, Floats | None]]
+    tied: bool
     running: int = 0
     found: int = state.PROVEN
     best: Floats | None = None
@@ -55,7 +60,8 @@ class _Task:
             self.best = piece.best
         self.found = max(self.found, piece.found)
         self.proofs[path] = piece.proof
-        self.waiting.extend(((*path, turn), node) for turn, node in enumerate(piece.pending))
+        if not (self.tied and piece.found == state.CLOSE):
+            self.waiting.extend(((*path, turn), node) for turn, node in enumerate(piece.pending))
 
         unfinished = self.found < state.OVERFLOW and (self.waiting or self.running)
         if unfinished and not self.expired:
@@ -77,8 +83,8 @@ class _Task:
 class Crew:
     """The threads of one call of `decide`. The caller only watches, so Ctrl-C reaches it."""
 
-    def __init__(self, queries: Queries, spaces: list[Workspace]) -> None:
-        self._spaces = spaces
+    def __init__(self, queries: Queries, tied: Flags, spaces: list[Workspace]) -> None:
+        self._spaces, self._tied = spaces, tied
         spaces[0].warm_up(queries.take(slice(1)))
         self._queries = queries
         self._unstarted, self._unsettled = deque(range(len(queries))), len(queries)
@@ -112,7 +118,7 @@ class Crew:
         while (taken := self._take(space)) is not None:
             task, path, node = taken
             seed = hash((int(task.query.seeds[0]), path))
-            piece = space.explore(task.query, node, seed, _BUDGET)
+            piece = space.explore(task.query, node, seed, _BUDGET // 16 if task.tied else _BUDGET)
             if reply := self._hand_in(task, path, piece):
                 yield task.position, reply
 
@@ -137,7 +143,7 @@ class Crew:
         if self._unstarted:
             position = self._unstarted.popleft()
             query = self._queries.take(slice(position, position + 1))
-            task = _Task(position, query, perf_counter(), deque([((), None)]))
+            task = _Task(position, query, perf_counter(), deque([((), None)]), self._tied[position])
             self._active[position] = task
             return task
         waiting = (task for task in self._active.values() if task.waiting)

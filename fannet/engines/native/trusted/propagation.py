@@ -4,7 +4,7 @@ from fannet.arrays import Floats
 from fannet.compiled import inner
 from fannet.engines.native.trusted import bounds, neurons
 from fannet.engines.native.trusted.bounds import MIDDLE, RADIUS
-from fannet.engines.native.trusted.state import WORK, Dual, Log, Node, Rounding, Scratch, stopped
+from fannet.engines.native.trusted.state import WORK, Dual, Log, Node, Rounding, Scratch
 from fannet.engines.protocol import Unsafe
 from fannet.model.network.layers import Layers
 
@@ -55,14 +55,15 @@ def by_substitution(
 ) -> None:
     """Bound a layer's unstable neurons (or `every` one) by linear functions of the inputs (CROWN).
 
-    Fills in their rows of `influence`.
+    Fills in their rows of `influence`. No limit on work cuts this short, so that every query gets
+    its linear bounds in full.
     """
     for i in range(layers.starts[layer], layers.starts[layer + 1]):
         # The side nearer to zero goes first: it may show that the neuron is stable.
         sign = 1.0 if node.upper[i] > -node.lower[i] else -1.0
         for side in range(2):
             unstable = neurons.is_unstable(layers.kind[i], node.lower[i], node.upper[i])
-            if stopped(log) or not (unstable or every):
+            if log.stop[0] or not (unstable or every):
                 break
             bounds.improve(layers, unsafe, node, dual, log, layer, i, sign, False)
             for j in range(influence.shape[1]):

@@ -29,14 +29,18 @@ from fannet.engines.native.trusted.state import (
     OVERFLOW,
     STUCK,
     WORK,
+    Node,
     log_share,
     stopped,
 )
 from fannet.engines.native.trusted.tree import NOWHERE, Split
 from fannet.engines.protocol import Unsafe
+from fannet.model.network.functions import RELU
+from fannet.model.network.layers import Layers
 from fannet.regions.box import Box
 
 _NARROWING = 0.45  # neurons are narrowed again while a round leaves less than this of the gap
+_NARROW = 0.25  # a smooth neuron is nearly straight on a range this wide
 _RESTARTS = 16  # one part in this many of a long search goes to random restarts
 
 _FIRST, _LATER, _PRECISE = range(3)
@@ -177,8 +181,9 @@ def _refine(problem: _Problem, memory: Memory, clause: int) -> tuple[Split, bool
             probe.value[lp.blocks[block, QUANTITY]] = tableau.read(lp, block, Z_ROW)
         where = branching.choose_neuron(lp, node, dual, scratch.score)
         exact = where[0] < 0
-        if exact:
-            where = branching.choose_off_grid(box, node, probe.value)
+        if exact or _splits_without_end(layers, node, where[0]):
+            off_grid = branching.choose_off_grid(box, node, probe.value)
+            where = off_grid if off_grid[0] >= 0 else where
         findings.try_point(
             layers, unsafe, clause, box, node.lower, node.upper, node.error, log, probe, 8
         )
@@ -187,6 +192,17 @@ def _refine(problem: _Problem, memory: Memory, clause: int) -> tuple[Split, bool
             return where, outcome == simplex.OPTIMAL and probe.best[inputs] <= rounding
         before = value
         relaxation.narrow_neurons(layers, unsafe, node, dual, log, lp, scratch.score)
+
+
+@inlined
+def _splits_without_end(layers: Layers, node: Node, unit: int) -> bool:
+    """Whether a smooth neuron should wait for a stepped input, which can be split only so often.
+
+    An unsafe point between two steps survives every split of a neuron.
+    """
+    narrow = node.upper[unit] - node.lower[unit] < _NARROW
+    few_inputs = branching.has_few_inputs(node, layers.starts[1])
+    return layers.kind[unit] != RELU and (narrow or few_inputs)
 
 
 @inlined
