@@ -33,6 +33,7 @@ as_record = _form("JSON")
 as_json = _form("JSON")
 as_frame = _form("table of rows")
 as_blocks = _form("summary")
+as_file = _form("file")
 as_html = _form("HTML")
 as_text: Any = singledispatch(repr)
 

@@ -35,13 +35,19 @@ class Readout:
     """An output that shows scores: its entry `i` is `squash(form, logits)[positions[i]]`.
 
     The logits are the network's scores before the bias of its last step, which is the threshold.
-    `zipped` marks a ZipMap, which is slow to fetch.
+    `zipped` marks a ZipMap, which is slow to fetch. `blended` marks raw entries that are
+    probabilities already, such as a mean of them or a share of votes.
     """
 
     output: str
     form: Form
     positions: tuple[int, ...]
     zipped: bool = False
+    blended: bool = False
+
+    @property
+    def probabilities(self) -> bool:
+        return self.form != "raw" or self.blended
 
     def by_class(self, shown: NDArray[Any]) -> Floats:
         """The output's entries [rows, entries] in the order of the classes."""

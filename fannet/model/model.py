@@ -128,7 +128,7 @@ class Model:
         count = len(self.classes)
         for readout in self.readouts:
             whole = len(readout.positions) == count
-            if readout.form == "raw" or not (whole or count == 2):
+            if not readout.probabilities or not (whole or count == 2):
                 continue
             if not len(points):
                 return np.zeros((0, count))

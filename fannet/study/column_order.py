@@ -15,7 +15,7 @@ _FAR = 3.0
 """A root mean square that standardised values do not reach."""
 
 
-def check_order(inputs: Inputs, labels: Ints, predicted: Ints) -> None:
+def check_order(inputs: Inputs, labels: Ints | None) -> None:
     """Stop if another order both suits the model's scaler far better and is no less accurate."""
     cells, model = inputs.cells, inputs.model
     if inputs.match.by != "position" or len(cells) < _FEWEST_ROWS:
@@ -28,14 +28,14 @@ def check_order(inputs: Inputs, labels: Ints, predicted: Ints) -> None:
     if order is None or np.isnan(cells).any():
         return
     suggested = as_argument(inputs.names[j] for j in order)
-    right = int((predicted == labels).sum())
-    better = int((model.predict(model.encode(cells[:, order])) == labels).sum())
-    if not inputs.labelled:
+    if labels is None:
         raise InputError(
             f"{inputs.table.name}: the columns seem to be out of order. The model has no input "
             "names, and taken from left to right they do not suit its scaler. List them in the "
             f"order that it was trained with, which may be --inputs {suggested}"
         )
+    right = int((model.predict(inputs.points) == labels).sum())
+    better = int((model.predict(model.encode(cells[:, order])) == labels).sum())
     if better >= right:
         raise InputError(
             f"{inputs.table.name}: the columns seem to be out of order. The model has no input "

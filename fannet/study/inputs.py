@@ -74,6 +74,13 @@ class Inputs:
     def fault(self, row: int, j: int, cause: str) -> InputError:
         return self.table.fault(row, self.match.columns[j] or 0, cause)
 
+    def overflow(self, row: int) -> InputError:
+        table = self.table
+        return InputError(
+            f"{table.name}, {table.line_word} {table.lines[row]}: {self.model.name} gives this "
+            "row no class, because its scores overflow. Check the row's values."
+        )
+
     def take(self, rows: Ints) -> "Inputs":
         """The inputs of some rows only."""
         own = {j: cells[rows] for j, cells in self.own.items()}
@@ -138,29 +145,38 @@ class Inputs:
         return [dict(zip(values, row, strict=True)) for row in zip(*values.values(), strict=True)]
 
 
-def roles_for(table: Table, model: Model, options: Options) -> Roles:
-    """The table has no label under `--no-label`, or if every column is an input."""
-    if options.label is None:
-        unlabelled = assign_roles(table, options, labelled=False)
-        if options.no_label or is_all_inputs(table, unlabelled, model.columns, model.classes):
-            return unlabelled
-    return assign_roles(table, options)
-
-
 def read_inputs(model: Any, data: TableSource, options: Options) -> Inputs:
     """Read the model and the table, and match the one's inputs to the other's columns."""
-    if isinstance(model, str | os.PathLike | Model) or not hasattr(model, "fit"):
-        loaded = load_model(model, threshold=options.threshold, classes=options.classes)
-        table = read_table(data, options, borrow=True)
+    if isinstance(model, str | os.PathLike):  # a fault in the model is told before the table's
+        model = load_model(model, threshold=options.threshold, classes=options.classes)
+        loaded, table = model, read_table(data, options, borrow=True)
     else:
         table = read_table(data, options, borrow=True)
+        loaded = model_for(model, data, table, options)
+    return inputs_of(loaded, table, *match_table(table, loaded, options), options.jobs)
+
+
+def model_for(model: Any, data: Any, table: Table, options: Options) -> Model:
+    """The model as read. The table tells a fitted object's text columns from its numeric ones."""
+    sample = None
+    if hasattr(model, "fit"):
         sample = data if hasattr(data, "dtypes") else as_frame(table)
-        loaded = load_model(
-            model, threshold=options.threshold, classes=options.classes, sample=sample
-        )
-    roles = roles_for(table, loaded, options)
-    match = match_columns(table, roles, loaded.columns)
-    cells, own = read_cells(table, match, loaded.columns, options.jobs)
+    return load_model(model, threshold=options.threshold, classes=options.classes, sample=sample)
+
+
+def match_table(table: Table, model: Model, options: Options) -> tuple[Roles, Match]:
+    """The table has no label under `--no-label`, or if every column is an input."""
+    roles = assign_roles(table, options, labelled=options.label is not None)
+    if options.label is None and not (
+        options.no_label or is_all_inputs(table, roles, model.columns, model.classes)
+    ):
+        roles = assign_roles(table, options)
+    return roles, match_columns(table, roles, model.columns)
+
+
+def inputs_of(loaded: Model, table: Table, roles: Roles, match: Match, jobs: int) -> Inputs:
+    """Read the cells of a table whose columns have been matched."""
+    cells, own = read_cells(table, match, loaded.columns, jobs)
     own = {j: values.copy() for j, values in own.items()}
     if loaded.original:
         loaded = replace(loaded, original=loaded.original.with_blanks(cells, own))
@@ -173,7 +189,7 @@ def read_inputs(model: Any, data: TableSource, options: Options) -> Inputs:
         }
     )
     rows, width = cells.shape
-    extremes = for_rows(lambda part: np.abs(cells[part]).max(), rows, width, options.jobs)
+    extremes = for_rows(lambda part: np.abs(cells[part]).max(), rows, width, jobs)
     largest = np.max(extremes)  # NaN if a cell is missing
     points = loaded.encode(cells) if loaded.indicators or np.isnan(largest) else cells
     inputs = Inputs(loaded, table, roles, match, cells, points, own)

@@ -166,12 +166,8 @@ def labels_and_predictions(inputs: Inputs, jobs: int = 1) -> tuple[Ints, Ints]:
     parts = for_rows(lambda part: model.predict(points[part]), len(points), model.row_width, jobs)
     predicted = np.concatenate(parts)
     if (predicted < 0).any():
-        row = predicted.argmin()
-        raise InputError(
-            f"{table.name}, {table.line_word} {table.lines[row]}: {model.name} gives this "
-            "row no class, because its scores overflow. Check the row's values."
-        )
+        raise inputs.overflow(int(predicted.argmin()))
     column = inputs.roles.label
     labels = predicted if column is None else match_labels(table, column, model.classes, predicted)
-    check_order(inputs, labels, predicted)
+    check_order(inputs, None if column is None else labels)
     return labels, predicted
