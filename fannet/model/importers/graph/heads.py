@@ -92,7 +92,9 @@ def _readouts(reading: Reading, scores: Scores) -> tuple[Readout, ...]:
         for view in views(reading.tape, _cells(value)):
             if places.keys() >= set(view.logits) and (not view.group or view.group == set(places)):
                 positions = tuple(places[cell] for cell in view.logits)
-                blended = all(is_blend_of_probabilities(reading.tape, c) for c in view.logits)
+                blended = view.form == "raw" and all(
+                    is_blend_of_probabilities(reading.tape, c) for c in view.logits
+                )
                 found.append(Readout(name, view.form, positions, bool(value.keys), blended))
                 break
     return tuple(sorted(found, key=lambda readout: readout.zipped))
