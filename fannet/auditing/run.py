@@ -1,7 +1,6 @@
 """`fannet.audit`: does one class or patient group break sooner than another?"""
 
-from collections.abc import Iterator
-from contextlib import closing
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,16 +11,20 @@ from fannet.auditing.groups import class_grouping, compare_in, group_bias
 from fannet.auditing.options import AuditOptions
 from fannet.auditing.request import Request, prepare_audit
 from fannet.auditing.result import AuditResult
+from fannet.certifying.budget import Budget
 from fannet.certifying.figures import Figures
+from fannet.certifying.outcomes import Outcomes, Status
+from fannet.certifying.progress import Progress, Stages, every_stage
 from fannet.certifying.replaying import refuse_refuted
 from fannet.certifying.result import ToleranceResult
 from fannet.certifying.searcher import Searcher
-from fannet.certifying.tolerance import Progress, Stages, certifying, check_results, every_stage
-from fannet.counting import count_flips, robustness_bias
+from fannet.certifying.tolerance import certifying, check_results
+from fannet.counting import Flips, RobustnessBias, count_flips, robustness_bias
 from fannet.data.reading import TableSource
 from fannet.regions.region import Region
 
 _CELLS_STACKED = 2**20
+_TOLERANCE_SHARE = 0.75  # of the budget: the verdict and the gate rest on the tolerances
 _QUIET = every_stage()
 
 
@@ -43,8 +46,11 @@ def audit(
     return run_audit(request, every_stage(progress))
 
 
-def run_audit(request: Request, stages: Stages = _QUIET) -> AuditResult:
-    with certifying(request.study, request.options, stages) as (certified, searcher):
+def run_audit(
+    request: Request, stages: Stages = _QUIET, budget: Budget | None = None
+) -> AuditResult:
+    study, options = request.study, request.options
+    with certifying(study, options, stages, budget, _TOLERANCE_SHARE) as (certified, searcher):
         return finish_audit(request, certified, stages, searcher)
 
 
@@ -55,14 +61,15 @@ def finish_audit(
     searcher: Searcher | None = None,
 ) -> AuditResult:
     """The rest of an audit, from the tolerances of `request.study`, however they were found."""
-    study, options, figures = request.study, request.options, certified.figures
-    with stages("Counting", "rows") as progress:
-        flips = count_flips(study, certified.outcomes, method=options.counts, progress=progress)
-    bias = robustness_bias(study, certified.outcomes, flips, detector=options.detector)
-
+    study, figures = request.study, certified.figures
     searcher = searcher or Searcher.local(study)
+    budget, counted = searcher.budget, None
+    with budget.until_interrupt():
+        counted = _count(request, certified, stages, budget.share(1 / 3))
+    flips, bias = counted or _count(request, certified, stages, budget)
+
     with stages("Trying each feature alone", "searches") as progress:
-        alone = sensitivity(certified, searcher, progress)
+        alone = sensitivity(certified, searcher.sharing(0.5 if request.groupings else 1), progress)
     groups, kept = [], None
     if request.groupings:
         with stages("Certifying wrong answers", "rows") as progress:
@@ -74,15 +81,26 @@ def finish_audit(
             for grouping in request.groupings
         ]
     return AuditResult(
-        certification=certified,
+        certification=replace(certified, unfinished=budget.interrupted),
         flips=flips,
         bias=bias,
         class_gap=compare_in(study, figures, class_grouping(study)),
         groups=tuple(groups),
         kept=kept,
         sensitivity=alone,
-        min_group=options.min_group or 1,
+        min_group=request.options.min_group or 1,
     )
+
+
+def _count(
+    request: Request, certified: ToleranceResult, stages: Stages, budget: Budget
+) -> tuple[Flips, RobustnessBias]:
+    study, options, outcomes = request.study, request.options, certified.outcomes
+    with stages("Counting", "rows") as progress:
+        flips = count_flips(
+            study, outcomes, method=options.counts, progress=progress, budget=budget
+        )
+        return flips, robustness_bias(study, outcomes, flips, detector=options.detector)
 
 
 def kept_labels(
@@ -92,13 +110,9 @@ def kept_labels(
     study, figures = result.study, result.figures
     proven, possible = figures.proven.copy(), figures.possible.copy()
     wrong = np.flatnonzero(~study.correct)
-    found = _search(searcher, study.region, study.predicted, wrong)
-    done = 0
-    for rows, low, high in found:
-        proven[rows], possible[rows] = low, high
-        done += len(rows)
-        if progress:
-            progress(done, len(wrong))
+    proven[wrong], possible[wrong] = _search(
+        searcher, study.region, study.predicted, wrong, progress
+    )
     return Figures(proven, possible, figures.top)
 
 
@@ -115,15 +129,17 @@ def sensitivity(
     # A proof for all features at once covers each alone, and a frozen cell changes nothing.
     unsettled = study.correct & (together.proven < top)
     rows, features = np.nonzero(unsettled[:, np.newaxis] & ~study.frozen)
-    size, done = max(1, _CELLS_STACKED // study.region.centre.shape[1]), 0
+    size = max(1, _CELLS_STACKED // study.region.centre.shape[1])
     for start in range(0, len(rows), size):
         own, moving = rows[start : start + size], features[start : start + size]
         region = _one_feature_each(study.region, own, columns[moving])
-        for k, low, high in _search(searcher, region, study.labels[own], np.arange(len(own))):
-            proven[moving[k], own[k]], possible[moving[k], own[k]] = low, high
-            done += len(k)
-            if progress:
-                progress(done, len(rows))
+        proven[moving, own], possible[moving, own] = _search(
+            searcher.sharing(len(own) / (len(rows) - start)),
+            region,
+            study.labels[own],
+            np.arange(len(own)),
+            progress if len(rows) <= size else _part_of(progress, start, len(rows)),
+        )
     refuse_refuted(study, np.flatnonzero((possible < together.proven).any(axis=0)))
     proven = np.maximum(proven, together.proven)
     return {name: Figures(proven[k], possible[k], top) for k, name in enumerate(study.features)}
@@ -133,10 +149,16 @@ def _one_feature_each(region: Region, rows: Ints, columns: Ints) -> Region:
     return region.take(rows).only(np.arange(region.centre.shape[1]) == columns[:, np.newaxis])
 
 
+def _part_of(progress: Progress | None, before: int, total: int) -> Progress | None:
+    """The progress of a batch that comes after `before` searches of `total`."""
+    return progress and (lambda done, _: progress(before + done, total))
+
+
 def _search(
-    searcher: Searcher, region: Region, targets: Ints, rows: Ints
-) -> Iterator[tuple[Ints, Ints, Ints]]:
-    """Some rows, their proven levels, and their highest with no known counterexample."""
-    with closing(searcher.search(region, targets, rows, points=False)) as search:
-        for outcomes in search:
-            yield outcomes.row, outcomes.proven, outcomes.possible(region.top)
+    searcher: Searcher, region: Region, targets: Ints, rows: Ints, progress: Progress | None
+) -> tuple[Ints, Ints]:
+    """The proven levels of `rows`, and their highest with no known counterexample."""
+    count, inputs = region.centre.shape
+    outcomes = Outcomes.blank(np.arange(count), inputs, Status.TIMEOUT, 0)
+    searcher.collect(region, targets, rows, outcomes, progress, points=False)
+    return outcomes.proven[rows], outcomes.possible(region.top)[rows]

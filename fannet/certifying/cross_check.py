@@ -1,6 +1,6 @@
 """A second engine decides again the two levels on which each row's tolerance rests."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Generator, Iterable
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import cache, partial
@@ -9,6 +9,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from fannet.arrays import Floats
+from fannet.certifying.budget import Budget
 from fannet.certifying.outcomes import Break, Outcome
 from fannet.engines.protocol import Answer, Engine, Query, Reply, Unsafe
 from fannet.engines.registry import ENGINES, SECOND_OPINIONS, open_engine
@@ -18,6 +19,7 @@ from fannet.study.study import Study
 
 Kind = Literal["contradiction", "grid", "rounding", "open"]
 _KINDS: tuple[Kind, ...] = ("contradiction", "grid", "rounding", "open")
+_LEAST_SECONDS = 0.1  # for one query; a solver settles little in less
 
 
 class Difference(NamedTuple):
@@ -75,10 +77,11 @@ def cross_check(
     outcomes: Iterable[Outcome],
     engine_name: str,
     progress: Callable[[int, int], None] | None = None,
+    budget: Budget | None = None,
 ) -> CrossCheck:
     """Decide each row's last safe level and first broken one again, with `engine_name`.
 
-    The two levels share the row's `timeout`. `progress` counts levels.
+    The two levels share the row's `timeout`, and all share the `budget`. `progress` counts levels.
     """
     engine, judge = second_engine(study, engine_name), _Judge(study, engine_name)
     claims: list[tuple[int, int, Break | None]] = []
@@ -96,7 +99,8 @@ def cross_check(
     findings, solver_queries = [], 0
     if progress:
         progress(0, len(queries))
-    with closing(engine.decide_each(queries)) as replies:
+    budget = budget or Budget(study.options.budget)
+    with budget.spending(), closing(_decide_within(engine, queries, budget)) as replies:
         for done, (position, reply) in enumerate(replies, 1):
             row, level, broken = claims[position]
             if found := judge.difference(row, broken, queries[position], reply):
@@ -106,6 +110,28 @@ def cross_check(
                 progress(done, len(queries))
     findings.sort(key=lambda finding: (_KINDS.index(finding.kind), finding.row, finding.level))
     return CrossCheck(study, engine_name, len(queries), solver_queries, tuple(findings))
+
+
+def _decide_within(
+    engine: Engine, queries: list[Query], budget: Budget
+) -> Generator[tuple[int, Reply], None, None]:
+    """One reply to each query. Those that outlast an equal share of the budget share it again."""
+    waiting, share = list(range(len(queries))), 0.0
+    while waiting:
+        last_share, share = share, max(budget.each(len(waiting), engine.jobs), _LEAST_SECONDS)
+        if not budget.left or share <= last_share:
+            break
+        asked, unsettled = waiting, set(waiting)
+        turn = [queries[k]._replace(seconds=min(queries[k].seconds, share)) for k in asked]
+        with closing(engine.decide_each(turn)) as replies:
+            for place, reply in replies:
+                if reply.answer is not Answer.TIMEOUT or queries[asked[place]].seconds <= share:
+                    unsettled.remove(asked[place])
+                    yield asked[place], reply
+                if not budget.left:
+                    break
+        waiting = sorted(unsettled)
+    yield from ((position, Reply(Answer.TIMEOUT)) for position in waiting)
 
 
 _Judged = tuple[Kind, str, Floats | None]

@@ -20,6 +20,11 @@ from fannet.study.study import Study
 if TYPE_CHECKING:
     from fannet.certifying.cross_check import CrossCheck
 
+_UNFINISHED = (
+    "UNFINISHED. This run was interrupted. What it calls proven is proven, but it leaves open what "
+    "a whole run may settle. With --out, the same command goes on from here."
+)
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class ToleranceResult(Reported):
@@ -29,6 +34,7 @@ class ToleranceResult(Reported):
     figures: the same in arrays, to take figures of any set of rows from.
     arithmetic: what the proofs are about: "float32", "float64" or "real".
     cross_check: what a second engine made of it, if one was asked. False on a contradiction.
+    unfinished: whether Ctrl-C stopped the command. Its bounds hold, but more rows are open.
     """
 
     report_module = "tolerance"
@@ -38,6 +44,7 @@ class ToleranceResult(Reported):
     figures: Figures
     arithmetic: str
     cross_check: "CrossCheck | None" = None
+    unfinished: bool = False
 
     @property
     def contradicted(self) -> bool:
@@ -49,10 +56,10 @@ class ToleranceResult(Reported):
 
     @property
     def warnings(self) -> tuple[str, ...]:
-        """What heads every report: a contradiction, then the study's own warnings."""
-        if self.contradicted:
-            return (str(self.cross_check), *self.study.warnings)
-        return self.study.warnings
+        """What heads every report: a contradiction, an interruption, then the study's warnings."""
+        contradiction = [str(self.cross_check)] if self.contradicted else []
+        interruption = [_UNFINISHED] if self.unfinished else []
+        return (*contradiction, *interruption, *self.study.warnings)
 
     @property
     def tolerance(self) -> Level | None:

@@ -1,29 +1,32 @@
 """The search for each row's tolerance: close in on the level where proofs meet counterexamples.
 
 A first pass takes the rows in batches, side by side. It attacks them, replays what that finds, and
-asks for the proofs that take little work. That settles most rows. The rest are then decided in
-rounds, each within its own time.
+asks for the proofs that take little work. That settles most rows, and gives the rest two bounds.
+Those are then decided in rounds: first at the level that the user expects, and then wherever
+`schedule` finds most to gain. So the search can be stopped at any moment.
 """
 
 from collections.abc import Callable, Generator
 from contextlib import closing
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from time import perf_counter
 
 import numpy as np
 
 from fannet.arrays import Flags, Floats, Ints, rows_of
+from fannet.certifying import schedule
+from fannet.certifying.budget import Budget
 from fannet.certifying.outcomes import Outcomes, Status
 from fannet.certifying.prover import Prover, replies_with_points
+from fannet.certifying.schedule import Brackets, Round
 from fannet.engines.protocol import Answer, Replies
 from fannet.errors import RefutedProofError
 from fannet.model.model import Model
-from fannet.threads import each_part, parts_of, row_parts
+from fannet.threads import each_part, row_parts
 
 _PARTS_PER_JOB = 4
 _LEAST_VALUES = 2**13  # in a part; fewer take less time than the Python round them
-_DECIDED_AT_ONCE = 2048
-_SECONDS_TO_SPARE = 1.0  # with less, a tenth of the time is too little to prove a lower level
+_SHARE_FOR_AT = 2 / 3  # of the budget, and of a row's time, that the expected level may take
 
 _NOT_REPLAYED = "onnxruntime does not confirm the counterexample that the engine found"
 
@@ -31,42 +34,8 @@ Replay = Callable[[Ints, Floats], Ints]
 """Given rows and a noisy copy of each, the classes that the user's model gives to the copies."""
 
 
-@dataclass(eq=False)
-class _Brackets(Outcomes):
-    """Rows under search. Level `proven` is safe; `ceiling` is not, or is open, as `status` says.
-
-    seconds: the time that each row has left.
-    optimistic: whether to try the level just under the ceiling, rather than to bisect.
-    """
-
-    ceiling: Ints
-    seconds: Floats
-    optimistic: Flags
-
-    @property
-    def finished(self) -> Flags:
-        return (self.ceiling == self.proven + 1) | (self.seconds <= 0)
-
-    def next_levels(self) -> Ints:
-        """After an attack, the level just under its counterexample nearly always holds."""
-        return np.where(self.optimistic, self.ceiling - 1, (self.proven + self.ceiling) // 2)
-
-    def allowances(self) -> Floats:
-        """The time for the next query. Some is kept back, to prove a lower level if it runs out."""
-        last = self.ceiling - self.proven == 2
-        bold = self.optimistic & (self.seconds >= _SECONDS_TO_SPARE)
-        return self.seconds * np.where(last, 1.0, np.where(bold, 0.9, 0.5))
-
-    def cap(self, places: Ints, levels: Ints, status: Status) -> None:
-        """Look no higher than `levels`, for the reason that `status` gives."""
-        self.ceiling[places], self.status[places] = levels, status.code
-        self.close[places], self.reason[places] = None, None
-        self.optimistic[places] &= (self.queries[places] < 3) & (status is not Status.TIMEOUT)
-
-    def outcomes(self, places: Ints) -> Outcomes:
-        late = places[self.ceiling[places] > self.proven[places] + 1]
-        self.cap(late, self.ceiling[late], Status.TIMEOUT)
-        return Outcomes(*(rows_of(getattr(self, own.name), places) for own in fields(Outcomes)))
+Interim = Callable[[Outcomes], None]
+"""Told the bounds of rows that are still under search, whenever they have moved."""
 
 
 def search_rows(
@@ -75,22 +44,31 @@ def search_rows(
     targets: Ints,
     rows: Ints,
     *,
-    seconds: float,
+    seconds: float = np.inf,
+    budget: Budget | None = None,
+    at: int | None = None,
+    known: Outcomes | None = None,
+    interim: Interim | None = None,
     replay: Replay | None = None,
 ) -> Generator[Outcomes, None, None]:
-    """Yield, as they finish, up to which level `rows` keep their classes in `targets`.
+    """Yield, once for each of `rows`, up to which level it keeps its class in `targets`.
 
-    The model must give each of them that class without noise. `seconds` is for each row.
-    `replay` takes the place of `model.predict`, for a caller that knows the rows' own cells.
+    The model must give each of them that class without noise.
+    seconds: for each row. budget: for all of them, after the first pass.
+    at: the level to settle first. known: the bounds that an earlier search left for some rows.
+    replay: takes the place of `model.predict`, for a caller that knows the rows' own cells.
     """
     if not len(rows):
         return
-    search = _Search(model, prover, targets, replay or (lambda _, points: model.predict(points)))
-    jobs = prover.engine.jobs
+    classes_of = replay or (lambda _, points: model.predict(points))
+    search = _Search(model, prover, targets, classes_of, interim or (lambda _: None))
+    jobs, budget = prover.engine.jobs, budget or Budget()
     prover.engine.warm_up()
 
-    def first_pass(part: slice, stop: Ints) -> tuple[Outcomes, _Brackets]:
+    def first_pass(part: slice, stop: Ints) -> tuple[Outcomes, Brackets]:
         brackets = search.first_pass(rows[part], seconds, stop)
+        if known is not None:
+            search.resume(brackets, known)
         finished = brackets.finished
         return brackets.outcomes(np.flatnonzero(finished)), brackets.take(~finished)
 
@@ -104,15 +82,18 @@ def search_rows(
             unfinished[part.start] = rest
             if len(settled):
                 yield settled
+            search.tell(rest, np.arange(len(rest)))
 
     if not any(unfinished.values()):
         return
-    hard = _Brackets.join([unfinished[start] for start in sorted(unfinished)])
-    for part in parts_of(len(hard), _DECIDED_AT_ONCE):
-        brackets = hard.take(part)
-        while len(brackets):
-            yield from search.round(brackets)
-            brackets = brackets.take(~brackets.finished)
+    hard = Brackets.join([unfinished.pop(start) for start in sorted(unfinished)])
+    with budget.spending():
+        if at is not None:
+            yield from search.settle_level(hard, at, budget.share(_SHARE_FOR_AT))
+        class_sizes = np.bincount(targets[rows])
+        yield from search.narrow(hard, 1 / class_sizes[targets[hard.row]], budget)
+    if len(late := np.flatnonzero(~hard.finished)):
+        yield hard.outcomes(late)
 
 
 @dataclass(frozen=True, eq=False)
@@ -121,43 +102,112 @@ class _Search:
     prover: Prover
     targets: Ints
     classes_of: Replay
+    interim: Interim
 
-    def first_pass(self, rows: Ints, seconds: float, stop: Ints) -> _Brackets:
-        """Attack and screen `rows` in turn, until each is settled or needs more work."""
+    def first_pass(self, rows: Ints, seconds: float, stop: Ints) -> Brackets:
+        """Attack and screen `rows`, until each is settled or has the best bound that is cheap."""
         started, region, count = perf_counter(), self.prover.region, len(rows)
-        brackets = _Brackets(
+        brackets = Brackets(
             **vars(Outcomes.blank(rows, region.centre.shape[1], Status.DECIDED, 0)),
             ceiling=np.full(count, region.top + 1),
             seconds=np.full(count, float(seconds)),
-            optimistic=np.full(count, self.prover.engine.attack_first),
+            reach=np.full(count, 1.0 if self.prover.engine.attack_first else 0.5),
+            time_slice=np.zeros(count),
         )
         brackets.point = rows_of(region.centre, rows)
         active = np.arange(count)
         self.attack(brackets, active, stop)
-        while len(active := active[~brackets.finished[active]]) and not stop[0]:
-            levels = brackets.next_levels()[active]
+        too_hard = np.full(count, region.top + 1)  # the lowest level that `screen` has left open
+        while not stop[0]:
+            proven, ceiling = brackets.proven[active], brackets.ceiling[active]
+            hard = too_hard[active]
+            levels = np.where(hard < ceiling, (proven + hard) // 2, brackets.next_levels(active))
+            asked = (proven < levels) & (levels < ceiling)
+            if not asked.any():
+                break
+            active, levels = active[asked], levels[asked]
             replies = self.prover.screen(rows[active], levels, stop)
-            if not (answered := replies.answer != Answer.TIMEOUT).all():
-                active, levels, replies = active[answered], levels[answered], replies.take(answered)
+            late = replies.answer == Answer.TIMEOUT
+            too_hard[active[late]] = levels[late]
             self.attack(brackets, self.absorb(brackets, active, levels, replies), stop)
         brackets.seconds -= (perf_counter() - started) / count
         return brackets
 
-    def round(self, brackets: _Brackets) -> Generator[Outcomes, None, None]:
-        """Ask one query for each row, and yield the rows that this finishes."""
-        levels, refuted = brackets.next_levels(), [np.zeros(0, np.int64)]
-        with closing(self.prover.decide(brackets.row, levels, brackets.allowances())) as decided:
-            for places, replies in decided:
-                brackets.seconds[places] -= replies.seconds
-                refuted.append(self.absorb(brackets, places, levels[places], replies))
-                if len(done := places[brackets.finished[places]]):
-                    yield brackets.outcomes(done)
+    def resume(self, brackets: Brackets, known: Outcomes) -> None:
+        """Take from `known` each bound that is better than the first pass's."""
+        _, places, own = np.intersect1d(brackets.row, known.row, return_indices=True)
+        before = known.take(own)
+        lower = (before.broken > 0) & (before.broken < brackets.ceiling[places])
+        for name in ("broken", "point", "predicted"):
+            getattr(brackets, name)[places[lower]] = getattr(before, name)[lower]
+        brackets.cap(places[lower], before.broken[lower], Status.DECIDED)
+        broken, proven = brackets.broken[places], np.maximum(before.proven, brackets.proven[places])
+        if ((broken > 0) & (broken <= proven)).any():
+            raise RefutedProofError.about(self.model.name)
+        higher = before.proven > brackets.proven[places]
+        for name in ("proven", "proof"):
+            getattr(brackets, name)[places[higher]] = getattr(before, name)[higher]
+        # A level that only `screen` could not tell may have been proven since.
+        passed = places[brackets.ceiling[places] <= proven]
+        unbroken, broken = self.prover.region.top + 1, brackets.broken[passed]
+        brackets.cap(passed, np.where(broken > 0, broken, unbroken), Status.DECIDED)
+
+    def settle_level(
+        self, brackets: Brackets, level: int, budget: Budget
+    ) -> Generator[Outcomes, None, None]:
+        """Decide `level` for every row, in slices that grow fourfold."""
+        jobs, spare = self.prover.engine.jobs, (1 - _SHARE_FOR_AT) * brackets.seconds
+        spare[np.isinf(spare)] = 0.0
+        slices = schedule.first_slices(brackets, budget, jobs, 1.0)
+        while len((asked := schedule.round_at(brackets, level, slices, spare, budget, jobs))[0]):
+            yield from self.ask(brackets, asked)
+            slices[asked.places] *= 4
+
+    def narrow(
+        self, brackets: Brackets, weights: Floats, budget: Budget
+    ) -> Generator[Outcomes, None, None]:
+        """Bring the rows' bounds together, until they meet or the time is up."""
+        jobs = self.prover.engine.jobs
+        brackets.time_slice = schedule.first_slices(brackets, budget, jobs, 0.1)
+        while len((asked := schedule.narrowing_round(brackets, weights, budget, jobs)).places):
+            timed_out, seconds = yield from self.ask(brackets, asked)
+            schedule.adapt(brackets, asked.places, timed_out, seconds)
+
+    def ask(
+        self, brackets: Brackets, asked: Round
+    ) -> Generator[Outcomes, None, tuple[Flags, Floats]]:
+        """Yield the rows that a round finishes. Returns which queries timed out, and their time."""
+        timed_out, seconds = np.zeros(len(asked.places), bool), np.zeros(len(asked.places))
+        refuted = [np.zeros(0, np.int64)]
+        rows = brackets.row[asked.places]
+        with closing(self.prover.decide(rows, asked.levels, asked.seconds)) as decided:
+            for own, replies in decided:
+                places, late = asked.places[own], replies.answer == Answer.TIMEOUT
+                # An engine that gives up early has still had its turn.
+                spent = np.maximum(replies.seconds, np.where(late, asked.seconds[own], 0.0))
+                timed_out[own], seconds[own] = late, spent
+                left = brackets.seconds[places]
+                brackets.seconds[places] = np.subtract(
+                    left, spent, out=np.zeros(len(own)), where=spent < left
+                )
+                refuted.append(self.absorb(brackets, places, asked.levels[own], replies))
+                yield from self._moved(brackets, places[~late | brackets.finished[places]])
         again = np.concatenate(refuted)
         self.attack(brackets, again, np.zeros(1, np.int64))
-        if len(done := again[brackets.finished[again]]):
-            yield brackets.outcomes(done)
+        yield from self._moved(brackets, again)
+        return timed_out, seconds
 
-    def attack(self, brackets: _Brackets, places: Ints, stop: Ints) -> None:
+    def _moved(self, brackets: Brackets, places: Ints) -> Generator[Outcomes, None, None]:
+        finished = brackets.finished[places]
+        if finished.any():
+            yield brackets.outcomes(places[finished])
+        self.tell(brackets, places[~finished])
+
+    def tell(self, brackets: Brackets, places: Ints) -> None:
+        if len(places):
+            self.interim(brackets.outcomes(places))
+
+    def attack(self, brackets: Brackets, places: Ints, stop: Ints) -> None:
         """Lower the rows' ceilings to the counterexamples that the engine's attack finds."""
         if not (len(places) and self.prover.engine.attack_first):
             return
@@ -166,18 +216,17 @@ class _Search:
         lowered = levels < ceilings
         self.replay(brackets, places[lowered], levels[lowered], rows_of(points, lowered))
 
-    def absorb(self, brackets: _Brackets, places: Ints, levels: Ints, replies: Replies) -> Ints:
+    def absorb(self, brackets: Brackets, places: Ints, levels: Ints, replies: Replies) -> Ints:
         """Take in the replies about `levels`. Returns the unfinished rows that they broke."""
-        brackets.queries[places] += 1
+        brackets.queries[places] += replies.answer != Answer.TIMEOUT
         brackets.solver_queries[places] += replies.solver_calls > 0
 
         proven = replies.answer == Answer.PROVEN
         brackets.proven[places[proven]] = levels[proven]
         brackets.proof[places[proven]] = replies.proof[proven]
-        for answer, status in ((Answer.TIMEOUT, Status.TIMEOUT), (Answer.UNKNOWN, Status.UNKNOWN)):
-            if (own := replies.answer == answer).any():
-                brackets.cap(places[own], levels[own], status)
-                brackets.reason[places[own]] = replies.reason[own]
+        if (unknown := replies.answer == Answer.UNKNOWN).any():
+            brackets.cap(places[unknown], levels[unknown], Status.UNKNOWN)
+            brackets.reason[places[unknown]] = replies.reason[unknown]
 
         # A tie is not safe, whichever way it falls in one run.
         tied = replies.answer == Answer.TIE
@@ -195,7 +244,7 @@ class _Search:
         broken = places[found[flipped]]
         return broken[~brackets.finished[broken]]
 
-    def replay(self, brackets: _Brackets, places: Ints, levels: Ints, points: Floats) -> Flags:
+    def replay(self, brackets: Brackets, places: Ints, levels: Ints, points: Floats) -> Flags:
         """Run `points` in the user's model, and keep those that change the class. Says which."""
         if not len(places):
             return np.zeros(0, bool)
@@ -209,7 +258,7 @@ class _Search:
         brackets.cap(places, levels, Status.DECIDED)
         return flipped
 
-    def _unconfirmed(self, brackets: _Brackets, place: Ints, level: Ints, reply: Replies) -> None:
+    def _unconfirmed(self, brackets: Brackets, place: Ints, level: Ints, reply: Replies) -> None:
         """One row's point keeps its class in the user's model. Rounding may explain that."""
         target = self.targets[brackets.row[place[0]]]
         close = reply.answer[0] == Answer.CLOSE or self.prover.real

@@ -1,14 +1,18 @@
 """`fannet.certify`: the noise tolerance of every row of a table."""
 
 import logging
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, nullcontext
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from fannet.certifying.budget import Budget
 from fannet.certifying.certificates.claims import claim_record, row_claims
+from fannet.certifying.outcomes import Outcomes
+from fannet.certifying.progress import Progress, Stages, every_stage
 from fannet.certifying.replaying import check_proofs, confirm_counterexamples
 from fannet.certifying.result import ToleranceResult, gather, unsearched
 from fannet.certifying.searcher import Searcher, open_searcher
@@ -21,17 +25,6 @@ from fannet.study.study import Study, prepare
 
 RESULT_FILE = "tolerance.json"
 AUDIT_FILES = ("report.html", "rows.html", "rows.csv", "counterexamples.csv", "audit.json")
-
-Progress = Callable[[int, int], None]
-"""Told how many rows are finished, and of how many: at the start, and as rows finish."""
-
-Stages = Callable[[str, str], AbstractContextManager[Progress | None]]
-"""Given what a stage is doing and what it counts, opens the `Progress` to tell of it."""
-
-
-def every_stage(progress: Progress | None = None) -> Stages:
-    """Stages that all tell the same `progress`, or none."""
-    return lambda doing, things: nullcontext(progress)
 
 
 def certify(
@@ -51,9 +44,11 @@ def certify(
     return run_tolerance(prepare(model, data, chosen), chosen, every_stage(progress))
 
 
-def run_tolerance(study: Study, options: RunOptions, stages: Stages) -> ToleranceResult:
+def run_tolerance(
+    study: Study, options: RunOptions, stages: Stages, budget: Budget | None = None
+) -> ToleranceResult:
     check_results(study, options, [RESULT_FILE])
-    with certifying(study, options, stages) as (result, _):
+    with certifying(study, options, stages, budget) as (result, _):
         if options.out is not None:
             with (
                 replacing(options.out / RESULT_FILE, study.files) as scratch,
@@ -78,11 +73,16 @@ def check_results(study: Study, options: RunOptions, names: Iterable[str]) -> No
 
 @contextmanager
 def certifying(
-    study: Study, options: RunOptions, stages: Stages
+    study: Study,
+    options: RunOptions,
+    stages: Stages,
+    budget: Budget | None = None,
+    share: float = 1.0,
 ) -> Iterator[tuple[ToleranceResult, Searcher]]:
     """The steps that `tolerance` and `audit` share: search, certificate and cross-check.
 
     Yields the result, and the searcher, with its journal and cluster open for further searches.
+    These steps take at most `share` of the budget.
     """
     from fannet.certifying.cross_check import cross_check, second_engine
 
@@ -94,7 +94,7 @@ def certifying(
         writer = Writer(options.certificate, study.files) if options.certificate else None
         if writer:
             stack.callback(writer.close)
-        searcher = stack.enter_context(open_searcher(study, options))
+        searcher = stack.enter_context(open_searcher(study, options, budget))
         if searcher.journal:
             outputs.append(searcher.journal.path)
         if writer and options.traits.real_only:
@@ -103,19 +103,26 @@ def certifying(
                 "list every tolerance above 0 in this certificate as unchecked, and fail."
             )
 
+        own = searcher.sharing(share)
         with stages("Certifying", "rows") as progress:
-            result = _search(searcher, progress, record=bool(writer), writer=writer)
-        if writer:
+            first = own.sharing(1 / 2) if options.cross_check else own
+            result = _search(first, progress, record=bool(writer), writer=writer)
+        if writer and result.unfinished:
+            logger.warning(f"{options.certificate} is not written, since the run is unfinished.")
+        elif writer:
             writer.finish(
                 claim_record(study, result.arithmetic), row_claims(study, result.outcomes)
             )
             logger.info(f"Wrote {options.certificate}. It holds patients' values.")
-        if options.cross_check:
-            with stages("Cross-checking", "levels") as progress:
-                second = cross_check(study, result.outcomes, options.cross_check, progress)
-            result = result.with_cross_check(second)
+        if options.cross_check and not result.unfinished:
+            with own.budget.until_interrupt(), stages("Cross-checking", "levels") as progress:
+                second = cross_check(
+                    study, result.outcomes, options.cross_check, progress, own.budget
+                )
+                result = result.with_cross_check(second)
+            result = replace(result, unfinished=own.budget.interrupted)
             if result.contradicted:
-                logger.error(str(second))
+                logger.error(str(result.cross_check))
         yield result, searcher
 
 
@@ -146,32 +153,39 @@ def _withdrawing(study: Study, options: RunOptions) -> Iterator[list[Path]]:
 
 
 def certify_study(
-    study: Study, progress: Progress | None = None, *, record: bool = False
+    study: Study,
+    progress: Progress | None = None,
+    *,
+    record: bool = False,
+    budget: Budget | None = None,
 ) -> ToleranceResult:
     """The search alone, on this machine. With `record`, outcomes keep their proofs."""
-    return _search(Searcher.local(study), progress, record=record)
+    return _search(Searcher.local(study, budget), progress, record=record)
 
 
 def _search(
     searcher: Searcher, progress: Progress | None, *, record: bool, writer: Writer | None = None
 ) -> ToleranceResult:
     """A `writer` takes each proof as it comes, so that they are never all in memory."""
-    study, done = searcher.study, 0
+    study = searcher.study
     rows, outcomes = np.flatnonzero(study.correct), unsearched(study)
-    if progress:
-        progress(0, len(rows))
-    replay = study.inputs.replay
-    search = searcher.search(study.region, study.labels, rows, record=record, replay=replay)
-    with closing(search):
-        for found in search:
-            if writer:
-                writer.add_proofs(found.row, found.proof)
-                found.proof[:] = None
-            outcomes.put(found.row, found)
-            done += len(found)
-            if progress:
-                progress(done, len(rows))
+
+    def hand_over(found: Outcomes) -> None:
+        if writer:
+            writer.add_proofs(found.row, found.proof)
+            found.proof[:] = None
+
+    searcher.collect(
+        study.region,
+        study.labels,
+        rows,
+        outcomes,
+        progress,
+        record=record,
+        replay=study.inputs.replay,
+        finished=hand_over,
+    )
     proven = np.flatnonzero(outcomes.proven > 0)
     check_proofs(study, proven, outcomes.proven[proven], real=study.options.traits.real_only)
     confirm_counterexamples(study, outcomes, replayed=searcher.searches_here)
-    return gather(study, outcomes)
+    return replace(gather(study, outcomes), unfinished=searcher.budget.interrupted)

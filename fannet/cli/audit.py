@@ -42,6 +42,7 @@ def audit_and_print(
 ) -> None:
     from fannet.auditing.request import prepare_audit
     from fannet.auditing.run import run_audit
+    from fannet.certifying.budget import Budget
     from fannet.certifying.result import read_share
     from fannet.certifying.tolerance import check_results
     from fannet.report.folder import FILES, check_folder, write_report
@@ -55,7 +56,7 @@ def audit_and_print(
     if options.out is not None:
         check_folder(options.out, request.study)
     check_results(request.study, options, FILES)
-    result = run_audit(request, progress_bar)
+    result = run_audit(request, progress_bar, Budget(options.budget, outlives_interrupt=True))
 
     gate, notes = None if most_gap is None else result.require_gap(most_gap), []
     if options.out is not None:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from fannet.cli import GATE_FAILED
+from fannet.cli import GATE_FAILED, INTERRUPTED
 from fannet.cli.shared import AsJson, Data, Model, print_json, shared_options
 from fannet.study.options import RunOptions
 
@@ -33,6 +33,7 @@ def run(
     require_certified: RequireCertified = None,
 ) -> None:
     """Prove how much noise leaves each row's label alone, and show an input that changes it."""
+    from fannet.certifying.budget import Budget
     from fannet.certifying.result import gate_level, read_share
     from fannet.certifying.tolerance import run_tolerance
     from fannet.report.terminal import progress_bar
@@ -41,7 +42,8 @@ def run(
     if require_certified is not None:  # find a mistake in the gate before the long work
         read_share(require_certified, "--require-certified")
         gate_level(options)
-    result = run_tolerance(prepare(model, data, options), options, progress_bar)
+    budget = Budget(options.budget, outlives_interrupt=True)
+    result = run_tolerance(prepare(model, data, options), options, progress_bar, budget)
     gate = None if require_certified is None else result.require_certified(require_certified)
     if as_json:
         print_json(result, gate)
@@ -51,7 +53,10 @@ def run(
 def conclude(
     result: "ToleranceResult", gate: "Gate | None", summary: "list[Block] | None", *notes: str
 ) -> None:
-    """Show the `summary`, if any, and the gate. Exit with 1 if that or the cross-check failed."""
+    """Show the `summary`, if any, and the gate. Exit with 1 if that or the cross-check failed.
+
+    An unfinished result exits with 130, whatever the gate says.
+    """
     from fannet.report.terminal import show
 
     told = [] if gate is None else gate.summary()
@@ -62,5 +67,7 @@ def conclude(
         show([*summary, *told])
     for note in notes:
         logging.getLogger("fannet").info(note)
+    if result.unfinished:
+        raise typer.Exit(INTERRUPTED)
     if result.contradicted or (gate is not None and not gate):
         raise typer.Exit(GATE_FAILED)

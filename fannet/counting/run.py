@@ -8,9 +8,10 @@ from collections.abc import Callable
 import numpy as np
 
 from fannet.arrays import Ints
+from fannet.certifying.budget import Budget
 from fannet.certifying.outcomes import Outcomes
+from fannet.certifying.progress import Progress
 from fannet.certifying.replaying import refuse_refuted
-from fannet.certifying.tolerance import Progress
 from fannet.counting.counter import Counter, Tally, compile_and_run, parts_for
 from fannet.counting.counters import open_counter
 from fannet.counting.counts import Flips
@@ -44,13 +45,16 @@ def count_flips(
     *,
     method: str = "auto",
     progress: Progress | None = None,
+    budget: Budget | None = None,
 ) -> Flips:
     """Count the grid vectors that misclassify each correct row, at each level.
 
     `outcomes` are the tolerance search's: the levels that they prove need no counting. "auto" is
-    exact where the work allows and samples the rest; "exact" works on each row until its timeout.
+    exact where the work allows and samples the rest; "exact" works on each row until its timeout,
+    within the `budget`. Once that is interrupted, there are only the fewest samples.
     """
     top, options = study.levels.top, study.options
+    budget = budget or Budget(options.budget)
     if method not in METHODS:
         raise InputError(f"The counting method is one of {quoted(METHODS)}, not {method!r}.")
     if len(study.features) * np.log10(2 * top + 1) > MAX_DIGITS:
@@ -70,18 +74,29 @@ def count_flips(
     rows = np.flatnonzero(study.correct & (safe < top))
     meter = _Meter(progress, int(study.correct.sum()), len(rows))
 
-    counted, highest, work = _plan(counter, rows, safe, method)
+    counted, highest, work = _plan(counter, rows, safe, "sampled" if budget.interrupted else method)
     finished = meter.advance if highest == top else None
-    found = count_rows(
-        counter, counted, highest, work=work, seconds=options.timeout, finished=finished
-    )
+    clock = budget if method == "exact" else Budget()  # "auto" is bounded by its work
+    with clock.spending():
+        found = count_rows(
+            counter,
+            counted,
+            highest,
+            work=work,
+            seconds=options.timeout,
+            budget=clock,
+            finished=finished,
+        )
     tallies = dict(zip(counted.tolist(), found, strict=True))
 
     firsts = np.array([_first_open(safe[row], tallies.get(row)) for row in rows.tolist()], np.int64)
     rows, firsts = rows[firsts <= top], firsts[firsts <= top]
-    witnesses.seek(rows)
+    if not budget.interrupted:
+        witnesses.seek(rows, budget)
     refuse_refuted(study, np.flatnonzero(witnesses.levels <= safe))
     affordable = _SAMPLING_WORK / (max((top + 1 - firsts).sum(), 1) * counter.cost)
+    if budget.interrupted:
+        affordable = 0
     draws, hits = int(np.clip(affordable, *_DRAWS)) // 8 * 8, np.zeros((len(study), top), np.int16)
     hits[rows] = sample_rows(counter, rows, firsts, draws, meter.advance)
     return Flips(study, counter, safe, tallies, witnesses, hits, draws)
@@ -94,12 +109,18 @@ def count_rows(
     *,
     work: float = np.inf,
     seconds: float = np.inf,
+    budget: Budget | None = None,
     finished: Callable[[slice], None] | None = None,
 ) -> list[Tally]:
     """Count each of `rows` up to level `top`, within the `work` and `seconds` allowed for a row."""
 
     def count(part: slice, stop: Ints) -> list[Tally]:
-        return counter.count(rows[part], top, work, seconds, stop)
+        allowed = seconds
+        if budget:  # most rows need less than an equal share, so one may overrun it
+            allowed = min(
+                seconds, budget.each(len(rows) - part.start, _OVERRUN * counter.grid.jobs)
+            )
+        return counter.count(rows[part], top, work, allowed, stop)
 
     parts = parts_of(len(rows), len(rows) // _PARTS + 1)
     found = compile_and_run(count, parts, counter.grid.jobs, finished)

@@ -8,6 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from fannet.arrays import Floats, Ints
+from fannet.certifying.budget import Budget
 from fannet.certifying.outcomes import Outcomes
 from fannet.certifying.prover import Prover
 from fannet.certifying.search import search_rows
@@ -30,7 +31,7 @@ class Witnesses:
         self._broken = self.levels.copy()
         self._take(outcomes)
 
-    def seek(self, rows: Ints) -> None:
+    def seek(self, rows: Ints, budget: Budget | None = None) -> None:
         """Search the grid itself, since a real-valued counterexample need not round to a flip."""
         study, region, options = self.study, self.region, self.study.options
         if not len(rows):
@@ -49,7 +50,9 @@ class Witnesses:
 
         if len(rows := rows[self.levels[rows] > self._broken[rows]]):
             seconds = min(options.timeout, _ROW_SECONDS, _SECONDS * options.jobs / len(rows))
-            for outcomes in search_rows(study.model, prover, study.labels, rows, seconds=seconds):
+            for outcomes in search_rows(
+                study.model, prover, study.labels, rows, seconds=seconds, budget=budget
+            ):
                 self._take(outcomes)
 
     def _take(self, outcomes: Outcomes) -> None:

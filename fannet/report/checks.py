@@ -104,7 +104,7 @@ def certificate_record(result: CheckResult) -> Record:
     study, claim = result.study, None
     if study is not None:
         claim = {"arithmetic": result.arithmetic, **study_record(study)}
-        for of_the_search in ("fannet", "engine", "timeout", "seed", "noise_source"):
+        for of_the_search in ("fannet", "engine", "timeout", "budget", "seed", "noise_source"):
             del claim[of_the_search]
     return {
         "format": FORMATS["check"],

@@ -22,7 +22,14 @@ from fannet.report.document import Block, Grid
 from fannet.report.gaps import judged_text, member
 from fannet.report.tolerance import class_blocks, headline
 from fannet.report.verdicts import WORDS
-from fannet.report.wording import grid_text, sampled_text, scope_blocks, share_text, tolerance_text
+from fannet.report.wording import (
+    grid_text,
+    sampled_text,
+    scope_blocks,
+    share_text,
+    time_text,
+    tolerance_text,
+)
 from fannet.reported import Record
 from fannet.study.study import Study
 
@@ -209,7 +216,7 @@ def _settings(result: AuditResult) -> list[tuple[str, str]]:
     detector = {"verifier": "the verifier", "fgsm": "the fast gradient sign method (FGSM)"}
     return [
         ("Verdict", f"judged {judged_text(result.class_gap, study.levels)}"),
-        ("Engine", f"{options.engine}, {options.timeout:g} seconds a row, seed {options.seed}"),
+        ("Engine", f"{options.engine}, {time_text(options)}, seed {options.seed}"),
         ("Counts", f"{result.flips.method.value}; examples from {detector[result.bias.detector]}"),
     ]
 

@@ -97,6 +97,7 @@ def study_record(study: Study) -> Record:
         "data": table_record(study.table),
         "columns": columns_record(study.inputs),
         "timeout": finite(options.timeout),
+        "budget": finite(options.budget),
         "seed": options.seed,
         "warnings": list(study.warnings),
         "notes": list(study.notes),

@@ -3,8 +3,7 @@
 import logging
 import sys
 import threading
-import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 from rich.console import Console, RenderableType
@@ -12,11 +11,13 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text as Styled
 
+from fannet.certifying.progress import Meter
 from fannet.report.document import Block, Grid, Text, printable
 
 _STYLES = {"title": "bold", "heading": "bold", "warning": "bold red", "plain": "", "item": ""}
 _WIDEST = 100
 _BAR_AFTER_SECONDS = 0.7
+_BAR_EVERY_SECONDS = 0.25
 _LOG_EVERY_SECONDS = 15.0
 
 
@@ -55,36 +56,52 @@ def _rendered(block: Block) -> RenderableType:
 
 
 @contextmanager
-def progress_bar(doing: str, things: str = "rows") -> Iterator[Callable[[int, int], None]]:
+def progress_bar(doing: str, things: str = "rows") -> Iterator[Meter]:
     """Yield a function to tell how many of how many `things` are done. Quick work shows nothing.
 
-    Where standard error is not a terminal, a line now and then takes the place of the bar.
+    The display goes by the clock, whether or not anything finishes. Where standard error is not a
+    terminal, a line now and then takes the place of the bar.
     """
-    if not sys.stderr.isatty():
-        yield _occasional_lines(doing, things)
-        return
-    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn
-
-    columns = (doing, BarColumn(), MofNCompleteColumn(" of "), things, TimeElapsedColumn())
-    bar = Progress(*columns, console=Console(stderr=True), transient=True, refresh_per_second=4)
-    task = bar.add_task(doing, total=None)
-    delay = threading.Timer(_BAR_AFTER_SECONDS, bar.start)
-    delay.start()
+    meter, over = Meter(), threading.Event()
+    display = _draw_bar if sys.stderr.isatty() else _log_lines
+    thread = threading.Thread(target=display, args=(doing, things, meter, over), daemon=True)
+    thread.start()
     try:
-        yield lambda done, total: bar.update(task, completed=done, total=total)
+        yield meter
     finally:
-        delay.cancel()
-        delay.join()
-        bar.stop()
+        over.set()
+        thread.join()
 
 
-def _occasional_lines(doing: str, things: str) -> Callable[[int, int], None]:
-    last = time.monotonic()
+def _draw_bar(doing: str, things: str, meter: Meter, over: threading.Event) -> None:
+    if over.wait(_BAR_AFTER_SECONDS):
+        return
+    from rich.progress import BarColumn, Progress
 
-    def tell(done: int, total: int) -> None:
-        nonlocal last
-        if time.monotonic() - last >= _LOG_EVERY_SECONDS:
-            last = time.monotonic()
-            logging.getLogger("fannet").info(f"{doing}: {done:,} of {total:,} {things}")
+    columns = (doing, BarColumn(12), "{task.description}")
+    with Progress(
+        *columns, console=Console(stderr=True), transient=True, auto_refresh=False
+    ) as bar:
+        task = bar.add_task("", total=None)
+        while not over.is_set():
+            told = progress_text(meter, things)
+            bar.update(
+                task, completed=meter.done, total=meter.total, description=told, refresh=True
+            )
+            over.wait(_BAR_EVERY_SECONDS)
 
-    return tell
+
+def _log_lines(doing: str, things: str, meter: Meter, over: threading.Event) -> None:
+    while not over.wait(_LOG_EVERY_SECONDS):
+        logging.getLogger("fannet").info(f"{doing}: {progress_text(meter, things)}")
+
+
+def progress_text(meter: Meter, things: str) -> str:
+    if meter.total is None:
+        return "starting"
+    told = f"{meter.done:,} of {meter.total:,} {things}"
+    if open_rows := meter.open_rows:
+        told += f"; {open_rows:,} open by {meter.open_levels / open_rows:.1f} levels on average"
+        if meter.budget and meter.budget.limited:
+            told += f"; {meter.budget.whole.left:,.0f} s left"
+    return told

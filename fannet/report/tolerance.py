@@ -18,6 +18,7 @@ from fannet.report.wording import (
     out_of,
     percent,
     scope_blocks,
+    time_option,
     tolerance_text,
     warning_blocks,
 )
@@ -47,6 +48,7 @@ def tolerance_record(result: ToleranceResult) -> Record:
         "tolerance_at_most": overall.pop("tolerance_at_most"),
         "arithmetic": result.arithmetic,
         **study_record(study),
+        "unfinished": result.unfinished,
         "warnings": list(result.warnings),
         "queries": int(result.outcomes.queries.sum()),
         "solver_queries": int(result.outcomes.solver_queries.sum()),
@@ -105,14 +107,14 @@ def headline(study: Study, outcomes: Outcomes, figures: Figures) -> list[tuple[s
     facts = [("Tolerance", tolerance)]
     if study.labelled:
         facts.insert(0, ("Accuracy", f"{right} ({percent(figures.correct, rows)})"))
-    if still_open := _open_text(outcomes):
+    if still_open := _open_text(study, outcomes):
         facts.append(("Open rows", still_open))
     return facts
 
 
-def _open_text(outcomes: Outcomes) -> str:
+def _open_text(study: Study, outcomes: Outcomes) -> str:
     causes = {
-        Status.TIMEOUT: "ran out of time (raise --timeout)",
+        Status.TIMEOUT: f"ran out of time (raise {time_option(study.options)})",
         Status.BORDERLINE: "came within rounding of a tie",
     }
     still_open = ~outcomes.are(Status.DECIDED, Status.MISCLASSIFIED)

@@ -130,7 +130,7 @@ def _sentences(finding: Finding) -> tuple[str, str]:
         detail = almost_none_text(compared, levels, words.kind)
     elif state is State.OPEN_ROWS:
         headline = f"Too many rows are still open to compare {who}."
-        detail = f"{_unclear_gap(judgement, gap, levels)} A longer --timeout may help."
+        detail = f"{_unclear_gap(judgement, gap, levels)} A larger --budget or --timeout may help."
     else:
         no_gap = f"No clear gap in {words.measure} between {who}."
         headline = no_gap if state is State.NO_CLEAR_GAP else too_few_rows

@@ -1,11 +1,14 @@
 """Figures and settings in plain words. A proven figure is never rounded up."""
 
+import math
+
 from fannet.certifying.figures import Between
 from fannet.data.names import counted, listed
 from fannet.model.model import Model
 from fannet.regions.levels import Levels
 from fannet.report.document import Block, Grid, Text
 from fannet.study.inputs import Inputs
+from fannet.study.options import Options
 from fannet.study.study import Study
 
 NAMED_IN_SCOPE = 12
@@ -123,3 +126,19 @@ def note_blocks(notes: tuple[str, ...]) -> list[Block]:
 
 def warning_blocks(warnings: tuple[str, ...]) -> list[Block]:
     return [Text(f"Warning: {warning}", "warning") for warning in warnings]
+
+
+def time_text(options: Options) -> str:
+    """The limits on the search's time."""
+    limits = {"seconds a row": options.timeout, "seconds for the hard rows": options.budget}
+    told = [f"{seconds:g} {what}" for what, seconds in limits.items() if math.isfinite(seconds)]
+    return " and ".join(told) or "no time limit"
+
+
+def time_option(options: Options) -> str:
+    """The option to raise, for rows that ran out of time."""
+    limits = {"--budget": options.budget, "--timeout": options.timeout}
+    return (
+        " or ".join(flag for flag, seconds in limits.items() if math.isfinite(seconds))
+        or "--budget"
+    )

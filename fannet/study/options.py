@@ -19,6 +19,8 @@ from fannet.engines.registry import DEFAULT_ENGINE, ENGINES, SECOND_OPINIONS, Tr
 from fannet.errors import InputError
 from fannet.regions.levels import Levels
 
+DEFAULT_BUDGET = 120.0
+
 
 def number(wanted: str, allowed: Callable[[float], bool]) -> Callable[[Any], float]:
     def convert(given: Any) -> float:
@@ -123,10 +125,17 @@ class Options(TableOptions):
         DEFAULT_ENGINE, one_of(*ENGINES), "NAME", "native (the default), smt or smv."
     )
     timeout: float = option(
-        300.0,
+        None,
         number("a number of seconds above 0", lambda value: value > 0),
         "SECONDS",
-        "The time allowed for each row. Default: 300.",
+        "The time allowed for each row. Default: no limit but --budget.",
+    )
+    budget: float = option(
+        None,
+        number("a number of seconds, 0 or more", lambda value: value >= 0),
+        "SECONDS",
+        "The time allowed for all the rows that a quick first pass leaves open. "
+        "Default: 120, or no limit with --timeout.",
     )
     jobs: int = option(
         None, whole_number(1, 1024), "N", "Rows to work on at once. Default: one for each core."
@@ -142,6 +151,10 @@ class Options(TableOptions):
         if self.noise not in ("range", "std") and not (self.spread_from is self.save_noise is None):
             raise InputError("--spread-from and --save-noise need --noise range or --noise std.")
         object.__setattr__(self, "grid", self.grid or self.traits.grid_only)
+        if self.budget is None:
+            seconds = DEFAULT_BUDGET if self.timeout is None else math.inf
+            object.__setattr__(self, "budget", seconds)
+        object.__setattr__(self, "timeout", self.timeout or math.inf)
         object.__setattr__(self, "jobs", self.jobs or usable_cores())
         self.levels  # noqa: B018 (checks the levels now)
 

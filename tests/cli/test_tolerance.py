@@ -52,12 +52,14 @@ def test_names_cannot_steer_the_terminal(fannet, scales_files):
     assert "\x1b" not in out
 
 
-def test_ctrl_c_ends_with_one_line(fannet, scales_files, monkeypatch):
+def test_a_second_ctrl_c_ends_with_one_line(fannet, scales_files, monkeypatch):
     def interrupted(*arguments, **options):
         raise KeyboardInterrupt
 
     monkeypatch.setattr("fannet.certifying.searcher.search_rows", interrupted)
-    assert fannet("tolerance", *scales_files) == (130, "", "Interrupted.\n")
+    monkeypatch.setattr("fannet.certifying.tolerance.check_proofs", interrupted)
+    status, out, err = fannet("tolerance", *scales_files)
+    assert (status, out, err.splitlines()[1:]) == (130, "", ["Interrupted."])
 
 
 @pytest.mark.parametrize("case", ["iris", "leukemia"])

@@ -59,7 +59,7 @@ def test_a_finished_run_searches_nothing_again(run, searched, tmp_path):
 
 def test_an_interrupted_run_goes_on_where_it_stopped(run, searched, monkeypatch):
     monkeypatch.setattr("fannet.threads._VALUES_AT_ONCE", 1)  # a row at a time
-    monkeypatch.setattr("fannet.certifying.search._DECIDED_AT_ONCE", 1)
+    monkeypatch.setattr("fannet.certifying.schedule._DECIDED_AT_ONCE", 1)
 
     def interrupt(done, total):
         if done == 3:

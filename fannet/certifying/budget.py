@@ -1,0 +1,83 @@
+"""The time that a command may spend on hard rows, shared among its stages.
+
+    budget = Budget(options.budget)
+    before = certify_study(study, budget=budget.share(1 / 2))
+    after = certify_study(repaired, budget=budget)  # all that is left
+
+Its clock runs only during such work. A search's first pass, and whatever lies between two searches,
+is free.
+"""
+
+import logging
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from time import perf_counter
+
+
+class Budget:
+    """`seconds` by the clock. With `outlives_interrupt`, the first Ctrl-C only uses them up."""
+
+    def __init__(self, seconds: float = math.inf, *, outlives_interrupt: bool = False) -> None:
+        self._end = seconds  # the reading of the whole budget's clock at which this part ends
+        self._whole, self._outlives_interrupt = self, outlives_interrupt
+        self._spent, self._interrupted = 0.0, False
+        self._running_since: float | None = None
+
+    @property
+    def whole(self) -> "Budget":
+        """The budget that this is a share of, or else itself."""
+        return self._whole
+
+    @property
+    def limited(self) -> bool:
+        return math.isfinite(self._end)
+
+    @property
+    def interrupted(self) -> bool:
+        """Whether Ctrl-C has come. Stages then give what is known, and start no search."""
+        return self._whole._interrupted
+
+    @property
+    def left(self) -> float:
+        return 0.0 if self.interrupted else max(self._end - self._whole._clock(), 0.0)
+
+    def share(self, fraction: float) -> "Budget":
+        """That fraction of what is left, for the next stage. What it does not use stays here."""
+        part = Budget(self._whole._clock() + fraction * self.left)
+        part._whole = self._whole
+        return part
+
+    def each(self, tasks: int, jobs: float) -> float:
+        """The seconds for each of `tasks`, if `jobs` of them run at a time and all get the same."""
+        return self.left * min(jobs / max(tasks, 1), 1.0)
+
+    @contextmanager
+    def spending(self) -> Iterator[None]:
+        """Run the clock."""
+        whole = self._whole
+        if whole._running_since is not None:
+            yield
+            return
+        whole._running_since = perf_counter()
+        try:
+            yield
+        finally:
+            whole._spent, whole._running_since = whole._clock(), None
+
+    @contextmanager
+    def until_interrupt(self) -> Iterator[None]:
+        """Ctrl-C ends this block. It ends the caller too, unless the budget outlives it."""
+        try:
+            yield
+        except KeyboardInterrupt:
+            if self.interrupted or not self._whole._outlives_interrupt:
+                raise
+            self._whole._interrupted = True
+            logging.getLogger("fannet").warning(
+                "Stopping, to report what is known. Ctrl-C again quits at once."
+            )
+
+    def _clock(self) -> float:
+        since = self._running_since
+        return self._spent + (0.0 if since is None else perf_counter() - since)
