@@ -11,26 +11,17 @@ from typing import Any
 import numpy as np
 
 from fannet.compiled import inner
+from fannet.compiled_switch import switch
 from fannet.model.network.functions import FUNCTIONS, LINEAR, RELU
 
 _BISECTIONS = 26  # the gap left is the square of the bracket, which is then below rounding
 _KINDS = len(FUNCTIONS)
 
 
-def _by_kind(formulas: Sequence[Callable[..., float] | None], kind: int = RELU + 1) -> Any:
+def _by_kind(formulas: Sequence[Callable[..., float] | None]) -> Any:
     """A compiled `f(kind, arguments)`, which is NaN for a smooth kind that has no formula."""
-    if kind == len(formulas):
-        return _no_formula
-    formula, later = formulas[kind], _by_kind(formulas, kind + 1)
-    if formula is None:
-        return later
-    own = inner(formula)
-
-    @inner
-    def choose(asked: int, arguments: tuple[float, ...]) -> float:
-        return own(*arguments) if asked == kind else later(asked, arguments)
-
-    return choose
+    cases = {kind: inner(own) for kind, own in enumerate(formulas) if own and kind > RELU}
+    return switch(cases, _no_formula)
 
 
 @inner

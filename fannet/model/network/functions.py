@@ -75,6 +75,20 @@ def _tanh_minimum(a: float, b: float) -> float:
     return math.copysign(math.log((1.0 + math.sqrt(1.0 - b / a)) / math.sqrt(b / a)), -a)
 
 
+def _tanh_gelu_slope(z: Any) -> Any:
+    near = np.minimum(np.maximum(z, -30.0), 30.0)
+    t = np.tanh(_GELU_SCALE * (near + _GELU_CUBIC * near**3))
+    return (1 + t) / 2 * (1 + near * (1 - t) * _GELU_SCALE * (1 + 3 * _GELU_CUBIC * near**2))
+
+
+def _silu_slope(z: Any) -> Any:
+    near = np.minimum(np.maximum(z, -700.0), 700.0)
+    return (1 + near / (1 + np.exp(near))) / (1 + np.exp(-near))
+
+
+_GELU_SCALE, _GELU_CUBIC = math.sqrt(2 / math.pi), 0.044715
+_ABOVE_ZERO = (math.ulp(0), math.inf)
+
 FUNCTIONS = [
     ScalarFunction(
         "linear",
@@ -100,6 +114,101 @@ FUNCTIONS = [
         inflections=(0.0,),
         cancellation=0.0,
         local_minimum=_tanh_minimum,
+        takes_arrays=True,
+    ),
+    ScalarFunction(
+        "square",
+        value=lambda z: z * z,
+        slope=lambda z: 2.0 * z,
+        inflections=(),
+        cancellation=0.0,
+        local_minimum=lambda a, b: b / (2.0 * a) if a > 0.0 else 0.0,
+        takes_arrays=True,
+    ),
+    ScalarFunction(
+        "exp",
+        value=lambda z: np.exp(z),
+        slope=lambda z: np.exp(z),
+        inflections=(),
+        cancellation=0.0,
+        local_minimum=lambda a, b: math.log(b / a) if a > 0.0 and b > 0.0 else 0.0,
+        takes_arrays=True,
+    ),
+    ScalarFunction(
+        "log",
+        value=lambda z: np.log(z),
+        slope=lambda z: 1.0 / z,
+        inflections=(),
+        domain=(_ABOVE_ZERO,),
+        cancellation=0.0,
+        local_minimum=lambda a, b: a / b if a < 0.0 and b < 0.0 else 0.0,
+        takes_arrays=True,
+    ),
+    ScalarFunction(
+        "sqrt",
+        value=lambda z: np.sqrt(z),
+        slope=lambda z: 0.5 / np.sqrt(np.maximum(z, 5e-324)),  # finite at zero, for gradients
+        inflections=(),
+        domain=((0.0, math.inf),),
+        cancellation=0.0,
+        local_minimum=lambda a, b: (a / b) * (a / b) / 4.0 if a < 0.0 and b < 0.0 else 0.0,
+        takes_arrays=True,
+    ),
+    ScalarFunction(
+        "reciprocal",
+        value=lambda z: 1.0 / z,
+        slope=lambda z: -1.0 / z / z,
+        inflections=(),
+        domain=((-math.inf, -math.ulp(0)), _ABOVE_ZERO),
+        cancellation=0.0,
+        local_minimum=lambda a, b: math.copysign(math.sqrt(abs(a / b)), a) if b != 0.0 else 0.0,
+        takes_arrays=True,
+    ),
+    ScalarFunction(
+        "cube",
+        value=lambda z: z * z * z,
+        slope=lambda z: 3.0 * z * z,
+        inflections=(0.0,),
+        cancellation=0.0,
+        local_minimum=lambda a, b: math.copysign(math.sqrt(abs(b / a) / 3), a) if a != 0.0 else 0.0,
+        takes_arrays=True,
+    ),
+    ScalarFunction(
+        "elu",
+        value=lambda z: np.maximum(z, 0.0) + np.expm1(np.minimum(z, 0.0)),
+        slope=lambda z: np.exp(np.minimum(z, 0.0)),
+        inflections=(),
+        cancellation=0.0,
+        local_minimum=lambda a, b: math.log(b / a) if 0.0 < b < a else 0.0,
+        takes_arrays=True,
+    ),
+    ScalarFunction(
+        "softplus",
+        value=lambda z: np.maximum(z, 0.0) + np.log1p(np.exp(-np.abs(z))),
+        slope=lambda z: np.exp(np.minimum(z, 0.0)) / (1.0 + np.exp(-np.abs(z))),
+        inflections=(),
+        cancellation=0.0,
+        local_minimum=lambda a, b: math.log(b / (a - b)) if 0.0 < b < a else 0.0,
+        takes_arrays=True,
+    ),
+    ScalarFunction(
+        "silu",
+        value=lambda z: z * np.exp(np.minimum(z, 0.0)) / (1.0 + np.exp(-np.abs(z))),
+        slope=_silu_slope,
+        inflections=(-2.3993572805154675, 2.3993572805154675),
+        takes_arrays=True,
+    ),
+    ScalarFunction(
+        "gelu",
+        value=lambda z: z / 2 * math.erfc(-z / math.sqrt(2)),
+        slope=lambda z: (math.erfc(-z / math.sqrt(2)) + _GELU_SCALE * z * math.exp(-z * z / 2)) / 2,
+        inflections=(-math.sqrt(2), math.sqrt(2)),
+    ),
+    ScalarFunction(
+        "tanh_gelu",
+        value=lambda z: z / 2 * (1.0 + np.tanh(_GELU_SCALE * z * (1.0 + _GELU_CUBIC * z * z))),
+        slope=_tanh_gelu_slope,
+        inflections=(-1.4185040087908283, 1.4185040087908283),
         takes_arrays=True,
     ),
 ]
