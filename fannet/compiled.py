@@ -8,20 +8,24 @@ import hashlib
 import logging
 import pickle
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from contextvars import ContextVar
 from enum import Enum, EnumMeta
 from functools import cache
 from pathlib import Path
 from types import ModuleType
 from typing import Any, TypeVar, cast
 
+import llvmlite.binding as llvm
 import numba
 import numpy as np
 from numba.core import event, serialize
 from numba.core.caching import NullCache
-from numba.core.compiler import CompileResult
+from numba.core.codegen import JITCodeLibrary
+from numba.core.compiler import Compiler, CompileResult
 from numba.extending import is_jitted
 
+from fannet.compiling_aside import Order, hand_out, wait_for
 from fannet.errors import InputError
 from fannet.files import cache_folder, write_file
 
@@ -29,6 +33,9 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 _loaded_sources: dict[str, str] = {}
 """Each module's digest at its import. By the first call, an upgrade may have replaced the file."""
+
+_only_looking = ContextVar("only_looking", default=False)
+"""Whether a kernel that is not in the cache raises `_NotCompiledError`, rather than compile."""
 
 
 def _reorders_sums(module: str) -> bool:
@@ -71,7 +78,9 @@ def inner(function: Function) -> Function:
 
     In exchange its array views cost no reference counting, and it compiles faster.
     """
-    dispatcher = _compile(function, _nrt=False, no_cpython_wrapper=True)
+    dispatcher = _compile(
+        function, _nrt=False, no_cpython_wrapper=True, pipeline_class=_InnerCompiler
+    )
     # One compiled copy serves every caller, whatever constants it passes.
     resolve = dispatcher.get_call_template
     dispatcher.get_call_template = lambda given, named: resolve(
@@ -89,6 +98,60 @@ def inlined(function: Function) -> Function:
     return cast(Function, _compile(function, inline="always"))
 
 
+def compile_aside(calls: Iterable[Callable[[], object]], jobs: int) -> None:
+    """Have other processes compile the kernels that `calls` will soon need, if `jobs` allows any.
+
+    Each call is run as far as its first kernel that is not in the cache, so it must be brief and
+    safe to abandon. When that kernel is called in earnest, it waits for the other process.
+    """
+    if jobs < 2:
+        return
+    orders, looking = [], _only_looking.set(True)
+    try:
+        for call in calls:
+            try:
+                call()
+            except _NotCompiledError as missing:
+                orders.append(missing.args[0])
+    finally:
+        _only_looking.reset(looking)
+    hand_out(orders, jobs - 1)
+
+
+class _NotCompiledError(Exception):
+    """Its argument is the `Order` for a kernel."""
+
+
+class _InnerLibrary(JITCodeLibrary):
+    """An `inner` function's code, which is only ever linked into a kernel and optimised there.
+
+    numba would optimise it, and all that it calls, and make machine code that nothing runs.
+    """
+
+    def _optimize_functions(self, module: Any) -> None:
+        module.data_layout = self._codegen._data_layout
+
+    def _optimize_final_module(self) -> None:
+        pass
+
+    def _finalize_final_module(self) -> None:
+        self._finalize_dynamic_globals()
+        # numba goes on to store the function's environment in a global, so that much must exist.
+        names = [own.name for own in self._final_module.global_variables if "NumbaEnv" in own.name]
+        stub = llvm.parse_assembly(
+            "".join(f'@"{name}" = common global ptr null\n' for name in names)
+        )
+        self._codegen._add_module(stub)
+        self._codegen._engine.finalize_object()
+        self._finalized = True
+
+
+class _InnerCompiler(Compiler):
+    def compile_extra(self, function: Callable[..., Any]) -> Any:
+        self.state.library = _InnerLibrary(self.state.targetctx.codegen(), function.__qualname__)
+        return super().compile_extra(function)
+
+
 class _DiskCache(NullCache):
     """A file for each kernel and signature: a checksum, and then the machine code.
 
@@ -103,6 +166,12 @@ class _DiskCache(NullCache):
     def load_overload(self, signature: Any, context: Any) -> Any:
         context.refresh()
         path = self._path(signature, context.codegen())
+        if _only_looking.get() and not path.exists():
+            dispatcher = self._dispatcher
+            raise _NotCompiledError(
+                Order(dispatcher.__module__, dispatcher.__name__, signature, path)
+            )
+        wait_for(path)
         try:
             checksum, _, code = path.read_bytes().partition(b"\n")
         except OSError:

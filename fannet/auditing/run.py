@@ -19,7 +19,9 @@ from fannet.certifying.replaying import refuse_refuted
 from fannet.certifying.result import ToleranceResult
 from fannet.certifying.searcher import Searcher
 from fannet.certifying.tolerance import certifying, check_results
+from fannet.compiled import compile_aside
 from fannet.counting import Flips, RobustnessBias, count_flips, robustness_bias
+from fannet.counting.run import counting_calls
 from fannet.data.reading import TableSource
 from fannet.regions.region import Region
 
@@ -50,6 +52,7 @@ def run_audit(
     request: Request, stages: Stages = _QUIET, budget: Budget | None = None
 ) -> AuditResult:
     study, options = request.study, request.options
+    compile_aside(counting_calls(study, options.counts), options.jobs)
     with certifying(study, options, stages, budget, _TOLERANCE_SHARE) as (certified, searcher):
         return finish_audit(request, certified, stages, searcher)
 

@@ -12,7 +12,7 @@ from fannet.certifying.budget import Budget
 from fannet.certifying.outcomes import Outcomes
 from fannet.certifying.progress import Progress
 from fannet.certifying.replaying import refuse_refuted
-from fannet.counting.counter import Counter, Tally, compile_and_run, parts_for
+from fannet.counting.counter import Counter, Tally, Trials, compile_and_run, parts_for
 from fannet.counting.counters import open_counter
 from fannet.counting.counts import Flips
 from fannet.counting.grid import Grid
@@ -100,6 +100,25 @@ def count_flips(
     draws, hits = int(np.clip(affordable, *_DRAWS)) // 8 * 8, np.zeros((len(study), top), np.int16)
     hits[rows] = sample_rows(counter, rows, firsts, draws, meter.advance)
     return Flips(study, counter, safe, tallies, witnesses, hits, draws)
+
+
+def counting_calls(study: Study, method: str) -> list[Callable[[], object]]:
+    """Stopped calls of the loops that counting and B_R will probably run, for `compile_aside`."""
+    rows, stop = np.flatnonzero(study.correct)[:1], np.ones(1, np.int64)
+    if not len(rows) or len(study) * study.levels.top > MAX_COUNTS:
+        return []
+    study.region.moves(rows)  # so that its loop is not the first that each call lacks
+    grid = Grid.of(study)
+    counter, level = open_counter(study.model.scorer, grid), np.ones(1, np.int64)
+    vectors = np.zeros((1, grid.features), np.int16)
+    calls: list[Callable[[], object]] = [
+        lambda: counter.sample(rows, level, 8, stop),
+        lambda: counter.try_vectors(rows, Trials(vectors, level, 0 * level, level, 1), stop),
+        lambda: counter.draw(rows, level, vectors, 1, stop),
+    ]
+    if method == "exact" or (method == "auto" and grid.moving.sum(axis=1).min() <= _NARROW):
+        calls.insert(0, lambda: counter.count(rows, 1, 0.0, 0.0, stop))
+    return calls
 
 
 def count_rows(
