@@ -29,7 +29,12 @@ class Traits(NamedTuple):
 DEFAULT_ENGINE = "native"
 
 ENGINES = {
-    "native": Traits({"Network": "fannet.engines.native.engine:NativeEngine"}),
+    "native": Traits(
+        {
+            "Network": "fannet.engines.native.engine:NativeEngine",
+            "Forest": "fannet.engines.trees.engine:TreeEngine",
+        }
+    ),
     "smt": Traits({"Network": "fannet.engines.smt.engine:SmtEngine"}, real_only=True),
     "smv": Traits(
         {"Network": "fannet.engines.smv.engine:SmvEngine"},

@@ -4,12 +4,14 @@ from collections.abc import Callable
 from typing import Any
 
 from fannet.errors import InputError
+from fannet.model.forest.forest import Forest
 from fannet.model.network.steps import Network
 from fannet.model.scorer import Scorer
+from fannet.proofs.forest.checker import ForestChecker
 from fannet.proofs.network.checker import NetworkChecker
 from fannet.proofs.protocol import Checker
 
-CHECKERS: dict[type, Callable[[Any], Checker]] = {Network: NetworkChecker}
+CHECKERS: dict[type, Callable[[Any], Checker]] = {Network: NetworkChecker, Forest: ForestChecker}
 
 
 def checker_for(scorer: Scorer) -> Checker:

@@ -1,0 +1,155 @@
+"""The tree engine's face: it hands each call of the protocol to the right kernel."""
+
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from time import perf_counter
+
+import numpy as np
+
+from fannet.arrays import Floats, Ints
+from fannet.engines.protocol import (
+    Answer,
+    Decided,
+    Engine,
+    Queries,
+    Query,
+    Replies,
+    Unsafe,
+    UnsafeSets,
+)
+from fannet.engines.trees.heuristics.attack import Noise, Scratch, lowest_breaks
+from fannet.engines.trees.trusted.layout import Trees, floats, goals_of, lay_out
+from fannet.engines.trees.trusted.search import Answers, advance
+from fannet.engines.trees.trusted.state import Workspace, blank_workspace
+from fannet.model.forest.forest import Forest
+from fannet.proofs import record
+from fannet.regions.box import Box
+from fannet.regions.region import Region
+from fannet.threads import on_threads
+
+# Work is counted in nodes visited, of which a millisecond holds about 300,000.
+_SCREENING_WORK = 1_500_000
+_WORK_BETWEEN_CLOCKS = 200_000
+_UNLIMITED = 2**62
+
+_TOO_LARGE = "the trees share so many nodes that they do not fit in memory once written out"
+
+
+class TreeEngine(Engine):
+    """Branch and bound over the cells between cuts, sound for the sum of leaves in any order.
+
+    It allows for rounding even in a query over the reals.
+    """
+
+    attack_first = True
+
+    def __init__(self, forest: Forest, *, jobs: int = 1) -> None:
+        self.trees, self.jobs = lay_out(forest), jobs
+        self._idle: list[Workspace] = []
+
+    def warm_up(self) -> None:
+        if advance.signatures and lowest_breaks.signatures:  # type: ignore[attr-defined]
+            return
+        point, stop = np.zeros(len(self.trees.first) - 1), np.zeros(1, np.int64)
+        unsafe = Unsafe(np.zeros((1, len(self.trees.base))), np.zeros(1), np.arange(2))
+        one = Queries.of([Query(Box.between(point, point), unsafe)])
+        rows = one.boxes.centre
+        noise = Noise(rows, rows, rows, point, point, one.boxes.whole, False)
+        self._attack(noise, one.unsafe, one.seeds, rows, stop)
+        self.screen(one, stop)
+
+    def attack(
+        self, region: Region, unsafe: UnsafeSets, below: Ints, starts: Floats, stop: Ints
+    ) -> tuple[Ints, Floats]:
+        arrays = region.centre, *region.moves(slice(None)), region.floor, region.ceiling
+        centre, down, up, floor, ceiling = map(floats, arrays)
+        whole = np.array(region.whole, bool)
+        noise = Noise(centre, down, up, floor, ceiling, whole, bool(region.grid))
+        return self._attack(noise, unsafe, below, starts, stop)
+
+    def screen(self, queries: Queries, stop: Ints) -> Replies:
+        batch = _Batch(self.trees, queries)
+        with self._workspace() as space:
+            batch.search(space, 0, len(queries), _SCREENING_WORK, np.inf, stop)
+        return batch.replies
+
+    def decide(self, queries: Queries) -> Decided:
+        self.warm_up()
+        batch, stop = _Batch(self.trees, queries), np.zeros(1, np.int64)
+        unstarted = iter(range(len(queries)))
+
+        def worker() -> Iterator[int]:
+            with self._workspace() as space:
+                for query in unstarted:
+                    if stop[0]:
+                        return
+                    started = perf_counter()
+                    deadline = started + queries.seconds[query]
+                    batch.search(space, query, query + 1, _UNLIMITED, deadline, stop)
+                    batch.replies.seconds[query] = perf_counter() - started
+                    yield query
+
+        workers = [worker] * min(self.jobs, len(queries))
+        with closing(on_threads(workers, lambda: stop.fill(1))) as arrivals:
+            for settled in filter(None, arrivals):
+                positions = np.array(settled)
+                yield positions, batch.replies.take(positions)
+
+    def _attack(
+        self, noise: Noise, unsafe: UnsafeSets, below: Ints, starts: Floats, stop: Ints
+    ) -> tuple[Ints, Floats]:
+        levels, points = np.array(below, np.int64), np.array(starts, float, order="C")
+        goals = goals_of(self.trees, unsafe)
+        with self._workspace() as space:
+            scratch = Scratch(
+                space.arena, space.path.spans, space.cells, space.free[0], space.climb
+            )
+            lowest_breaks(self.trees, goals, noise, levels, points, scratch, stop)
+        return levels, points
+
+    @contextmanager
+    def _workspace(self) -> Iterator[Workspace]:
+        try:
+            space = self._idle.pop()
+        except IndexError:
+            space = blank_workspace(self.trees)
+        yield space
+        self._idle.append(space)
+
+
+class _Batch:
+    """Queries as the search reads them, and their replies. Threads may search different ones."""
+
+    def __init__(self, trees: Trees, queries: Queries) -> None:
+        self.trees, self.goals = trees, goals_of(trees, queries.unsafe)
+        self.recording = queries.record
+        centre, lower, upper, stride = map(floats, queries.boxes[:4])
+        self.boxes = Box(centre, lower, upper, stride, np.array(queries.boxes.whole, bool))
+        self.replies = Replies.open(*centre.shape)
+        entries = np.zeros(len(queries), np.int64)
+        self.answers = Answers(self.replies.answer, self.replies.point, entries)
+
+    def search(
+        self, space: Workspace, first: int, end: int, most_work: int, deadline: float, stop: Ints
+    ) -> None:
+        """Reply to the queries `first:end`. Those that are not finished stay time-outs."""
+        path, pieces = space.path, []
+        path.state.fill(0)
+        state = path.state[0]
+        state["query"], state["recording"] = first, self.recording
+        given = self.trees, self.goals, self.boxes, space, self.answers
+        while state["query"] < end and not stop[0]:
+            advance(*given, end, most_work, _WORK_BETWEEN_CLOCKS)
+            if entries := state["entries"]:
+                pieces.append(record.pack(path.codes[:entries], path.numbers[:entries]))
+                state["entries"] = 0
+            if perf_counter() >= deadline:
+                break
+
+        answers = self.replies.answer[first:end]
+        self.replies.reason[first:end][answers == Answer.UNKNOWN] = _TOO_LARGE
+        if self.recording:
+            written = b"".join(pieces)
+            ends = np.cumsum([0, *self.answers.entries[first:end]]) * record.ENTRY_BYTES
+            for k in np.flatnonzero(answers == Answer.PROVEN).tolist():
+                self.replies.proof[first + k] = written[ends[k] : ends[k + 1]]

@@ -1,0 +1,1 @@
+"""Code that only proposes points, multipliers and splits. A poor proposal costs time alone."""

@@ -1,0 +1,136 @@
+"""Seeks each row's breaking level: climb to an unsafe point, draw it in, and climb again."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fannet.arrays import Flags, Floats, Ints
+from fannet.compiled import fixed_memory_kernel, inner
+from fannet.engines.trees.heuristics.ascent import Climb, ascend, gain_at
+from fannet.engines.trees.trusted.cells import cell_of, clip, open_spans, place
+from fannet.engines.trees.trusted.layout import NEARLY_UNSAFE, Goals, Table, Trees
+from fannet.engines.trees.trusted.pruning import NO_ROOM, extract, prune
+from fannet.regions.box import BOX_ROUNDING
+
+_PASSES = 12
+_SMALL_COPY = 2**12  # nodes; if the top level needs more, a low level is tried first
+
+
+class Noise(NamedTuple):
+    """A region's `centre` and `moves` [rows, inputs], and its other fields of the same names."""
+
+    centre: Floats
+    down: Floats
+    up: Floats
+    floor: Floats
+    ceiling: Floats
+    whole: Flags
+    grid: bool
+
+
+class Scratch(NamedTuple):
+    """Space for one copy of the trees, its box, and two points as cells."""
+
+    nodes: Table
+    spans: Table
+    cells: Ints
+    trial: Ints
+    climb: Climb
+
+
+@inner
+def _set_level(trees: Trees, noise: Noise, row: int, level: int, spans: Table) -> None:
+    """Make `spans` the row's box at `level`, drawn in so that its points are surely inside."""
+    for j in range(len(spans)):
+        span, centre = spans[j], noise.centre[row, j]
+        fall, rise = level * noise.down[row, j], level * noise.up[row, j]
+        span.stride = max(noise.down[row, j], noise.up[row, j]) if noise.grid else 0.0
+        if noise.whole[j]:
+            fall, rise = np.trunc(fall * (1 + BOX_ROUNDING)), np.trunc(rise * (1 + BOX_ROUNDING))
+            span.stride = max(span.stride, 1.0)
+        elif not noise.grid:
+            margin = BOX_ROUNDING * (abs(centre) + max(fall, rise))
+            fall, rise = max(fall - margin, 0.0), max(rise - margin, 0.0)
+        span.centre, span.whole = centre, noise.whole[j]
+        span.lower = max(centre - fall, min(noise.floor[j], centre))
+        span.upper = min(centre + rise, max(noise.ceiling[j], centre))
+    open_spans(trees, spans, False)
+
+
+@inner
+def _draw_in(
+    trees: Trees, noise: Noise, row: int, level: int, nodes: Table, bar: float, scratch: Scratch
+) -> int:
+    """A low level whose box, with the point clipped to it, still gains `bar`, as `level` does."""
+    spans, cells, trial = scratch.spans, scratch.cells, scratch.trial
+    fails, tried = 0, level - 1
+    while level - fails > 1:
+        _set_level(trees, noise, row, tried, spans)
+        for j in range(len(cells)):
+            trial[j] = cells[j]
+        clip(trees.edges, spans, trial)
+        if gain_at(nodes, trial) >= bar:
+            level = tried
+        else:
+            fails = tried
+        tried = (fails + level) // 2
+    return level
+
+
+@inner
+def _lowest_break(
+    trees: Trees, goals: Goals, k: int, noise: Noise, row: int, below: int, point: Floats,
+    scratch: Scratch,
+) -> int:  # fmt: skip
+    """A level under `below` at which `point` is set to meet constraint `k`, or else `below`."""
+    nodes, spans, cells, climb = scratch.nodes, scratch.spans, scratch.cells, scratch.climb
+    for j in range(len(cells)):
+        cells[j] = cell_of(trees, j, point[j])
+    bar, level, room = goals.bars[k, NEARLY_UNSAFE], below - 1, nodes[:_SMALL_COPY]
+    while True:
+        _set_level(trees, noise, row, level, spans)
+        copy = extract(trees, goals.weights[k], goals.offset[k], spans, climb.stack, room)
+        if copy.size == NO_ROOM:
+            if len(room) == len(nodes):
+                return below
+            level, room = (level + 3) // 4, nodes
+            continue
+        clip(trees.edges, spans, cells)
+        if copy.bound >= bar:
+            gain = ascend(nodes[: copy.size], trees.edges, spans, cells, climb, _PASSES)
+            if copy.constant + gain >= bar:
+                break
+        if level == below - 1:
+            return below
+        level = min(2 * level, below - 1)
+
+    while True:
+        below = _draw_in(trees, noise, row, level, nodes[: copy.size], bar - copy.constant, scratch)
+        _set_level(trees, noise, row, below, spans)
+        clip(trees.edges, spans, cells)
+        place(trees.edges, spans, cells, point)
+        level = below - 1
+        if level == 0:
+            return below
+        _set_level(trees, noise, row, level, spans)
+        copy = prune(nodes[: copy.size], copy.constant, spans, climb.stack, nodes)
+        if copy.bound < bar:
+            return below
+        clip(trees.edges, spans, cells)
+        gain = ascend(nodes[: copy.size], trees.edges, spans, cells, climb, _PASSES)
+        if copy.constant + gain < bar:
+            return below
+
+
+@fixed_memory_kernel
+def lowest_breaks(
+    trees: Trees, goals: Goals, noise: Noise, levels: Ints, points: Floats, scratch: Scratch,
+    stop: Ints,
+) -> None:  # fmt: skip
+    """`Engine.attack`, in place. Clauses of several constraints are left to the search."""
+    for row in range(len(levels)):
+        for clause in range(goals.first[row], goals.end[row]):
+            k = goals.starts[clause]
+            if levels[row] > 1 and goals.starts[clause + 1] == k + 1 and not stop[0]:
+                below, point = levels[row], points[row]
+                levels[row] = _lowest_break(trees, goals, k, noise, row, below, point, scratch)

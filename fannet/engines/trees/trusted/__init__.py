@@ -1,0 +1,1 @@
+"""The code that a proof about trees rests on."""

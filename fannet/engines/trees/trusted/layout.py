@@ -1,0 +1,153 @@
+"""A `Forest` as the kernels read it, and what a constraint on its scores asks of the trees.
+
+The cuts on an input divide its line into cells, which are numbered across all inputs. Cell `c`
+runs from `edges[c]` up to, but not including, `edges[c + 1]`. A cut is named by the cell that it
+starts, so a split sends a point left if its cell is below that one.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fannet.arrays import Flags, Floats, Ints
+from fannet.compiled import inner, kernel
+from fannet.engines.protocol import Unsafe, UnsafeSets
+from fannet.model.forest.forest import LEAF, Forest
+
+Table = NDArray[Any]
+"""An array with named fields."""
+
+_NODE = np.dtype([(name, "i4") for name in ("feature", "cut", "left", "right")])
+
+ARITHMETIC = 2.0**-28
+"""The engine's own rounding, as a share of the sizes that it adds. It covers 2**24 terms."""
+
+SAFE, NEARLY_SAFE, TIED, NEARLY_UNSAFE, UNSAFE = range(5)
+"""The grades of a point. The second and the fourth are within rounding of the limit."""
+
+
+class Trees(NamedTuple):
+    """nodes, roots, leaves, base, allowance, tie_width: the forest's, with each cut as a cell.
+
+    first [inputs + 1]: each input's first cell. Its edges run from -inf to inf.
+    adds [trees, outputs]: whether the tree adds anything to the output.
+    magnitude [outputs]: a bound on the sum of the sizes of the terms of each score.
+    """
+
+    nodes: Table
+    roots: Ints
+    first: Ints
+    edges: Floats
+    leaves: Floats
+    base: Floats
+    adds: Flags
+    magnitude: Floats
+    allowance: Floats
+    tie_width: float
+
+
+class Goals(NamedTuple):
+    """`UnsafeSets` as sums to maximise. Constraint `k` holds where its gain is at least 0.
+
+    The gain is `offset[k] + weights[k] @ (the sum of the leaves)`.
+    bars [constraints, 4]: a point has a grade above `g` if its gain is at least `bars[k, g]`.
+    """
+
+    weights: Floats
+    offset: Floats
+    bars: Floats
+    starts: Ints
+    first: Ints
+    end: Ints
+
+
+def lay_out(forest: Forest) -> Trees:
+    nodes = np.empty(len(forest.feature), _NODE)
+    nodes["feature"], nodes["left"], nodes["right"] = forest.feature, forest.left, forest.right
+    roots, leaves = integers(forest.roots), floats(forest.leaves)
+    splits = np.flatnonzero(forest.feature != LEAF)
+    splits = splits[np.argsort(forest.cut[splits])]
+    first, edges = _number_cells(nodes, floats(forest.cut), splits, forest.inputs)
+    largest = _largest_leaves(nodes, roots, leaves)
+    magnitude = np.abs(forest.base) + largest.sum(axis=0)
+    base, allowance, tie = floats(forest.base), floats(forest.allowance), float(forest.tie_width)
+    return Trees(nodes, roots, first, edges, leaves, base, largest > 0, magnitude, allowance, tie)
+
+
+def goals_of(trees: Trees, unsafe: UnsafeSets) -> Goals:
+    clauses: Unsafe = unsafe.clauses
+    sizes = np.abs(clauses.matrix)
+    own = ARITHMETIC * (sizes @ trees.magnitude + np.abs(clauses.limit)) + np.finfo(float).tiny
+    tie = trees.tie_width * sizes.max(axis=1, initial=0) + 4 * own
+    rounding = np.maximum(sizes @ trees.allowance + own, tie)
+    return Goals(
+        floats(-clauses.matrix),
+        floats(clauses.limit - clauses.matrix @ trees.base),
+        np.column_stack([-rounding, -tie, tie, rounding]),
+        *map(integers, (clauses.starts, unsafe.first, unsafe.end)),
+    )
+
+
+def floats(array: NDArray[Any]) -> Floats:
+    """An array of the one type that the kernels are compiled for."""
+    return np.require(array, np.float64, ["C", "W"])
+
+
+def integers(array: NDArray[Any]) -> Ints:
+    return np.require(array, np.int64, ["C", "W"])
+
+
+@kernel
+def _number_cells(nodes: Table, cuts: Floats, splits: Ints, inputs: int) -> tuple[Ints, Floats]:
+    """Set each split's cut, and return `first` and `edges`. `splits` are in order of their cuts."""
+    latest, first = np.empty(inputs), np.empty(inputs + 1, np.int64)
+    for feature in range(inputs):
+        latest[feature], first[feature + 1] = -np.inf, 0
+    for split in splits:
+        feature = nodes[split].feature
+        if cuts[split] > latest[feature]:
+            latest[feature] = cuts[split]
+            first[feature + 1] += 1
+        nodes[split].cut = first[feature + 1]
+
+    first[0] = 0
+    for feature in range(inputs):
+        first[feature + 1] += first[feature] + 2
+    edges = np.empty(first[inputs])
+    for feature in range(inputs):
+        edges[first[feature]], edges[first[feature + 1] - 1] = -np.inf, np.inf
+    for split in splits:
+        nodes[split].cut += first[nodes[split].feature]
+        edges[nodes[split].cut] = cuts[split]
+    return first, edges
+
+
+@kernel
+def _largest_leaves(nodes: Table, roots: Ints, leaves: Floats) -> Floats:
+    """[trees, outputs]: the size of the most that each tree adds to each output."""
+    largest = np.zeros((len(roots), leaves.shape[1]))
+    for tree in range(len(roots)):
+        for node in range(roots[tree], roots[tree + 1] if tree + 1 < len(roots) else len(nodes)):
+            if nodes[node].feature == LEAF:
+                for output in range(leaves.shape[1]):
+                    size = abs(leaves[nodes[node].left, output])
+                    largest[tree, output] = max(largest[tree, output], size)
+    return largest
+
+
+@inner
+def grade_at(trees: Trees, goals: Goals, clause: int, cells: Ints) -> int:
+    """The lowest grade that any constraint of `clause` gives to the point in `cells` [inputs]."""
+    lowest = UNSAFE
+    for k in range(goals.starts[clause], goals.starts[clause + 1]):
+        gain = goals.offset[k]
+        for root in trees.roots:
+            node = trees.nodes[root]
+            while node.feature != LEAF:
+                node = trees.nodes[node.left if cells[node.feature] < node.cut else node.right]
+            for output in range(trees.leaves.shape[1]):
+                gain += goals.weights[k, output] * trees.leaves[node.left, output]
+        while lowest > SAFE and gain < goals.bars[k, lowest - 1]:
+            lowest -= 1
+    return lowest

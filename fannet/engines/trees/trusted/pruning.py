@@ -1,0 +1,161 @@
+"""Compact copies of the trees, cut down to a box, with the gain of one constraint in each leaf.
+
+A copy is a run of `NODE`, tree after tree, each in preorder. So a split's left child is the next
+node, and its right child follows the left one's subtree. A tree that is constant in the box is
+left out, and its gain goes into the copy's `constant`.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fannet.arrays import Floats, Ints
+from fannet.compiled import inner
+from fannet.engines.trees.trusted.layout import Table, Trees
+from fannet.model.forest.forest import LEAF
+
+NODE = np.dtype(
+    [(name, "i4") for name in ("feature", "cut", "origin", "size")]
+    + [("best", "f8"), ("worst", "f8"), ("on_left", "f4"), ("on_right", "f4")]
+)
+"""origin: the forest's own node. size, best, worst: the nodes and the extreme leaves of its
+subtree. on_left, on_right: the multipliers that it last had, for a smaller box to start from."""
+
+NO_ROOM = -1
+
+
+class Copy(NamedTuple):
+    """`size` nodes, or `NO_ROOM`. `bound` is the `constant` plus each tree's best leaf."""
+
+    size: int
+    constant: float
+    bound: float
+
+
+@inner
+def right_of(nodes: Table, split: int) -> int:
+    return split + 1 + nodes[split + 1].size
+
+
+@inner
+def _add_tree(nodes: Table, copy: Copy, end: int) -> Copy:
+    """Take in the tree that has just been written after `copy`, up to `end`."""
+    for place in range(end - 1, copy.size - 1, -1):
+        node = nodes[place]
+        if node.feature != LEAF:
+            left, right = nodes[place + 1], nodes[right_of(nodes, place)]
+            node.size = 1 + left.size + right.size
+            node.best = max(left.best, right.best)
+            node.worst = min(left.worst, right.worst)
+    root = nodes[copy.size]
+    if root.best == root.worst:
+        return Copy(copy.size, copy.constant + root.best, copy.bound + root.best)
+    return Copy(end, copy.constant, copy.bound + root.best)
+
+
+@inner
+def _write_leaf(nodes: Table, place: int, gain: float) -> None:
+    leaf = nodes[place]
+    leaf.feature, leaf.size = LEAF, 1
+    leaf.best = leaf.worst = gain
+
+
+@inner
+def extract(
+    trees: Trees, weights: Floats, offset: float, spans: Table, stack: Ints, nodes: Table
+) -> Copy:
+    """Copy into `nodes` what the box can reach of the forest. No path keeps a needless split.
+
+    The spans follow the path down a tree. A row of `stack` is a node to go on from, or -1, and the
+    feature and the cells that its span then has. With `NO_ROOM`, the spans are left narrowed.
+    """
+    copy = Copy(0, offset, offset)
+    for tree in range(len(trees.roots)):
+        matters = False
+        for output in range(len(weights)):
+            matters |= trees.adds[tree, output] and weights[output] != 0
+        if not matters:
+            continue
+
+        at, end, depth = trees.roots[tree], copy.size, 0
+        while at >= 0:
+            node = trees.nodes[at]
+            if end == len(nodes):
+                return Copy(NO_ROOM, 0.0, np.inf)
+            if node.feature == LEAF:
+                gain = 0.0
+                for output in range(len(weights)):
+                    gain += weights[output] * trees.leaves[node.left, output]
+                _write_leaf(nodes, end, gain)
+                end, at = end + 1, -1
+                while at < 0 and depth > 0:
+                    depth -= 1
+                    at, span = stack[depth, 0], spans[stack[depth, 1]]
+                    span.low, span.high = stack[depth, 2], stack[depth, 3]
+                continue
+
+            span = spans[node.feature]
+            if span.high < node.cut:
+                at = node.left
+            elif span.low >= node.cut:
+                at = node.right
+            else:
+                split = nodes[end]
+                split.feature, split.cut, split.origin = node.feature, node.cut, at
+                split.on_left = split.on_right = 0.0
+                stack[depth, 0], stack[depth + 1, 0] = -1, node.right
+                stack[depth, 1] = stack[depth + 1, 1] = node.feature
+                stack[depth, 2], stack[depth + 1, 2] = span.low, node.cut
+                stack[depth, 3] = stack[depth + 1, 3] = span.high
+                span.high = node.cut - 1
+                at, end, depth = node.left, end + 1, depth + 2
+        copy = _add_tree(nodes, copy, end)
+    return copy
+
+
+@inner
+def prune(source: Table, constant: float, spans: Table, stack: Ints, nodes: Table) -> Copy:
+    """Copy into `nodes` what a smaller box can reach of `source`. Both may start at one place."""
+    copy, root = Copy(0, constant, constant), 0
+    while root < len(source):
+        at, end, depth = root, copy.size, 0
+        root += source[root].size
+        while True:
+            node = source[at]
+            if node.best == node.worst:
+                _write_leaf(nodes, end, node.best)
+                end += 1
+                if depth == 0:
+                    break
+                depth -= 1
+                at = stack[depth, 0]
+            elif spans[node.feature].high < node.cut:
+                at += 1
+            elif spans[node.feature].low >= node.cut:
+                at = right_of(source, at)
+            else:
+                stack[depth, 0] = right_of(source, at)
+                nodes[end] = node
+                at, end, depth = at + 1, end + 1, depth + 1
+        copy = _add_tree(nodes, copy, end)
+    return copy
+
+
+@inner
+def find_dominance(nodes: Table, spans: Table, free: Ints) -> None:
+    """Find the end cells that can be dropped, because a point loses nothing by leaving them.
+
+    No tree's gain falls as input `j` rises as far as cell `free[0, j]`: at each split on the way,
+    the worst leaf on the right is as good as the best on the left. Nor does any as the input falls
+    as far as `free[1, j]`.
+    """
+    for feature in range(len(spans)):
+        free[0, feature], free[1, feature] = spans[feature].high, spans[feature].low
+    for place in range(len(nodes)):
+        node = nodes[place]
+        if node.feature != LEAF:
+            left, right = nodes[place + 1], nodes[right_of(nodes, place)]
+            if right.worst < left.best:
+                free[0, node.feature] = min(free[0, node.feature], node.cut - 1)
+            if left.worst < right.best:
+                free[1, node.feature] = max(free[1, node.feature], node.cut)

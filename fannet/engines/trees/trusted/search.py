@@ -1,0 +1,246 @@
+"""Depth-first branch and bound over cells, for one query after another.
+
+The search looks for a point of a higher grade than any found so far, and closes a node whose bound
+rules that out. So it goes on past a tie, until it has a clear witness or has covered the box.
+"""
+
+from typing import NamedTuple
+
+from fannet.arrays import Floats, Ints
+from fannet.compiled import fixed_memory_kernel, inlined, inner
+from fannet.engines.protocol import Answer
+from fannet.engines.trees.heuristics.ascent import ascend
+from fannet.engines.trees.heuristics.multipliers import choose_split, descend
+from fannet.engines.trees.trusted import dual as duals
+from fannet.engines.trees.trusted.cells import cell_of, clip, open_spans, place, reached_from
+from fannet.engines.trees.trusted.layout import SAFE, TIED, UNSAFE, Goals, Table, Trees, grade_at
+from fannet.engines.trees.trusted.pruning import NO_ROOM, Copy, extract, find_dominance, prune
+from fannet.engines.trees.trusted.state import (
+    DOMINANCE_ROUNDS,
+    Path,
+    Workspace,
+    narrow,
+    note,
+    undo,
+)
+from fannet.proofs.forest import operations
+from fannet.regions.box import Box
+
+_PROVEN, _WITNESS, _CLOSE, _TIE, _TIMEOUT, _UNKNOWN = (
+    int(Answer[name]) for name in ("PROVEN", "WITNESS", "CLOSE", "TIE", "TIMEOUT", "UNKNOWN")
+)
+_CLOSED, _OPEN, _TOO_LARGE = range(3)
+
+
+class Answers(NamedTuple):
+    """For each query: its answer, its point, and the entries of the record that it wrote."""
+
+    answer: Ints
+    point: Floats
+    entries: Ints
+
+
+@inner
+def _start(trees: Trees, goals: Goals, boxes: Box, space: Workspace) -> None:
+    """Go to the root of the present query's first clause."""
+    state, spans = space.path.state[0], space.path.spans
+    query = state.query
+    for j in range(len(spans)):
+        span = spans[j]
+        span.centre, span.stride = boxes.centre[query, j], boxes.stride[query, j]
+        span.lower, span.upper = boxes.lower[query, j], boxes.upper[query, j]
+        span.whole = boxes.whole[j]
+        space.cells[j] = cell_of(trees, j, span.centre)
+    open_spans(trees, spans, not state.exact)
+    state.started, state.clause, state.grade = True, goals.first[query], SAFE
+    state.start = state.size = state.pending = state.trail = 0
+
+
+@inner
+def _drop_dominated(edges: Floats, nodes: Table, path: Path, free: Ints) -> bool:
+    """Drop the end cells that `find_dominance` allows. Says whether there were any."""
+    find_dominance(nodes, path.spans, free)
+    before = path.state[0].trail
+    for feature in range(len(path.spans)):
+        span = path.spans[feature]
+        if span.low == span.high:
+            continue
+        low = reached_from(edges, span, free[0, feature], -1)
+        high = reached_from(edges, span, max(free[1, feature], low), 1)
+        if low > span.low:
+            note(path, operations.RAISE, feature, edges[low])
+        if high < span.high:
+            note(path, operations.LOWER, feature, edges[high + 1])
+        if low > span.low or high < span.high:
+            narrow(path, feature, low, high)
+    return path.state[0].trail > before
+
+
+@inlined
+def _copy_for(
+    trees: Trees, goals: Goals, k: int, alone: bool, nodes: Table, space: Workspace
+) -> Copy:
+    """Write the node's copy for constraint `k`. If that is `alone`, dominated cells are dropped."""
+    path, stack = space.path, space.climb.stack
+    state = path.state[0]
+    if state.size:
+        source = space.arena[state.start : state.start + state.size]
+        copy = prune(source, state.constant, path.spans, stack, nodes)
+    else:
+        copy = extract(trees, goals.weights[k], goals.offset[k], path.spans, stack, nodes)
+    state.work += state.size + 4 * copy.size + 8 * len(trees.roots) + len(path.spans)
+
+    for _ in range(DOMINANCE_ROUNDS if alone else 0):
+        size = copy.size
+        if size <= 0 or copy.bound < goals.bars[k, state.grade]:
+            break
+        if not _drop_dominated(trees.edges, nodes[:size], path, space.free):
+            break
+        copy = prune(nodes[:size], copy.constant, path.spans, stack, nodes)
+        if copy.size > space.tune[7] * size:
+            break
+    return copy
+
+
+@inner
+def _note_multipliers(path: Path, dual: duals.Dual, groups: int) -> None:
+    for group in range(groups if path.state[0].recording else 0):
+        for side in range(2):
+            if dual.multipliers[group, side] > 0:
+                index = 2 * dual.groups[group].origin + side
+                note(path, operations.MULTIPLIER, index, dual.multipliers[group, side])
+
+
+@inner
+def _split(edges: Floats, path: Path, feature: int, cut: int, above_first: bool) -> None:
+    state, span = path.state[0], path.spans[feature]
+    last_below, first_above = (
+        reached_from(edges, span, cut - 1, -1),
+        reached_from(edges, span, cut, 1),
+    )
+    other = path.pending[state.pending]
+    state.pending += 1
+    other.start, other.size, other.constant = state.start, state.size, state.constant
+    other.trail, other.feature = state.trail, feature
+    if above_first:
+        note(path, operations.ABOVE, feature, edges[cut])
+        other.low, other.high = span.low, last_below
+        narrow(path, feature, first_above, span.high)
+    else:
+        note(path, operations.BELOW, feature, edges[cut])
+        other.low, other.high = first_above, span.high
+        narrow(path, feature, span.low, last_below)
+
+
+@inner
+def _backtrack(path: Path) -> None:
+    """Leave a closed node for the latest pending one, or else for the root of the next clause."""
+    state = path.state[0]
+    note(path, operations.CLOSE, 0, 0.0)
+    if state.pending == 0:
+        undo(path, 0)
+        state.clause += 1
+        state.start = state.size = 0
+        return
+    state.pending -= 1
+    other = path.pending[state.pending]
+    undo(path, other.trail)
+    narrow(path, other.feature, other.low, other.high)
+    state.start, state.size, state.constant = other.start, other.size, other.constant
+
+
+@inlined
+def _visit(trees: Trees, goals: Goals, space: Workspace, point: Floats) -> int:
+    """Close the present node, or find a point of a higher grade in it, or else split it."""
+    path, dual, cells = space.path, space.dual, space.cells
+    state, spans = path.state[0], path.spans
+    first, end = goals.starts[state.clause], goals.starts[state.clause + 1]
+    start, room = state.start + state.size, len(dual.value)
+    nodes = space.arena[start : start + room]
+    feature, cut, promising = -1, 0, True
+    state.visits += 1
+
+    copy = Copy(0, 0.0, 0.0)
+    for k in range(first, end):
+        copy = _copy_for(trees, goals, k, end == first + 1, nodes, space)
+        bar = goals.bars[k, state.grade]
+        if copy.size == NO_ROOM:
+            return _TOO_LARGE
+        if copy.bound < bar:
+            return _CLOSED
+        if copy.size == 0:
+            continue
+
+        own, bar = nodes[: copy.size], bar - copy.constant
+        splits, groups = duals.set_up(own, spans, dual)
+        space.tune[9] = copy.bound - copy.constant - bar
+        steps = descend(own, dual, splits, groups, bar, space.motion, cells, space.tune)
+        state.work += steps * (splits + 2 * groups)
+        if duals.bound(own, dual, splits, groups, cells) < bar:
+            _note_multipliers(path, dual, groups)
+            return _CLOSED
+        if feature < 0 or state.pending % (end - first) == k - first:  # constraints take turns
+            chosen = dual.groups[choose_split(dual, groups, space.motion)]
+            feature, cut = chosen.feature, chosen.cut
+        clip(trees.edges, spans, cells)
+        promising = ascend(own, trees.edges, spans, cells, space.climb, int(space.tune[6])) >= bar
+
+    if promising:
+        clip(trees.edges, spans, cells)
+        grade = grade_at(trees, goals, state.clause, cells)
+        if feature < 0:  # every gain is constant here, and none was under its bar
+            grade = max(grade, state.grade + 1)
+        if grade > state.grade:
+            state.grade, state.inside = grade, place(trees.edges, spans, cells, point)
+            return _OPEN
+
+    if end == first + 1 and start + copy.size + room <= len(space.arena):
+        state.start, state.size, state.constant = start, copy.size, copy.constant
+    _split(trees.edges, path, feature, cut, cells[feature] >= cut)
+    return _OPEN
+
+
+@inner
+def _answer(grade: int, exact: bool) -> int:
+    if grade == UNSAFE:
+        return _WITNESS
+    if grade == TIED:
+        return _TIE
+    return _PROVEN if grade == SAFE and not exact else _CLOSE
+
+
+@fixed_memory_kernel
+def advance(
+    trees: Trees, goals: Goals, boxes: Box, space: Workspace, answers: Answers, end: int,
+    most_work: int, pause: int,
+) -> None:  # fmt: skip
+    """Go on with the queries before `end`. One that has had `most_work` is a time-out.
+
+    It returns after `pause` work, or when the record may have no room for another node.
+    """
+    path = space.path
+    state = path.state[0]
+    while state.query < end and pause > 0 and 2 * state.entries <= len(path.codes):
+        query, work, entries, answer = state.query, state.work, state.entries, -1
+        if not state.started:
+            _start(trees, goals, boxes, space)
+        if state.grade == UNSAFE or state.clause == goals.end[query]:
+            if state.grade == SAFE or state.inside or state.exact:
+                answer = _answer(state.grade, state.exact)
+            else:
+                state.exact, state.started = True, False
+        elif state.work >= most_work:
+            answer = _TIMEOUT
+        else:
+            found = _visit(trees, goals, space, answers.point[query])
+            if found == _CLOSED:
+                _backtrack(path)
+            elif found == _TOO_LARGE:
+                answer = _UNKNOWN
+
+        pause -= state.work - work
+        answers.entries[query] += state.entries - entries
+        if answer >= 0:
+            answers.answer[query] = answer
+            state.query, state.work = query + 1, 0
+            state.started = state.exact = False

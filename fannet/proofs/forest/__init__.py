@@ -1,0 +1,1 @@
+"""The record of a proof about a tree ensemble, and its checker."""

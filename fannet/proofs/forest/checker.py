@@ -1,0 +1,59 @@
+"""The `Checker` for a forest: it lays out the arrays for `walk`, and words what that finds."""
+
+import numpy as np
+
+from fannet.arrays import Ints
+from fannet.model.forest.forest import LEAF, Forest
+from fannet.proofs import record
+from fannet.proofs.forest.survey import VISIT, Ensemble, Survey
+from fannet.proofs.forest.walk import CHANGE, OUTCOME, REASONS, Scores, walk
+from fannet.proofs.protocol import Findings, Records
+from fannet.regions.box import Box
+
+
+class ForestChecker:
+    """It works on the forest's own nodes and cuts, and knows nothing of the engine's cells."""
+
+    def __init__(self, forest: Forest) -> None:
+        roots, feature, left, right = (
+            np.array(indices, np.int64)
+            for indices in (forest.roots, forest.feature, forest.left, forest.right)
+        )
+        cut, leaves = np.array(forest.cut, float), np.array(forest.leaves, float, order="C")
+        tree = np.searchsorted(roots, np.arange(len(feature)), side="right")
+        self.trees = Ensemble(roots, feature, cut, left, right, _twins(tree, feature, cut), leaves)
+        base, allowance = np.array(forest.base, float), np.array(forest.allowance, float)
+        largest = np.zeros((len(roots) + 1, forest.outputs))
+        np.maximum.at(largest, tree[feature == LEAF], np.abs(leaves[left[feature == LEAF]]))
+        self.scores = Scores(base, allowance, np.abs(base) + largest.sum(axis=0))
+
+        # An empty batch compiles the walk now, on the thread that Ctrl-C reaches.
+        ends, zero = np.zeros((0, forest.inputs)), np.zeros(1, np.int64)
+        self.check(Box.between(ends, ends), zero[:0], Records(*record.unpack(b""), zero), zero)
+
+    def check(self, boxes: Box, labels: Ints, records: Records, stop: Ints) -> Findings:
+        nodes = len(self.trees.feature)
+        low, high, rise_under, fall_to = np.empty((4, boxes.centre.shape[1]))
+        price, visits = np.zeros((nodes, 2)), np.empty(nodes, VISIT)
+        survey = Survey(low, high, price, rise_under, fall_to, visits)
+        changes = np.empty(np.diff(records.starts).max(initial=0), CHANGE)
+        boxes = Box._make(map(np.ascontiguousarray, boxes))
+        labels, outcomes = np.ascontiguousarray(labels, np.int64), np.zeros(len(labels), OUTCOME)
+        walk(self.trees, self.scores, boxes, labels, records, survey, changes, stop, outcomes)
+        reasons = {
+            place: REASONS[outcomes["fault"][place]].format(entry=outcomes["entry"][place])
+            for place in np.flatnonzero(outcomes["fault"]).tolist()
+        }
+        return Findings(reasons, int(outcomes["claims"].sum()))
+
+
+def _twins(*keys: np.ndarray) -> Ints:
+    """For each node, the first one that has all the same `keys`."""
+    order = np.lexsort(keys)
+    new = np.zeros(len(order), bool)
+    new[:1] = True
+    for key in keys:
+        new[1:] |= key[order[1:]] != key[order[:-1]]
+    twins = np.empty(len(order), np.int64)
+    twins[order] = order[new][np.cumsum(new) - 1]
+    return twins
