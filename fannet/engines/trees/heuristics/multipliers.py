@@ -13,6 +13,12 @@ MOTION = np.dtype([(name, "f8") for name in ("left", "right", "above")])
 """For a group: the direction in which its multipliers fall, and how often lately the best point
 was above its cut."""
 
+_MOMENTUM = 0.65
+_MEMORY = 0.08  # the weight of the latest point in `above`
+_OVERSHOOT = 0.04  # how far under the bar the steps aim, as a share of the excess
+_ROUND, _PATIENCE = 5, 3  # go on if 3 more rounds of 5 steps, like the last one, would be enough
+_DIVERGED = 4  # multipliers that leave this many times the excess are not handed on
+_MOST_STEPS = 300
 _MOST_WORK = 2**23  # splits visited in one descent, so that a time limit is soon noticed
 
 
@@ -35,25 +41,19 @@ def _follow_paths(nodes: Table, dual: Dual, motion: Table) -> None:
 
 @inner
 def descend(
-    nodes: Table, dual: Dual, splits: int, groups: int, bar: float, motion: Table, cells: Ints, tune: Table
-) -> int:
+    nodes: Table, dual: Dual, splits: int, groups: int, bar: float, excess: float, motion: Table,
+    cells: Ints,
+) -> int:  # fmt: skip
     """Seek multipliers whose bound is under `bar`, by Polyak's steps with momentum.
 
-    It gives up once the bound falls too slowly to get there. Returns the steps taken.
+    With no multipliers the bound is `excess` above it. The descent gives up once the bound falls
+    too slowly to get there. Returns the steps taken.
     """
     multipliers = dual.multipliers
     for group in range(groups):
         motion[group].left = motion[group].right = 0.0
         motion[group].above = 0.5
 
-    _MOMENTUM, _OVERSHOOT, _ROUND, _PATIENCE, _MEMORY, _STEP = (
-        tune[0],
-        tune[1],
-        int(tune[2]),
-        tune[3],
-        tune[4],
-        tune[5],
-    )
     steps, lowest, before = 0, np.inf, np.inf
     while True:
         gap = bound(nodes, dual, splits, groups, cells) - bar
@@ -61,7 +61,7 @@ def descend(
         if gap < 0 or steps * splits > _MOST_WORK:
             break
         if steps % _ROUND == 0:
-            if not (before - lowest) * _PATIENCE > lowest or steps > 40 * _ROUND:
+            if not (before - lowest) * _PATIENCE > lowest or steps >= _MOST_STEPS:
                 break
             before = lowest
         steps += 1
@@ -78,7 +78,7 @@ def descend(
             length += left * left + right * right
         if length == 0:
             break
-        step = _STEP * (gap + _OVERSHOOT * tune[9]) / length
+        step = (gap + _OVERSHOOT * excess) / length
         for group in range(groups):
             moving = motion[group]
             multipliers[group, 0] = max(multipliers[group, 0] - step * moving.left, 0.0)
@@ -86,10 +86,11 @@ def descend(
             moving.left *= _MOMENTUM
             moving.right *= _MOMENTUM
 
+    useful = gap < _DIVERGED * excess
     for place in range(splits):
         split = dual.splits[place]
-        nodes[split.node].on_left = multipliers[split.group, 0]
-        nodes[split.node].on_right = multipliers[split.group, 1]
+        nodes[split.node].on_left = multipliers[split.group, 0] if useful else 0.0
+        nodes[split.node].on_right = multipliers[split.group, 1] if useful else 0.0
     return steps
 
 

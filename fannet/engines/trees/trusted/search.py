@@ -30,6 +30,8 @@ _PROVEN, _WITNESS, _CLOSE, _TIE, _TIMEOUT, _UNKNOWN = (
     int(Answer[name]) for name in ("PROVEN", "WITNESS", "CLOSE", "TIE", "TIMEOUT", "UNKNOWN")
 )
 _CLOSED, _OPEN, _TOO_LARGE = range(3)
+_WORTH_REPEATING = 0.9  # dropping cells is tried again if it leaves at most this share of a copy
+_PASSES = 3  # of the ascent at each node
 
 
 class Answers(NamedTuple):
@@ -97,7 +99,7 @@ def _copy_for(
         if not _drop_dominated(trees.edges, nodes[:size], path, space.free):
             break
         copy = prune(nodes[:size], copy.constant, path.spans, stack, nodes)
-        if copy.size > space.tune[7] * size:
+        if copy.size > _WORTH_REPEATING * size:
             break
     return copy
 
@@ -158,7 +160,6 @@ def _visit(trees: Trees, goals: Goals, space: Workspace, point: Floats) -> int:
     start, room = state.start + state.size, len(dual.value)
     nodes = space.arena[start : start + room]
     feature, cut, promising = -1, 0, True
-    state.visits += 1
 
     copy = Copy(0, 0.0, 0.0)
     for k in range(first, end):
@@ -173,8 +174,8 @@ def _visit(trees: Trees, goals: Goals, space: Workspace, point: Floats) -> int:
 
         own, bar = nodes[: copy.size], bar - copy.constant
         splits, groups = duals.set_up(own, spans, dual)
-        space.tune[9] = copy.bound - copy.constant - bar
-        steps = descend(own, dual, splits, groups, bar, space.motion, cells, space.tune)
+        excess = copy.bound - goals.bars[k, state.grade]
+        steps = descend(own, dual, splits, groups, bar, excess, space.motion, cells)
         state.work += steps * (splits + 2 * groups)
         if duals.bound(own, dual, splits, groups, cells) < bar:
             _note_multipliers(path, dual, groups)
@@ -183,7 +184,7 @@ def _visit(trees: Trees, goals: Goals, space: Workspace, point: Floats) -> int:
             chosen = dual.groups[choose_split(dual, groups, space.motion)]
             feature, cut = chosen.feature, chosen.cut
         clip(trees.edges, spans, cells)
-        promising = ascend(own, trees.edges, spans, cells, space.climb, int(space.tune[6])) >= bar
+        promising = ascend(own, trees.edges, spans, cells, space.climb, _PASSES) >= bar
 
     if promising:
         clip(trees.edges, spans, cells)

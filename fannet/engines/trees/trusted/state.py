@@ -17,7 +17,6 @@ from fannet.proofs.record import OPERATIONS
 DOMINANCE_ROUNDS = 8
 _LEAST_ROOM = 2**16  # nodes; shared children can make a copy larger than its forest
 _COPIES = 6
-TUNE = np.array([0.7, 0.05, 8, 3, 0.15, 1.0, 2, 0.9, 0, 0])
 
 _SOURCE = [("start", "i8"), ("size", "i8"), ("constant", "f8")]
 """The copy in the arena that a node is pruned from. With a size of 0 it is the forest itself."""
@@ -25,10 +24,10 @@ _SOURCE = [("start", "i8"), ("size", "i8"), ("constant", "f8")]
 _PENDING = np.dtype([*_SOURCE, *((name, "i8") for name in ("trail", "feature", "low", "high"))])
 """The other side of a split: undo the trail to this length, then give `feature` these cells."""
 
-_COUNTERS = ("query", "clause", "grade", "pending", "trail", "work", "entries", "visits")
+_COUNTERS = ("query", "clause", "grade", "pending", "trail", "work", "entries")
 _FLAGS = ("started", "recording", "exact", "inside")
 _STATE = np.dtype([*_SOURCE, *((name, "i8") for name in (*_COUNTERS, *_FLAGS))])
-"""query, clause: the ones under search. work, visits: what the query has had so far.
+"""query, clause: the ones under search. work: what the query has had so far.
 grade: that of the least safe point found, which is `inside` the box unless it needs the margin.
 pending, trail, entries: how many of each are held.
 exact: whether the margin is left out, as it is once only the margin has given a point.
@@ -63,7 +62,6 @@ class Workspace(NamedTuple):
     dual: Dual
     motion: Table
     climb: Climb
-    tune: Floats
 
 
 def blank_workspace(trees: Trees) -> Workspace:
@@ -88,7 +86,6 @@ def blank_workspace(trees: Trees) -> Workspace:
         dual,
         np.empty(len(dual.groups), MOTION),
         blank_climb(inputs, cells, np.empty((2 * cells + 2, 4), np.int64)),
-        TUNE,
     )
 
 
