@@ -28,6 +28,7 @@ FORMATS = {
     "diversify": 1,
     "fair-svm": 1,
     "inspect": 1,
+    "predict": 1,
     "rebalance": 1,
     "reproduce": 1,
     "tolerance": 1,

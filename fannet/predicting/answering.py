@@ -1,0 +1,227 @@
+"""The answers for a batch of patients, in arrays."""
+
+from dataclasses import dataclass
+from enum import IntEnum
+
+import numpy as np
+
+from fannet.arrays import Batch, Flags, Floats, Ints
+from fannet.engines.protocol import Answer, UnsafeSets
+from fannet.errors import RefutedProofError
+from fannet.predicting.asking import Asker
+from fannet.predicting.ranges import PRECISION, Ends, Ranger
+from fannet.predicting.risk import Risk
+from fannet.regions.region import Region
+from fannet.study.inputs import Inputs
+
+LOW, HIGH = 0, 1
+_SIGNS = np.array([-1.0, 1.0])
+
+
+class Stability(IntEnum):
+    OPEN = 0
+    STABLE = 1
+    BROKEN = 2
+    """`counterexample` gets another class, `rival`, from the user's model."""
+    TIED = 3
+    """`counterexample` is an exact tie, which is not safe."""
+
+
+@dataclass(eq=False)
+class Answers(Batch):
+    """Risks are NaN for a model that shows no score. Axes of length 2 are `LOW` and `HIGH`.
+
+    risk_range [rows, 2]: proven. settled: whether both its ends are within `PRECISION` of
+        `extreme_risks` [rows, 2], which are the risks at the inputs `extremes` [rows, 2, inputs].
+    remeasure: the input to measure again, or -1 if none would help.
+    would_settle: whether the label is proven stable without that input's error.
+    range_without [rows, 2]: the proven range without it.
+    """
+
+    predicted: Ints
+    risk: Floats
+    stability: Ints
+    counterexample: Floats
+    rival: Ints
+    risk_range: Floats
+    settled: Flags
+    extremes: Floats
+    extreme_risks: Floats
+    remeasure: Ints
+    would_settle: Flags
+    range_without: Floats
+
+
+@dataclass(frozen=True, eq=False)
+class Answerer:
+    """`region` is that of all the rows of `inputs`, and `noisy` are the inputs that have errors."""
+
+    inputs: Inputs
+    region: Region
+    noisy: Ints
+    risk: Risk | None
+    asker: Asker
+
+    def answer(self, rows: Ints, predicted: Ints | None = None) -> Answers:
+        """The user's model is run once, at the end. Until then `predicted` is the scorer's."""
+        scorer, region = self.inputs.model.scorer, self.region.take(rows)
+        with np.errstate(all="ignore"):
+            scores = scorer.evaluate(region.centre)
+        answers = _blank(scores.argmax(axis=1) if predicted is None else predicted, region.centre)
+        suspects = region.centre[:, np.newaxis], scores[:, np.newaxis]
+        if self.risk:
+            answers.risk = self.risk.at(scores, answers.predicted)
+            suspects = _in_pairs(self._find_ranges(region, answers, scores))
+        stability = self._stability(region, answers.predicted, *suspects)
+        answers.stability, answers.counterexample = stability
+
+        shown = np.concatenate(
+            [region.centre, answers.counterexample, *answers.extremes.swapaxes(0, 1)]
+        )
+        labels = self.inputs.replay(np.tile(rows, 4), shown).reshape(4, -1)
+        if (labels[0] < 0).any():
+            raise self.inputs.overflow(rows[labels[0].argmin()])
+        if predicted is None and (labels[0] != answers.predicted).any():
+            return self.answer(rows, labels[0])  # a row within rounding of a tie
+        changed = labels != answers.predicted
+        if (changed.any(axis=0) & (answers.stability == Stability.STABLE)).any():
+            raise RefutedProofError.about(self.inputs.model.name)
+        unconfirmed = ~changed[1] | (labels[1] < 0)
+        answers.stability[(answers.stability == Stability.BROKEN) & unconfirmed] = Stability.OPEN
+        answers.rival = labels[1]
+        self._choose_measurement(region, answers)
+        return answers
+
+    @property
+    def _ranger(self) -> Ranger:
+        assert self.risk
+        return Ranger(self.inputs.model.scorer, self.risk, self.asker)
+
+    def _find_ranges(self, region: Region, answers: Answers, scores: Floats) -> Ends:
+        rows, ranger = np.arange(len(region)), self._ranger
+        two = self.inputs.model.scorer.outputs == 2
+        with np.errstate(all="ignore"):
+            classes = np.ones(len(rows), np.int64) if two else answers.predicted
+            falling = np.copysign(region.top, ranger.scorer.loss_gradient(region.centre, classes))
+        twice = rows.repeat(2)
+        vectors = falling[:, np.newaxis] * -_SIGNS[:, np.newaxis]
+        corners = region.points(twice, vectors.reshape(len(twice), -1))
+        ends = self._ends(answers.predicted, corners)
+        # A corner can be worse than the row itself, or lie where the model fails.
+        own = ends.sign * answers.risk[twice]
+        if (worse := ends.reached < own).any():
+            ends.point[worse], ends.reached[worse] = region.centre[twice[worse]], own[worse]
+            ends.scores[worse] = scores[twice[worse]]
+        ranger.settle(region.take(twice), ends)
+        answers.risk_range = ranger.proven(ends).reshape(-1, 2)
+        answers.settled = ends.settled.reshape(-1, 2).all(axis=1)
+        answers.extremes = ends.point.reshape(len(rows), 2, -1)
+        answers.extreme_risks = (ends.sign * ends.reached).reshape(-1, 2)
+        return ends
+
+    def _ends(self, classes: Ints, points: Floats) -> Ends:
+        """A low and a high end for each of `classes`, in turn, starting at `points`."""
+        return self._ranger.start(classes.repeat(2), _SIGNS[np.arange(len(points)) % 2], points)
+
+    def _stability(
+        self, region: Region, classes: Ints, suspects: Floats, scores: Floats
+    ) -> tuple[Ints, Floats]:
+        """Each row's `Stability` and counterexample.
+
+        The points `suspects` [rows, k, inputs], which have these `scores`, may spare a question.
+        """
+        count = len(classes)
+        each = np.arange(count)
+        leads = scores.max(axis=2) - scores[each, :, classes]
+        points = suspects[each, leads.argmax(axis=1)]
+        found = np.full(count, Stability.BROKEN)
+        if len(rest := np.flatnonzero(~(leads.max(axis=1) > PRECISION))):
+            unsafe = UnsafeSets.outscored(classes[rest], scores.shape[2])
+            replies = self.asker.decide(region.take(rest), unsafe)
+            found[rest] = _STABILITY_OF[replies.answer]
+            shown = found[rest] >= Stability.BROKEN
+            points[rest[shown]] = replies.point[shown]
+        return found, points
+
+    def _choose_measurement(self, region: Region, answers: Answers) -> None:
+        """Of the inputs whose error alone keeps the label in doubt, the one that narrows most.
+
+        If there is none, then of all inputs. The extremes, with one input put back, give a range
+        that is too narrow if anything, so most inputs are ruled out with no search.
+        """
+        count, features = len(region), len(self.noisy)
+        rows, removed = np.arange(count).repeat(features), np.tile(self.noisy, count)
+        without = region.take(rows).only(np.arange(region.centre.shape[1]) != removed[:, None])
+        each, top = np.arange(len(rows)), np.full(2 * len(rows), region.top)
+        extremes = answers.extremes[rows].reshape(len(top), -1)
+        starts = without.nearest(each.repeat(2), top, extremes)
+
+        ends = self._ends(answers.predicted[rows], starts) if self.risk else None
+
+        settles = np.zeros(len(rows), bool)
+        if len(doubtful := np.flatnonzero(answers.stability[rows] != Stability.STABLE)):
+            if ends is None:  # with no scores to go by, every input gets a question
+                classes = self.inputs.model.scorer.outputs
+                points, scores = without.centre[:, np.newaxis], np.zeros((len(rows), 1, classes))
+            else:
+                points, scores = _in_pairs(ends)
+            kept, suspects = answers.predicted[rows[doubtful]], (points[doubtful], scores[doubtful])
+            found, _ = self._stability(without.take(doubtful), kept, *suspects)
+            settles[doubtful] = found == Stability.STABLE
+        settles = settles.reshape(count, features)
+        answers.would_settle = settles.any(axis=1)
+        if ends is None:
+            answers.remeasure = np.where(
+                answers.would_settle, self.noisy[settles.argmax(axis=1)], -1
+            )
+            return
+
+        ranger = self._ranger
+        barred = np.where(settles | ~answers.would_settle[:, np.newaxis], 0.0, np.inf)
+        searched = np.zeros(len(rows), bool)
+        while True:
+            widths = np.maximum(ends.reached.reshape(count, features, 2).sum(axis=2), 0.0)
+            best = np.arange(count) * features + (widths + barred).argmin(axis=1)
+            if not len(new := best[~searched[best]]):
+                break
+            places = (2 * new[:, np.newaxis] + (LOW, HIGH)).ravel()
+            own = ends.take(places)
+            own.bound = np.minimum(own.bound, (_SIGNS * answers.risk_range[rows[new]]).ravel())
+            ranger.settle(without.take(new.repeat(2)), own)
+            ends.put(places, own)
+            searched[new] = True
+
+        low, high = answers.risk_range[:, :1], answers.risk_range[:, 1:]
+        answers.range_without = np.clip(ranger.proven(ends).reshape(-1, 2)[best], low, high)
+        narrower = widths.ravel()[best] < np.diff(answers.extreme_risks)[:, 0]
+        answers.remeasure = np.where(answers.would_settle | narrower, removed[best], -1)
+
+
+_STABILITY_OF = np.full(len(Answer), Stability.OPEN)
+_STABILITY_OF[[Answer.PROVEN, Answer.TIE]] = Stability.STABLE, Stability.TIED
+_STABILITY_OF[[Answer.WITNESS, Answer.CLOSE]] = Stability.BROKEN  # if the replay confirms it
+
+
+def _in_pairs(ends: Ends) -> tuple[Floats, Floats]:
+    """The points and the scores of low and high ends, as [pairs, 2, ...]."""
+    pairs = len(ends) // 2
+    return ends.point.reshape(pairs, 2, -1), ends.scores.reshape(pairs, 2, -1)
+
+
+def _blank(predicted: Ints, centres: Floats) -> Answers:
+    count = len(predicted)
+    unknown = np.full((count, 2), np.nan)
+    return Answers(
+        predicted=predicted,
+        risk=unknown[:, 0],
+        stability=np.zeros(count, np.int64),
+        counterexample=centres,
+        rival=predicted,
+        risk_range=unknown,
+        settled=np.ones(count, bool),
+        extremes=centres[:, np.newaxis].repeat(2, axis=1),
+        extreme_risks=unknown,
+        remeasure=np.full(count, -1),
+        would_settle=np.zeros(count, bool),
+        range_without=unknown,
+    )

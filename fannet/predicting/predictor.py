@@ -1,0 +1,197 @@
+"""`fannet.predict` and `fannet.Predictor`."""
+
+import logging
+import numbers
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+
+from fannet.arrays import Ints
+from fannet.data.layout import clean_header
+from fannet.data.reading import TableSource, read_table
+from fannet.data.roles import row_names
+from fannet.data.table import Table
+from fannet.engines.registry import open_engine
+from fannet.errors import InputError
+from fannet.files import check_output
+from fannet.model.loading import load_model
+from fannet.predicting.answering import Answerer, Answers
+from fannet.predicting.asking import Asker
+from fannet.predicting.options import PredictOptions
+from fannet.predicting.risk import Risk
+from fannet.regions.region import Region
+from fannet.reported import Record, Reported, as_file
+from fannet.study.agreement import check_boxes, check_spellings
+from fannet.study.column_order import check_order
+from fannet.study.inputs import Inputs, inputs_of, match_table, model_for
+from fannet.study.noise_plan import NoisePlan, build_region, plan_noise
+from fannet.study.study import Study
+from fannet.threads import parts_of
+
+_CELLS_AT_ONCE = 2**21  # each patient is searched again without each of their noisy inputs
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Predictions(Reported):
+    """The `answers` for the rows of `study`, in which each row's label is the model's own."""
+
+    report_module = "predictions"
+
+    study: Study
+    options: PredictOptions
+    answers: Answers
+    risk: Risk | None
+
+    def __len__(self) -> int:
+        return len(self.answers)
+
+    @property
+    def rows(self) -> list[Record]:
+        """Each patient's answer, as in the JSON."""
+        rows: list[Record] = self.to_dict()["rows"]
+        return rows
+
+    def write(self, path: Path) -> None:
+        """Write JSON, or the kind of table that the suffix names."""
+        self._as(as_file, Path(path))
+
+    def __repr__(self) -> str:
+        return f"Predictions(rows={len(self)})"
+
+
+@dataclass(frozen=True, eq=False)
+class _Layout:
+    """What is settled once for all tables with the same columns."""
+
+    inputs: Inputs
+    plan: NoisePlan
+    noisy: Ints
+
+
+class Predictor:
+    """Reads a model and its errors once, to answer for many patients. Threads may share it.
+
+    It takes the keywords of `fannet.predict`. `sample` is a DataFrame like the patients' rows,
+    which tells a fitted pipeline's text columns from its numeric ones.
+
+        predictor = fannet.Predictor("model.onnx", noise_file="errors.csv", bands=[0.1, 0.3])
+        (answer,) = predictor.predict({"age": 71, "creatinine": 1.9}).rows
+        answer["score"], answer["score_range"], answer["stable"], answer["remeasure"]
+    """
+
+    def __init__(self, model: Any, *, sample: Any = None, **options: Any) -> None:
+        self.options = chosen = PredictOptions.of(**options)
+        self.model = load_model(
+            model, threshold=chosen.threshold, classes=chosen.classes, sample=sample
+        )
+        self._engine = open_engine(chosen.engine, self.model.scorer, jobs=chosen.jobs)
+        self._risk = Risk.of(self.model)
+        _check_bands(self.model.name, self._risk, chosen.bands)
+        self._layouts: dict[tuple[str, ...], _Layout] = {}
+        self._engine.warm_up()
+
+    def predict(
+        self,
+        data: "TableSource | Mapping[str, Any]",
+        *,
+        progress: Callable[[int, int], None] | None = None,
+    ) -> Predictions:
+        """Answer for a table of patients, or for one given as a dictionary of their values."""
+        options = self.options
+        table = _one_row(data) if isinstance(data, Mapping) else read_table(data, options)
+        inputs, layout, region = self._read(table)
+        rows, parts, started = np.arange(len(table)), [], perf_counter()
+        size = _CELLS_AT_ONCE // (len(layout.noisy) * self.model.row_width)
+        for part in parts_of(len(rows), size):
+            if progress:
+                progress(part.start, len(rows))
+            deadline = started + options.timeout * part.stop
+            asker = Asker(self._engine, options.seed, options.timeout, deadline)
+            answerer = Answerer(inputs, region, layout.noisy, self._risk, asker)
+            parts.append(answerer.answer(rows[part]))
+        if progress:
+            progress(len(rows), len(rows))
+        answers = parts[0] if len(parts) == 1 else Answers.join(parts)
+        given, names = answers.predicted, row_names(table, inputs.roles)
+        study = Study(options, inputs, given, given, layout.plan, region, *names)
+        return Predictions(study, options, answers, self._risk)
+
+    def _read(self, table: Table) -> tuple[Inputs, _Layout, Region]:
+        """Two threads may both settle a new layout. They find the same one."""
+        options, layout = self.options, self._layouts.get(table.headers)
+        if layout is None:
+            roles, match = match_table(table, self.model, self._without_label(table))
+        else:
+            roles, match = layout.inputs.roles, layout.inputs.match
+        inputs = inputs_of(self.model, table, roles, match, options.jobs)
+        check_spellings(inputs)
+        check_order(inputs, None)
+        plan = plan_noise(inputs, options) if layout is None else layout.plan
+        region = build_region(inputs, plan, options.levels, options.grid)
+        if layout is None:
+            check_boxes(inputs, region, options.seed, options.jobs)
+            layout = self._layouts[table.headers] = _Layout(inputs, plan, np.array([*plan.sizes]))
+        return inputs, layout, region
+
+    def _without_label(self, table: Table) -> PredictOptions:
+        """Where inputs are found by name, no other column needs a role."""
+        named = any(table.headers) and all(column.name for column in self.model.columns)
+        if self.options.label is None and (named or self.options.inputs):
+            return replace(self.options, no_label=True)
+        return self.options
+
+
+def predict(
+    model: Any,
+    data: "TableSource | Mapping[str, Any]",
+    *,
+    out: str | Path | None = None,
+    progress: Callable[[int, int], None] | None = None,
+    **options: Any,
+) -> Predictions:
+    """For each patient: the label, whether it holds, the range of the risk, and what to repeat.
+
+    Give the error as `noise_file` or `at`. `bands` are the risks that part your bands of risk, and
+    `out` is a table or a JSON file to write. The other keywords are those of `fannet.Options`.
+
+        result = fannet.predict("model.onnx", "patients.csv", at=5, bands=[0.1, 0.3])
+        result.rows[0]["score_range"], result.to_frame()
+    """
+    chosen = PredictOptions.of(**options)
+    table = _one_row(data) if isinstance(data, Mapping) else read_table(data, chosen)
+    loaded = model_for(model, data, table, chosen)
+    path = None if out is None else Path(out).expanduser()
+    if path:
+        stated = [
+            source for source in (chosen.noise_file, chosen.spread_from) if isinstance(source, Path)
+        ]
+        check_output(path, [*loaded.files, *filter(None, [table.path]), *stated])
+    settled = options | {"threshold": None, "classes": None}
+    result = Predictor(loaded, **settled).predict(table, progress=progress)
+    if path:
+        result.write(path)
+        logging.getLogger("fannet").info(f"Wrote {path}. It holds patients' values.")
+    return result
+
+
+def _one_row(patient: Mapping[str, Any]) -> Table:
+    """A table of one patient. Plain numbers, the usual case, are quicker without pandas."""
+    if not patient or not all(isinstance(value, numbers.Real) for value in patient.values()):
+        import pandas as pd
+
+        return replace(read_table(pd.DataFrame([patient])), name="the patient")
+    columns = tuple(np.array([value]) for value in patient.values())
+    return Table("the patient", tuple(map(clean_header, patient)), columns, np.arange(1))
+
+
+def _check_bands(name: str, risk: Risk | None, bands: tuple[float, ...] | None) -> None:
+    if bands is None:
+        return
+    if risk is None:
+        raise InputError(f"{name}: gives only a label, so --bands has no risk to divide.")
+    if risk.probability and not 0 < bands[0] <= bands[-1] < 1:
+        raise InputError("--bands takes risks between 0 and 1, such as 0.1,0.3 or 10%,30%.")

@@ -1,0 +1,139 @@
+"""The proven range of a risk: push each end out with witnesses, and prove that it goes no farther.
+
+Each end is a search of its own, and all go side by side. It works on `sign * risk`, which it
+pushes up, so the sign is -1 for a low end.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from fannet.arrays import Batch, Flags, Floats, Ints
+from fannet.certifying.prover import replies_with_points
+from fannet.engines.protocol import Answer, Replies, UnsafeSets
+from fannet.model.scorer import Scorer
+from fannet.predicting.asking import Asker
+from fannet.predicting.risk import Risk
+from fannet.predicting.softmax import softmax_passing
+from fannet.regions.region import Region
+
+PRECISION = 0.001
+"""A settled end is within this of the risk at an input that is shown."""
+
+_HEAD_ROUNDING = 2e-5  # far more than a float32 sigmoid or softmax, or this module, can add
+_STEP = 0.0005
+_CLOSE_ENOUGH = 0.0009
+_ROUNDS = 60
+
+
+@dataclass(eq=False)
+class Ends(Batch):
+    """The risk of class `target` is pushed in the direction `sign`.
+
+    point [ends, inputs]: the most extreme input found, which has these `scores`, and at which
+        `sign * risk` is `reached`.
+    bound: `sign * risk` is proven to stay under this.
+    """
+
+    target: Ints
+    sign: Floats
+    point: Floats
+    scores: Floats
+    reached: Floats
+    bound: Floats
+
+    @property
+    def settled(self) -> Flags:
+        return self.bound - self.reached <= _CLOSE_ENOUGH
+
+
+@dataclass(frozen=True, eq=False)
+class Ranger:
+    scorer: Scorer
+    risk: Risk
+    asker: Asker
+
+    def start(self, targets: Ints, signs: Floats, points: Floats) -> Ends:
+        """Ends that begin at `points`, with nothing proven."""
+        with np.errstate(all="ignore"):
+            scores = self.scorer.evaluate(points)
+            reached = np.fmax(signs * self.risk.at(scores, targets), -np.inf)  # for NaN
+        bound = np.maximum(signs, 0.0) if self.risk.probability else np.full(len(signs), np.inf)
+        return Ends(targets, signs, points, scores, reached, bound)
+
+    def settle(self, region: Region, ends: Ends) -> None:
+        """Close in on each of `ends`, over its own row of `region`.
+
+        Quick questions come first, so that every end has a fair bound before any gets more time.
+        """
+        # For each end, the scores [points, classes] met so far. Only a softmax adds to them.
+        seen = list(ends.scores[:, np.newaxis].copy())
+        self._close_in(region, ends, seen, self.asker.screen, lambda: True)
+        if not ends.settled.all():
+            self._close_in(region, ends, seen, self.asker.decide, lambda: self.asker.has_time)
+
+    def proven(self, ends: Ends) -> Floats:
+        """The risk that each end cannot pass, in the model as it runs."""
+        limits = ends.sign * (ends.bound + _HEAD_ROUNDING)
+        return np.clip(limits, 0.0, 1.0) if self.risk.probability else limits
+
+    def _close_in(
+        self,
+        region: Region,
+        ends: Ends,
+        seen: list[Floats],
+        ask: Callable[[Region, UnsafeSets], Replies],
+        has_time: Callable[[], bool],
+    ) -> None:
+        unprovable = ends.reached.copy()  # nothing up to here is worth asking about again
+        for turn in range(_ROUNDS):
+            unprovable = np.maximum(unprovable, ends.reached)
+            active = np.flatnonzero(ends.bound - unprovable > _CLOSE_ENOUGH)
+            if not (len(active) and has_time()):
+                return
+            everyone = len(active) == len(ends)
+            own, part = (ends, region) if everyone else (ends.take(active), region.take(active))
+            tried = self._next_values(own, unprovable[active], turn)
+            replies = ask(part, self._passing(own, tried, seen, active))
+
+            proven = replies.answer == Answer.PROVEN
+            ends.bound[active[proven]] = tried[proven]
+            if proven.all() and turn == 0 and ends.settled.all():
+                return
+            informative = proven
+            if len(found := replies_with_points(replies)):
+                informative[found] = self._absorb(ends, active[found], replies.point[found], seen)
+            unprovable[active[~informative]] = tried[~informative]
+
+    def _next_values(self, ends: Ends, low: Floats, turn: int) -> Floats:
+        """Just past the best point, which is mostly the true end. Failing that, farther out."""
+        far = (low > ends.reached) | np.isinf(low) | (turn >= 2 and turn % 2 == 0)
+        if not far.any():
+            return low + _STEP
+        low = np.where(np.isfinite(low), low, np.minimum(ends.bound - 1, 0))
+        middle = np.minimum(low / 2 + ends.bound / 2, low + np.maximum(np.abs(low), 1) * 2**turn)
+        return np.where(far, middle, low + _STEP)
+
+    def _passing(self, ends: Ends, values: Floats, seen: list[Floats], active: Ints) -> UnsafeSets:
+        risks = ends.sign * values
+        if self.risk.link != "softmax":
+            return self.risk.passing(ends.target, ends.sign, risks)
+        questions = zip(ends.target, ends.sign, risks, (seen[k] for k in active), strict=True)
+        return UnsafeSets.of([softmax_passing(*each, self.risk.offset) for each in questions])
+
+    def _absorb(self, ends: Ends, places: Ints, points: Floats, seen: list[Floats]) -> Flags:
+        """Keep the points that beat their ends. Says which ones change the next question."""
+        with np.errstate(all="ignore"):
+            scores = self.scorer.evaluate(points)
+            values = ends.sign[places] * self.risk.at(scores, ends.target[places])
+        informative = values > ends.reached[places] + _STEP / 10
+        better = values > ends.reached[places]
+        ends.point[places[better]], ends.reached[places[better]] = points[better], values[better]
+        ends.scores[places[better]] = scores[better]
+        if self.risk.link == "softmax":
+            for k, place in enumerate(places):
+                if np.isfinite(values[k]):
+                    informative[k] |= np.abs(seen[place] - scores[k]).max(axis=1).min() > 1e-6
+                    seen[place] = np.vstack([seen[place], scores[k]])
+        return informative

@@ -1,0 +1,250 @@
+"""Each patient's answer as JSON, as a table to save, and in words."""
+
+import math
+from bisect import bisect_right
+from collections.abc import Iterator
+from itertools import pairwise
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from fannet.arrays import Floats, Ints
+from fannet.data.names import counted
+from fannet.data.writing import write_table
+from fannet.files import replacing
+from fannet.predicting.answering import Stability
+from fannet.predicting.predictor import Predictions
+from fannet.predicting.ranges import PRECISION
+from fannet.report.document import Block, Grid, Text
+from fannet.report.records import FORMATS, ROWS_AT_ONCE, finite, study_record
+from fannet.report.wording import scope_blocks
+from fannet.reported import Record, as_blocks, as_file, as_frame, as_record
+from fannet.study.causes import causes
+from fannet.threads import parts_of
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_ROWS_SHOWN = 20
+_STABLE = {
+    Stability.OPEN: None,
+    Stability.STABLE: True,
+    Stability.BROKEN: False,
+    Stability.TIED: False,
+}
+
+
+@as_record.register(Predictions)
+def predictions_record(result: Predictions) -> Record:
+    study, risk = result.study, result.risk
+    asked = study_record(study)
+    return {
+        "format": FORMATS["predict"],
+        "arithmetic": study.model.scorer.precision,
+        **{key: value for key, value in asked.items() if key != "warnings"},
+        "classes": list(study.model.classes),
+        "score_is_probability": risk and risk.probability,
+        "bands": _band_names(result),
+        "rows": _row_records(result, np.arange(len(result))),
+    }
+
+
+def _band_names(result: Predictions) -> list[str] | None:
+    if result.options.bands is None:
+        return None
+    percents = result.risk and result.risk.probability
+    edges = [f"{100 * edge:g}%" if percents else f"{edge:g}" for edge in result.options.bands]
+    between = [f"{low} to {high}" for low, high in pairwise(edges)]
+    return [f"under {edges[0]}", *between, f"{edges[-1]} and over"]
+
+
+def _row_records(result: Predictions, rows: Ints) -> Iterator[Record]:
+    for part in parts_of(len(rows), ROWS_AT_ONCE):
+        yield from _some_row_records(result, rows[part])
+
+
+def _some_row_records(result: Predictions, rows: Ints) -> Iterator[Record]:
+    study, answers, edges = result.study, result.answers.take(rows), result.options.bands
+    classes, bands = study.model.classes, _band_names(result)
+
+    def shown(chosen: Ints, points: Floats) -> list[Record]:
+        own, top = rows[chosen], np.full(len(chosen), study.region.top)
+        told = causes(study.inputs, study.plan, study.region, own, top, points)
+        values = study.inputs.named(own.tolist(), points)
+        return [{"cause": cause, "input": cells} for cause, cells in zip(told, values, strict=True)]
+
+    broken = np.flatnonzero(answers.stability >= Stability.BROKEN)
+    examples = dict(
+        zip(broken.tolist(), shown(broken, answers.counterexample[broken]), strict=True)
+    )
+    extremes = shown(np.arange(len(rows)).repeat(2), np.concatenate(answers.extremes))
+    for k, row in enumerate(rows.tolist()):
+        risk, (low, high) = float(answers.risk[k]), answers.risk_range[k].tolist()
+        ends = zip(answers.extreme_risks[k].tolist(), extremes[2 * k : 2 * k + 2], strict=True)
+        lowest, highest = (result.risk and {"score": score, **point} for score, point in ends)
+        again, tied = int(answers.remeasure[k]), answers.stability[k] == Stability.TIED
+        example = examples.get(k)
+        yield {
+            "row": row,
+            **({} if study.ids is None else {"id": study.ids[row]}),
+            "predicted": classes[answers.predicted[k]],
+            "score": finite(risk),
+            "score_range": result.risk and [finite(low), finite(high)],
+            "range_settled": result.risk and bool(answers.settled[k]),
+            "stable": _STABLE[Stability(answers.stability[k])],
+            "band": bands and edges and bands[bisect_right(edges, risk)],
+            "bands": bands
+            and edges
+            and bands[bisect_right(edges, low) : bisect_right(edges, high) + 1],
+            "remeasure": None if again < 0 else study.inputs.names[again],
+            "remeasure_settles": bool(answers.would_settle[k]),
+            "remeasured_range": None
+            if again < 0 or result.risk is None
+            else [finite(end) for end in answers.range_without[k].tolist()],
+            "lowest": lowest,
+            "highest": highest,
+            "counterexample": example
+            and {"predicted": None if tied else classes[answers.rival[k]], **example},
+        }
+
+
+def _flat(record: Record) -> Record:
+    """A row of the JSON as one line of a table."""
+    line: dict[str, Any] = {}
+    for key, value in record.items():
+        if key in ("score_range", "remeasured_range"):
+            name = key.removesuffix("_range")
+            line[f"{name}_low"], line[f"{name}_high"] = value or (None, None)
+        elif key == "bands":
+            line[key] = value and "; ".join(value)
+        elif key == "counterexample":
+            line["counterexample_cause"] = value and value["cause"]
+        elif key not in ("lowest", "highest"):
+            line[key] = value
+    for end in ("lowest", "highest"):
+        if record[end]:
+            line |= {f"{end}.{name}": cell for name, cell in record[end]["input"].items()}
+    return line
+
+
+@as_frame.register(Predictions)
+def predictions_frame(result: Predictions) -> "pd.DataFrame":
+    import pandas as pd
+
+    return pd.DataFrame(map(_flat, _row_records(result, np.arange(len(result)))))
+
+
+@as_file.register(Predictions)
+def write_predictions(result: Predictions, path: Path) -> None:
+    if path.suffix.lower() == ".json":
+        with (
+            replacing(path, result.study.files) as scratch,
+            scratch.open("w", encoding="utf-8") as file,
+        ):
+            result.write_json(file)
+        return
+    headers = list(_flat(next(_row_records(result, np.arange(1)))))
+    lines = (
+        list(_flat(record).values()) for record in _row_records(result, np.arange(len(result)))
+    )
+    write_table(path, headers, lines, result.study.files)
+
+
+@as_blocks.register(Predictions)
+def predictions_summary(result: Predictions) -> list[Block]:
+    study, stability = result.study, result.answers.stability
+    # In a long table, the patients whose answer is in doubt come first.
+    doubtful_first = np.argsort(stability == Stability.STABLE, kind="stable")
+    shown = np.arange(len(result)) if len(result) <= _ROWS_SHOWN else doubtful_first[:_ROWS_SHOWN]
+    records = list(_row_records(result, shown))
+    level = study.levels.phrase(study.levels.top)
+    blocks: list[Block] = [
+        Text(f"Answers of {study.model.name} for {study.table.name}, at {level}", "title"),
+        Text(_tally(stability)),
+        _answers_grid(result, records),
+    ]
+    if len(shown) < len(result):
+        blocks.append(
+            Text(f"For the other {len(result) - len(shown):,}, use --out or --json.", "item")
+        )
+    return [
+        *blocks,
+        *_reading_notes(result, records),
+        *scope_blocks(study, study.model.scorer.precision),
+    ]
+
+
+def _tally(stability: Ints) -> str:
+    still_open, stable = np.bincount(stability, minlength=2)[:2].tolist()
+    text = f"The answer is proven stable for {stable:,} of {counted(len(stability), 'patient')}."
+    if changing := len(stability) - stable - still_open:
+        text += f" The error can change it for {changing:,}."
+    if still_open:
+        text += f" For {still_open:,} that is not known."
+    return text
+
+
+def _answers_grid(result: Predictions, records: list[Record]) -> Grid:
+    risk = result.risk
+    percents = bool(risk and risk.probability)
+
+    def number(value: float | None, rounded: Any = round) -> str:
+        if value is None:
+            return "no limit"
+        if percents and rounded is round and not 0.0005 < value < 0.9995:
+            return "<0.1%" if value < 0.5 else ">99.9%"
+        return (
+            f"{rounded(value * 1000) / 10:.1f}%"
+            if percents
+            else f"{rounded(value * 1000) / 1000:g}"
+        )
+
+    def span(record: Record) -> str:
+        low, high = record["score_range"]
+        mark = "" if record["range_settled"] else " *"
+        return f"{number(low, math.floor)} to {number(high, math.ceil)}{mark}"
+
+    def repeat(record: Record) -> str:
+        name = record["remeasure"] or ""
+        return f"{name} (settles it)" if record["remeasure_settles"] else name
+
+    words = {True: "yes", False: "NO", None: "not known"}
+    columns = {
+        "Patient": [str(record.get("id") or record["row"]) for record in records],
+        "Answer": [record["predicted"] for record in records],
+        "Stable": [words[record["stable"]] for record in records],
+    }
+    if risk:
+        columns["Risk" if percents else "Score"] = [number(record["score"]) for record in records]
+        columns["Proven range"] = list(map(span, records))
+    if result.options.bands:
+        names = _band_names(result) or []
+        columns["Band"] = [str(names.index(record["band"]) + 1) for record in records]
+        ends = ({names.index(record["bands"][k]) + 1 for k in (0, -1)} for record in records)
+        columns["Could be"] = [" to ".join(map(str, sorted(own))) for own in ends]
+    columns["Measure again"] = list(map(repeat, records))
+    align = "".join(">" if name in ("Risk", "Score", "Proven range") else "<" for name in columns)
+    return Grid(list(columns), list(zip(*columns.values(), strict=True)), align)
+
+
+def _reading_notes(result: Predictions, records: list[Record]) -> list[Block]:
+    classes, risk, notes = result.study.model.classes, result.risk, []
+    of = f"class {classes[1]}" if len(classes) == 2 else "the answer"
+    if risk is None:
+        notes.append("The model gives only a label, so there is no risk to show.")
+    elif risk.probability:
+        notes.append(f"The risk is the model's probability of {of}.")
+    else:
+        notes.append(f"The score is the model's raw score for {of}. It is not a probability.")
+    if risk and not all(record["range_settled"] for record in records):
+        notes.append(
+            f"* This range is proven, but may be wider than the true one by more than {PRECISION}."
+        )
+    if names := _band_names(result):
+        notes.append(f"Bands: {'; '.join(f'{k} is {name}' for k, name in enumerate(names, 1))}.")
+    notes.append(
+        "Measure again: the input whose error, if removed, would settle the answer, or else narrow "
+        "the range most. A new measurement may of course give another value."
+    )
+    return [Text(note, "item") for note in notes]
