@@ -1,0 +1,1 @@
+"""Comparing models on one table and one statement of errors."""

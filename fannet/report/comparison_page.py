@@ -1,0 +1,48 @@
+"""`comparison.html`: a comparison of models to hand on. It holds totals only."""
+
+from pathlib import Path
+
+from fannet.certifying.result import Gate
+from fannet.comparing.result import ModelComparison, Side
+from fannet.data.names import counted
+from fannet.report import charts, comparison
+from fannet.report.charts import Chart, Series, line_chart
+from fannet.report.pages import render, scope_of
+
+_MOST_CHARTS = 10
+
+
+def comparison_page(result: ModelComparison, gate: Gate | None) -> str:
+    study = result.study
+    classes = [side for side in result.sides if side.group is None and side.label]
+    digests = [pair for model in result.models for pair in model.study.model.digests.items()]
+    tables = filter(None, [study.table, study.plan.source])
+    return render(
+        "comparison.html",
+        study,
+        size=counted(len(study), "row"),
+        level=comparison.level_text(result),
+        warnings=comparison.warnings_of(result),
+        pairs=[
+            (pair, *comparison.verdict(pair), comparison.changes_grid(pair))
+            for pair in result.pairs
+        ],
+        gate=gate,
+        models=comparison.models_grid(result),
+        groups=[(own.title, comparison.models_grid(result, own.title)) for own in result.groupings],
+        charts=[_chart(result, side) for side in classes[:_MOST_CHARTS]],
+        frame=charts,
+        noisy=comparison.noisy_grid(result),
+        scopes=[(model.name, scope_of(model.certification)) for model in result.models],
+        hashes=[*digests, *((Path(table.name).name, table.digest) for table in tables)],
+    )
+
+
+def _chart(result: ModelComparison, side: Side) -> Chart:
+    series = []
+    for style, model in enumerate(result.models):
+        counts = model.certification.figures.among(side.rows).certified_by_level()
+        low, high = counts.T / side.rows.sum()
+        series.append(Series(model.name, style, low, low, high))
+    title = f"Provably right, {comparison.side_text(side)}"
+    return line_chart(title, series, result.study.levels, result.models[0].level, top=1, steps=True)
