@@ -19,6 +19,7 @@ _HOMES = {
     "audit": "fannet.auditing.run",
     "certify": "fannet.certifying.tolerance",
     "check": "fannet.certifying.certificates.checking",
+    "compare": "fannet.comparing.run",
     "diversify": "fannet.mitigation.unbiasednets.run",
     "export": "fannet.interchange.exporting",
     "predict": "fannet.predicting.predictor",

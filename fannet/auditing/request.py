@@ -35,11 +35,7 @@ def prepare_audit(model: Any, data: TableSource, options: AuditOptions) -> Reque
 
 def request_for(study: Study, options: AuditOptions) -> Request:
     """The audit of a study that is already prepared. Only the audit's own options are read."""
-    groupings = {}
-    for text in options.group:
-        _check_columns(study, text)
-        grouping = group_rows(study.table, text)
-        groupings[grouping.terms] = grouping
+    groupings = groupings_for(study, options.group)
     classes = study.model.classes
     positives = list(range(len(classes)))
     if options.positive is not None:
@@ -48,7 +44,17 @@ def request_for(study: Study, options: AuditOptions) -> Request:
             raise InputError(
                 f"--positive names {options.positive!r}, but the classes are {quoted(classes, 12)}."
             )
-    return Request(study, options, tuple(groupings.values()), tuple(positives))
+    return Request(study, options, groupings, tuple(positives))
+
+
+def groupings_for(study: Study, texts: tuple[str, ...]) -> tuple[Grouping, ...]:
+    """The grouping that each `--group` asks for. Two spellings of one count once."""
+    groupings = {}
+    for text in texts:
+        _check_columns(study, text)
+        grouping = group_rows(study.table, text)
+        groupings[grouping.terms] = grouping
+    return tuple(groupings.values())
 
 
 def _prepare_with_groups(model: Any, data: TableSource, options: AuditOptions) -> Study:

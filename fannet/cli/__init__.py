@@ -29,6 +29,7 @@ COMMANDS = {
     "tolerance": "Prove how much noise each row of a table tolerates.",
     "audit": "Find out whether a class or a patient group breaks sooner than another.",
     "predict": "For each patient, prove whether the answer holds and how far the risk can move.",
+    "compare": "Show which patients one model certifies and another does not.",
     "inspect": "Show what fannet reads in a model and a table.",
     "export": "Write one row's query for an outside solver.",
     "verify": "Decide a VNN-LIB property of a network.",

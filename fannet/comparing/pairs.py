@@ -18,7 +18,7 @@ class Holding(NamedTuple):
 
 
 class Change(NamedTuple):
-    """From the first model to the other, among `count` rows.
+    """From the first model to the other, among so many `rows`.
 
     lost: the rows that the first certifies and the other does not. gained: the reverse.
     lost_at_most: with every open row counted against the other model.
@@ -26,7 +26,7 @@ class Change(NamedTuple):
     interval: for the `difference` in other patients like these, however the open rows fall.
     """
 
-    count: int  # type: ignore[assignment]
+    rows: int
     lost: int
     gained: int
     lost_at_most: int
@@ -36,7 +36,7 @@ class Change(NamedTuple):
     @property
     def difference(self) -> float:
         """The other model's certified share, less the first one's."""
-        return (self.gained - self.lost) / self.count
+        return (self.gained - self.lost) / self.rows
 
     @property
     def direction(self) -> int:
@@ -50,7 +50,7 @@ def change_among(rows: Flags, first: Holding, other: Holding, patients: Ints) ->
     low, _ = paired_interval(other.proven.astype(int) - first.possibly, patients[rows])
     _, high = paired_interval(other.possibly.astype(int) - first.proven, patients[rows])
     return Change(
-        count=int(rows.sum()),
+        rows=int(rows.sum()),
         lost=int((first.proven & ~other.proven).sum()),
         gained=int((other.proven & ~first.proven).sum()),
         lost_at_most=int((first.possibly & ~other.proven).sum()),

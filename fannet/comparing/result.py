@@ -19,7 +19,7 @@ from fannet.study.study import Study
 
 
 class Side(NamedTuple):
-    """Some `rows`: all, a class, a group, or a class within a group. What is None is not narrowed."""
+    """All `rows`, or those of a class, a group, or a class within a group."""
 
     grouping: str | None
     group: str | None
@@ -61,7 +61,10 @@ class Pair:
 
     @classmethod
     def of(cls, first: Candidate, other: Candidate, sides: tuple[Side, ...]) -> "Pair":
-        patients, noisy = first.study.patients, (first.holding(first.level), other.holding(other.level))
+        patients, noisy = (
+            first.study.patients,
+            (first.holding(first.level), other.holding(other.level)),
+        )
         changes = tuple(change_among(side.rows, *noisy, patients) for side in sides)
         accuracy = change_among(sides[0].rows, first.holding(0), other.holding(0), patients)
         return cls(first, other, sides, changes, accuracy)
@@ -76,7 +79,7 @@ class Pair:
 
     @property
     def state(self) -> Literal["better", "worse", "mixed", "cannot_tell"]:
-        """How the other model does. It is `mixed` if a class goes against all rows, or another class.
+        """How the other model does. It is `mixed` if a class goes against the whole, or a class.
 
         A model that calls everyone healthy can certify more rows in all, so the classes count too.
         """
@@ -140,13 +143,13 @@ class ModelComparison(Reported):
         return tuple(Pair.of(self.models[0], other, self.sides) for other in self.models[1:])
 
     def require_lost(self, share: float | str) -> LossGate:
-        """Whether no class or group loses more than that share of its rows. Gains offset nothing."""
+        """Whether no class or group loses over that share of its rows. Gains offset nothing."""
         most, smallest = read_share(share, "--require-lost"), self.options.min_group or 1
         faults = tuple(
             (pair, side, change)
             for pair in self.pairs
             for side, change in zip(pair.sides, pair.changes, strict=True)
-            if change.lost_at_most > most * change.count
+            if change.lost_at_most > most * change.rows
             and (side.group is None or _people(self.study.patients, side.rows) >= smallest)
         )
         return LossGate(self, most, smallest, faults)

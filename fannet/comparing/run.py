@@ -66,7 +66,8 @@ def run_comparison(
         raise InputError("compare needs a list of two or more models, and then the table.")
     given = list(models.values() if isinstance(models, Mapping) else models)
     studies = _prepare(given, data, _own_options(options, each, len(given)))
-    groupings = [groupings_for(study, options.group) for study in studies][0]
+    for study in studies:  # each model has its own reasons to refuse a group
+        groupings = groupings_for(study, options.group)
     positive = _positive(studies[0].model.classes, options.positive)
     if folder:
         check_writable(folder)
@@ -88,14 +89,18 @@ def _own_options(
     if each is None:
         return [options] * count
     if len(each) != count or any(name not in FOR_EACH_MODEL for own in each for name in own):
-        raise InputError(f"each takes one dictionary a model, with any of {quoted(FOR_EACH_MODEL)}.")
+        raise InputError(
+            f"each takes one dictionary a model, with any of {quoted(FOR_EACH_MODEL)}."
+        )
     return [replace(options, **own) for own in each]
 
 
 def _prepare(models: list[Any], data: TableSource, options: list[CompareOptions]) -> list[Study]:
     """The studies, which have the same rows, the same true classes and the same errors."""
     table = read_table(data, options[0])
-    loaded = [model_for(model, data, table, own) for model, own in zip(models, options, strict=True)]
+    loaded = [
+        model_for(model, data, table, own) for model, own in zip(models, options, strict=True)
+    ]
     options = [_apart_from_groups(table, *own) for own in zip(loaded, options, strict=True)]
     read = [
         inputs_of(model, table, *match_table(table, model, own), own.jobs)
@@ -103,7 +108,7 @@ def _prepare(models: list[Any], data: TableSource, options: list[CompareOptions]
     ]
     every_input = tuple(dict.fromkeys(name for inputs in read for name in inputs.names))
     studies = [
-        study_of(inputs, _for_inputs(own, inputs, every_input), read_elsewhere=every_input)
+        study_of(replace(inputs, read_elsewhere=every_input), _for_inputs(own, inputs, every_input))
         for inputs, own in zip(read, options, strict=True)
     ]
     first = studies[0]
@@ -114,15 +119,17 @@ def _prepare(models: list[Any], data: TableSource, options: list[CompareOptions]
         if not same:
             raise InputError(
                 f"{first.model.name} has the classes {quoted(first.model.classes, 12)}, and "
-                f"{study.model.name} has {quoted(study.model.classes, 12)}. Compare models with the "
-                "same classes in the same order; --classes renames them."
+                f"{study.model.name} has {quoted(study.model.classes, 12)}. Compare models with "
+                "the same classes in the same order; --classes renames them."
             )
     return studies
 
 
 def _apart_from_groups(table: Table, model: Model, options: CompareOptions) -> CompareOptions:
     """Ignore the columns of groups, if the model fits the table only without them."""
-    grouped = [table.names[term.column] for text in options.group for term in read_terms(table, text)]
+    grouped = [
+        table.names[term.column] for text in options.group for term in read_terms(table, text)
+    ]
     label = _label_column(table, model, options)
     if not grouped or (label is not None and label not in grouped):
         return options

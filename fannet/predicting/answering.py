@@ -114,7 +114,7 @@ class Answerer:
             ends.scores[worse] = scores[twice[worse]]
         ranger.settle(region.take(twice), ends)
         answers.risk_range = ranger.proven(ends).reshape(-1, 2)
-        answers.settled = ends.settled.reshape(-1, 2).all(axis=1)
+        answers.settled = ends.settled[LOW::2] & ends.settled[HIGH::2]
         answers.extremes = ends.point.reshape(len(rows), 2, -1)
         answers.extreme_risks = (ends.sign * ends.reached).reshape(-1, 2)
         return ends
@@ -158,7 +158,7 @@ class Answerer:
 
         ends = self._ends(answers.predicted[rows], starts) if self.risk else None
 
-        settles = np.zeros(len(rows), bool)
+        stable = np.zeros(len(rows), bool)
         if len(doubtful := np.flatnonzero(answers.stability[rows] != Stability.STABLE)):
             if ends is None:  # with no scores to go by, every input gets a question
                 classes = self.inputs.model.scorer.outputs
@@ -167,9 +167,9 @@ class Answerer:
                 points, scores = _in_pairs(ends)
             kept, suspects = answers.predicted[rows[doubtful]], (points[doubtful], scores[doubtful])
             found, _ = self._stability(without.take(doubtful), kept, *suspects)
-            settles[doubtful] = found == Stability.STABLE
-        settles = settles.reshape(count, features)
-        answers.would_settle = settles.any(axis=1)
+            stable[doubtful] = found == Stability.STABLE
+        settles = stable.reshape(count, features)
+        answers.would_settle = settles.sum(axis=1) > 0
         if ends is None:
             answers.remeasure = np.where(
                 answers.would_settle, self.noisy[settles.argmax(axis=1)], -1

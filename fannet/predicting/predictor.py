@@ -109,7 +109,7 @@ class Predictor:
         for part in parts_of(len(rows), size):
             if progress:
                 progress(part.start, len(rows))
-            deadline = started + options.timeout * part.stop
+            deadline = started + part.stop * min(options.timeout, options.budget / len(rows))
             asker = Asker(self._engine, options.seed, options.timeout, deadline)
             answerer = Answerer(inputs, region, layout.noisy, self._risk, asker)
             parts.append(answerer.answer(rows[part]))

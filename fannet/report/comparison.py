@@ -64,7 +64,9 @@ def _model_record(result: ModelComparison, model: Candidate) -> Record:
     def recall(positive: bool) -> float | None:
         if result.positive is None:
             return None
-        rows = (result.study.labels == result.study.model.classes.index(result.positive)) == positive
+        rows = (
+            result.study.labels == result.study.model.classes.index(result.positive)
+        ) == positive
         return float(model.holding(model.level).proven[rows].mean()) if rows.any() else None
 
     asked = {k: v for k, v in study_record(model.study).items() if k not in _SHARED_KEYS}
@@ -80,7 +82,12 @@ def _model_record(result: ModelComparison, model: Candidate) -> Record:
 
 
 def _change_record(change: Change) -> Record:
-    return {**change._asdict(), "difference": change.difference, "interval": list(change.interval)}
+    keys = ("lost", "gained", "lost_at_most", "open", "difference")
+    return {
+        "count": change.rows,
+        **{key: getattr(change, key) for key in keys},
+        "interval": [*change.interval],
+    }
 
 
 def _pair_record(pair: Pair) -> Record:
@@ -124,7 +131,7 @@ def verdict(pair: Pair) -> tuple[str, str]:
     }[pair.state]
     detail = (
         f"It loses {overall.lost:,} of the rows that {first} certifies, and gains "
-        f"{overall.gained:,}. In percentage points of all {overall.count:,} rows, with the "
+        f"{overall.gained:,}. In percentage points of all {overall.rows:,} rows, with the "
         f"{CONFIDENCE:.0%} interval, that is {_difference_text(overall)}."
     )
     for direction, word in ((-1, "worse"), (1, "better")):
@@ -134,7 +141,7 @@ def verdict(pair: Pair) -> tuple[str, str]:
             detail += f" It is clearly {word} for {listed(clear, 5)}."
     if overall.open:
         detail += (
-            f" For {counted(overall.open, 'row')} a proof is still open, which the interval allows for."
+            f" The interval allows for {counted(overall.open, 'row')} whose proof is still open."
         )
     return headline, detail
 
@@ -154,27 +161,32 @@ def _share_text(count: Between | int, total: int) -> str:
 def models_grid(result: ModelComparison, grouping: str | None = None) -> Grid:
     """Each model's figures for all patients, or for each group of one `grouping`."""
     lines = []
-
-    def add(side: Side, name: str, cells: list[str]) -> None:
-        new = not lines or side.label is None and name == "Accuracy"
-        lines.append([*([side.group or ""] if new else [""])[: bool(grouping)], name, *cells])
-
     for side in (side for side in result.sides if side.grouping == grouping):
-        count = int(side.rows.sum())
-        name = "Accuracy" if side.label is None else _recall_name(result, side.label)
-        right = [int(model.study.correct[side.rows].sum()) for model in result.models]
-        add(side, name, [_share_text(own, count) for own in right])
-        add(side, "  provably, with error", [_share_text(_certified(m, side), count) for m in result.models])
-        if side.label is None:
-            figures = [model.risks.performance(side.rows) for model in result.models]
-            add(side, "AUC", [_decimal(own.auc) for own in figures])
-            add(side, "Brier score", [_decimal(own.brier) for own in figures])
-            observed = next((own.observed for own in figures if own.observed is not None), None)
-            if observed is not None:
-                risks = ["none" if own.mean_risk is None else f"{own.mean_risk:.1%}" for own in figures]
-                add(side, f"Mean risk (true share {observed:.1%})", risks)
-    lead = [grouping, ""] if grouping else [""]
-    return Grid([*lead, *(model.name for model in result.models)], lines, "<" * len(lead) + ">" * len(result.models))
+        own = _side_lines(result, side)
+        if grouping:  # A group's name stands once, beside its first line.
+            name = "" if side.label else side.group or ""
+            own = [[name, *own[0]], *(["", *line] for line in own[1:])]
+        lines += own
+    lead, names = [grouping, ""] if grouping else [""], [model.name for model in result.models]
+    return Grid([*lead, *names], lines, "<" * len(lead) + ">" * len(names))
+
+
+def _side_lines(result: ModelComparison, side: Side) -> list[list[str]]:
+    count, models = int(side.rows.sum()), result.models
+    name = "Accuracy" if side.label is None else _recall_name(result, side.label)
+    lines = [
+        [name, *(_share_text(int(m.study.correct[side.rows].sum()), count) for m in models)],
+        ["… in the worst case", *(_share_text(_certified(m, side), count) for m in models)],
+    ]
+    if side.label is None:
+        figures = [model.risks.performance(side.rows) for model in models]
+        lines.append(["AUC", *(_decimal(own.auc) for own in figures)])
+        lines.append(["Brier score", *(_decimal(own.brier) for own in figures)])
+        observed = next((own.observed for own in figures if own.observed is not None), None)
+        if observed is not None:
+            risks = ("none" if own.mean_risk is None else f"{own.mean_risk:.1%}" for own in figures)
+            lines.append([f"Mean risk (true share {observed:.1%})", *risks])
+    return lines
 
 
 def _decimal(value: float | None) -> str:
@@ -183,10 +195,22 @@ def _decimal(value: float | None) -> str:
 
 def changes_grid(pair: Pair) -> Grid:
     lines = [
-        [side_text(side), f"{change.count:,}", f"{change.lost:,}", f"{change.gained:,}", _difference_text(change)]
+        [
+            side_text(side),
+            f"{change.rows:,}",
+            f"{change.lost:,}",
+            f"{change.gained:,}",
+            _difference_text(change),
+        ]
         for side, change in zip(pair.sides, pair.changes, strict=True)
     ]
-    headers = ["Patients", "Rows", "Lost", "Gained", f"Change in points ({CONFIDENCE:.0%} interval)"]
+    headers = [
+        "Patients",
+        "Rows",
+        "Lost",
+        "Gained",
+        f"Change in points ({CONFIDENCE:.0%} interval)",
+    ]
     return Grid(headers, lines, "<>>>>")
 
 
@@ -196,11 +220,13 @@ def level_text(result: ModelComparison) -> str:
 
 
 def warnings_of(result: ModelComparison) -> tuple[str, ...]:
-    return tuple(f"{model.name}: {text}" for model in result.models for text in model.certification.warnings)
+    return tuple(
+        f"{model.name}: {text}" for model in result.models for text in model.certification.warnings
+    )
 
 
 def noisy_grid(result: ModelComparison) -> Grid:
-    """A model that reads fewer noisy inputs has less to fear from noise, so this belongs in view."""
+    """A model that reads fewer noisy inputs has less to fear from noise."""
     lines = [
         [model.name, listed(model.study.features, 12), listed(model.study.fixed, 12) or "none"]
         for model in result.models
@@ -223,7 +249,7 @@ def comparison_summary(result: ModelComparison) -> list[Block]:
 @as_record.register(LossGate)
 def loss_gate_record(gate: LossGate) -> Record:
     def failure(pair: Pair, side: Side, change: Change) -> str:
-        lost = out_of(Between(change.lost, change.lost_at_most), change.count)
+        lost = out_of(Between(change.lost, change.lost_at_most), change.rows)
         return f"{pair.other.name} loses {lost} rows of {side_text(side)}."
 
     small = f" of {gate.smallest:,} patients or more" if gate.smallest > 1 else ""
@@ -241,7 +267,9 @@ def _row_columns(result: ModelComparison) -> dict[str, Any]:
         "row": np.arange(len(study)),
         **({} if study.ids is None else {"id": np.array(study.ids, object)}),
         "label": classes[study.labels],
-        **{f"group.{own.title}": np.array(own.names, object)[own.codes] for own in result.groupings},
+        **{
+            f"group.{own.title}": np.array(own.names, object)[own.codes] for own in result.groupings
+        },
     }
 
 

@@ -1,5 +1,6 @@
 """`comparison.html`: a comparison of models to hand on. It holds totals only."""
 
+from datetime import date
 from pathlib import Path
 
 from fannet.certifying.result import Gate
@@ -20,6 +21,7 @@ def comparison_page(result: ModelComparison, gate: Gate | None) -> str:
     return render(
         "comparison.html",
         study,
+        today=date.today().isoformat(),
         size=counted(len(study), "row"),
         level=comparison.level_text(result),
         warnings=comparison.warnings_of(result),

@@ -13,7 +13,7 @@ from fannet.auditing.gaps import Comparison
 from fannet.auditing.result import AuditResult
 from fannet.auditing.verdict import Finding, Question
 from fannet.certifying.figures import Between
-from fannet.certifying.result import Gate
+from fannet.certifying.result import Gate, ToleranceResult
 from fannet.counting import BiasFigure, Method
 from fannet.data.names import counted
 from fannet.report import audit, charts, counts, gaps
@@ -113,7 +113,7 @@ def audit_page(result: AuditResult, gate: Gate | None = None) -> str:
         sensitivity=counts.sensitivity_grid(result),
         harm=_harm(result),
         sections=[own.blocks(result) for own in audit.SECTIONS if not own.in_template],
-        scope=_scope(result),
+        scope=scope_of(result.certification),
         settings=_facts(_settings(result)),
         hashes=_hashes(result),
     )
@@ -196,7 +196,7 @@ def _harm(result: AuditResult) -> list[float]:
     return [count / max(broken[0], 1) for count in broken]
 
 
-def _scope(result: AuditResult) -> list[Block]:
+def scope_of(result: ToleranceResult) -> list[Block]:
     """What was checked, less its heading, and less the folder of the noise's table."""
     source = result.study.plan.source
 
@@ -207,7 +207,7 @@ def _scope(result: AuditResult) -> list[Block]:
         block._replace(rows=[list(map(bare, row)) for row in block.rows])
         if isinstance(block, Grid)
         else block
-        for block in scope_blocks(result.study, result.certification.arithmetic)[1:]
+        for block in scope_blocks(result.study, result.arithmetic)[1:]
     ]
 
 

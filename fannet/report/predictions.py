@@ -20,7 +20,6 @@ from fannet.report.document import Block, Grid, Text
 from fannet.report.records import FORMATS, ROWS_AT_ONCE, finite, study_record
 from fannet.report.wording import scope_blocks
 from fannet.reported import Record, as_blocks, as_file, as_frame, as_record
-from fannet.study.causes import causes
 from fannet.threads import parts_of
 
 if TYPE_CHECKING:
@@ -69,10 +68,7 @@ def _some_row_records(result: Predictions, rows: Ints) -> Iterator[Record]:
     classes, bands = study.model.classes, _band_names(result)
 
     def shown(chosen: Ints, points: Floats) -> list[Record]:
-        own, top = rows[chosen], np.full(len(chosen), study.region.top)
-        told = causes(study.inputs, study.plan, study.region, own, top, points)
-        values = study.inputs.named(own.tolist(), points)
-        return [{"cause": cause, "input": cells} for cause, cells in zip(told, values, strict=True)]
+        return [{"input": cells} for cells in study.inputs.named(rows[chosen].tolist(), points)]
 
     broken = np.flatnonzero(answers.stability >= Stability.BROKEN)
     examples = dict(
@@ -118,9 +114,7 @@ def _flat(record: Record) -> Record:
             line[f"{name}_low"], line[f"{name}_high"] = value or (None, None)
         elif key == "bands":
             line[key] = value and "; ".join(value)
-        elif key == "counterexample":
-            line["counterexample_cause"] = value and value["cause"]
-        elif key not in ("lowest", "highest"):
+        elif key not in ("lowest", "highest", "counterexample"):
             line[key] = value
     for end in ("lowest", "highest"):
         if record[end]:

@@ -24,6 +24,7 @@ from fannet.study.study import Study
 FORMATS = {
     "audit": 2,
     "check": 1,
+    "compare": 1,
     "cross-check": 1,
     "diversify": 1,
     "fair-svm": 1,

@@ -31,6 +31,7 @@ class Inputs:
     cells [rows, inputs]: as `Model.encode` takes them.
     points [rows, scorer.inputs]: as it returns them. They may be the same array; change neither.
     own: the categorical cells as the table has them, which is how the user's model gets them.
+    read_elsewhere: the inputs of models that this one is compared with. A noise file may name them.
     """
 
     model: Model
@@ -40,6 +41,7 @@ class Inputs:
     cells: Floats
     points: Floats
     own: OwnCells
+    read_elsewhere: tuple[str, ...] = ()
 
     @property
     def names(self) -> tuple[str, ...]:

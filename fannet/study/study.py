@@ -143,7 +143,10 @@ class Study:
 
 def prepare(model: Any, data: TableSource, options: Options) -> Study:
     """Read and check everything, and compare the network as read with the user's model."""
-    inputs = read_inputs(model, data, options)
+    return study_of(read_inputs(model, data, options), options)
+
+
+def study_of(inputs: Inputs, options: Options) -> Study:
     labels, predicted = labels_and_predictions(inputs, options.jobs)
     plan = plan_noise(inputs, options)
     region = build_region(inputs, plan, options.levels, options.grid)
