@@ -11,7 +11,8 @@ import numba
 import numpy as np
 import pytest
 
-from fannet.compiled import inner, kernel
+from fannet import compiling_aside
+from fannet.compiled import compile_aside, inner, kernel
 
 SOURCES = {
     "settings.py": """
@@ -204,3 +205,28 @@ def test_an_inner_function_counts_no_references_and_so_cannot_allocate():
     allocate = inner(lambda size: np.zeros(size).sum())
     with pytest.raises(Exception, match="NRT"):
         numba.njit(lambda: allocate(3))()
+
+
+def test_another_process_compiles_what_is_put_aside(package):
+    answer = package.load()
+    compile_aside([lambda: answer(1)], jobs=2)
+    assert not answer.signatures
+    assert answer(1) == ANSWER
+    assert answer.stats.cache_hits
+
+
+def test_a_kernel_is_compiled_here_if_its_helper_dies(package):
+    answer = package.load()
+    compile_aside([lambda: answer(1)], jobs=2)
+    list(compiling_aside._helpers.values())[-1].kill()
+    assert answer(1) == ANSWER
+
+
+@pytest.mark.parametrize("obstacle", ["one job", "no cache"])
+def test_no_helper_starts_where_it_is_of_no_use(package, obstacle):
+    if obstacle == "no cache":
+        package.cache.write_text("a file")
+    answer, before = package.load(), len(compiling_aside._helpers)
+    compile_aside([lambda: answer(1)], jobs=1 if obstacle == "one job" else 2)
+    assert len(compiling_aside._helpers) == before
+    assert answer(1) == ANSWER
