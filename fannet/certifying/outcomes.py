@@ -131,8 +131,11 @@ class Outcomes(Batch):
         """The rows that have one of these statuses."""
         return np.array([status in statuses for status in STATUSES])[self.status]
 
+    def first_unsafe(self) -> Ints:
+        """Each row's lowest level with a known counterexample or tie; 0 if there is none."""
+        return np.where(self.status == Status.TIE.code, self.proven + 1, self.broken)
+
     def possible(self, top: int) -> Ints:
         """Each row's highest level with no known counterexample or tie; -1 if misclassified."""
-        unbroken = np.where(self.proven < 0, -1, top)
-        highest = np.where(self.broken > 0, self.broken - 1, unbroken)
-        return np.where(self.status == Status.TIE.code, self.proven, highest)
+        unsafe = self.first_unsafe()
+        return np.where(unsafe > 0, unsafe - 1, np.where(self.proven < 0, -1, top))

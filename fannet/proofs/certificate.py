@@ -35,7 +35,8 @@ FORMAT = 2
 
 ROW = np.dtype([(name, "<i4") for name in ("row", "label", "proven", "broken", "predicted")])
 """Row `row`, of class `label`, is safe up to level `proven`; -1 says that it is misclassified.
-Unless `broken` is 0, it has a point at that level which is given the class `predicted`."""
+Unless `broken` is 0, it has a point at that level which is given the class `predicted`.
+If that is its own `label`, the claim is that the point ties the vote."""
 
 PROOF = np.dtype([("row", "<i8"), ("bytes", "<i8")])
 

@@ -27,7 +27,7 @@ def tolerance_frame(result: "ToleranceResult") -> pd.DataFrame:
         "predicted": _texts(classes, study.predicted),
         "status": _texts([status.value for status in STATUSES], outcomes.status),
         "tolerance": _levels(levels, outcomes.proven),
-        "tolerance_at_most": _levels(levels, outcomes.broken - 1),
+        "tolerance_at_most": _levels(levels, outcomes.first_unsafe() - 1),
         "reason": outcomes.reason.copy(),
         "counterexample_level": _levels(levels, np.where(broken, outcomes.broken, -1)),
         "counterexample_predicted": _texts(classes, np.where(broken, outcomes.predicted, -1)),

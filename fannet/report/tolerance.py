@@ -107,6 +107,9 @@ def headline(study: Study, outcomes: Outcomes, figures: Figures) -> list[tuple[s
     facts = [("Tolerance", tolerance)]
     if study.labelled:
         facts.insert(0, ("Accuracy", f"{right} ({percent(figures.correct, rows)})"))
+    if ties := int(outcomes.are(Status.TIE).sum()):
+        stopped = f"the tolerance of {counted(ties, 'row')} ends at a tied vote"
+        facts.append(("Ties", f"{stopped}, which may fall either way and so is not safe"))
     if still_open := _open_text(study, outcomes):
         facts.append(("Open rows", still_open))
     return facts
@@ -117,7 +120,7 @@ def _open_text(study: Study, outcomes: Outcomes) -> str:
         Status.TIMEOUT: f"ran out of time (raise {time_option(study.options)})",
         Status.BORDERLINE: "came within rounding of a tie",
     }
-    still_open = ~outcomes.are(Status.DECIDED, Status.MISCLASSIFIED)
+    still_open = ~outcomes.are(Status.DECIDED, Status.TIE, Status.MISCLASSIFIED)
     kinds = zip(outcomes.status[still_open].tolist(), outcomes.reason[still_open], strict=True)
     counts: Counter[str] = Counter()
     for (status, reason), count in Counter(kinds).items():
@@ -178,7 +181,8 @@ def weakest_blocks(study: Study, outcomes: Outcomes, figures: Figures) -> list[B
         tolerance = tolerance_text(Between(outcome.proven, int(figures.possible[row])), levels)
         told = f"{study.row_name(row)}, class {classes[study.labels[row]]}: tolerance {tolerance}."
         if point is not None:
-            told += f" At {levels.text(outcome.proven + 1)} these values nearly tie:"
+            tie = "tie the vote" if outcome.status == Status.TIE else "nearly tie"
+            told += f" At {levels.text(outcome.proven + 1)} these values {tie}:"
         elif outcome.broken:
             level, point, predicted = outcome.broken
             told += f" At {levels.text(level)} these values get class {classes[predicted]}:"

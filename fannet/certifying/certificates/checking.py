@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from fannet.arrays import Floats, Ints
-from fannet.certifying.certificates.claims import Claims
+from fannet.certifying.certificates.claims import Claims, ties_vote
 from fannet.certifying.certificates.result import CheckResult, Fault
 from fannet.certifying.figures import Figures
 from fannet.data.reading import TableSource
@@ -110,7 +110,7 @@ class _Ledger:
             self.faults.append(Fault(row, text))
 
     def replay(self, claimed: Table, points: Floats) -> None:
-        """Check the counterexamples of a batch of `ROW` that all have one."""
+        """Check the counterexamples and ties of a batch of `ROW` that all have one."""
         if not len(claimed):
             return
         study = self.study
@@ -121,16 +121,21 @@ class _Ledger:
         given[inside] = study.model.predict(points[inside])
         changed = (given >= 0) & (given != study.labels[rows])
         as_claimed = given == claimed["predicted"]
-        holds = changed & as_claimed & (claimed["proven"] >= 0) & (claimed["proven"] < levels)
+        tied = inside & (claimed["predicted"] == study.labels[rows])
+        if tied.any():
+            study.model.check_agreement(points[tied])
+            tied[tied] = ties_vote(study, rows[tied], points[tied])
+        above_proof = (claimed["proven"] >= 0) & (claimed["proven"] < levels)
+        holds = (tied | (changed & as_claimed)) & above_proof
         self.possible[rows[holds]] = levels[holds] - 1
-        self.counterexamples += int(holds.sum())
+        self.counterexamples += int((holds & ~tied).sum())
 
         for k in np.flatnonzero(~holds):
             if not inside[k]:
                 wrong = "is not on its grid" if study.region.grid else "is not in its box"
-            elif not changed[k]:
+            elif not (changed[k] or tied[k]):
                 wrong = "does not change the class in onnxruntime"
-            elif not as_claimed[k]:
+            elif not (as_claimed[k] or tied[k]):
                 wrong = f"gets another class than is claimed, {study.model.classes[given[k]]}"
             else:
                 wrong = "contradicts its tolerance"

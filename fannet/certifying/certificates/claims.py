@@ -13,8 +13,8 @@ from typing import Any
 import numpy as np
 
 import fannet
-from fannet.arrays import Floats
-from fannet.certifying.outcomes import Outcomes
+from fannet.arrays import Flags, Floats, Ints
+from fannet.certifying.outcomes import Outcomes, Status
 from fannet.data.noise_file import NoiseSize
 from fannet.data.options import TableOptions
 from fannet.data.roles import row_names
@@ -66,7 +66,23 @@ def row_claims(study: Study, outcomes: Outcomes) -> RowClaims:
     rows["proven"] = outcomes.proven
     rows["broken"] = outcomes.broken
     rows["predicted"] = np.where(outcomes.broken > 0, outcomes.predicted, 0)
-    return RowClaims(rows, outcomes.point)
+    points = outcomes.point
+    if len(tied := np.flatnonzero(outcomes.are(Status.TIE))):
+        ties = np.array(outcomes.close[tied].tolist())
+        sure = ties_vote(study, outcomes.row[tied], ties)
+        tied, points = tied[sure], points.copy()
+        rows["broken"][tied], points[tied] = outcomes.proven[tied] + 1, ties[sure]
+        rows["predicted"][tied] = rows["label"][tied]
+    return RowClaims(rows, points)
+
+
+def ties_vote(study: Study, rows: Ints, points: Floats) -> Flags:
+    """Whether a rival is level with the class of each of `rows` at its point, but for rounding."""
+    scorer, own = study.model.scorer, (np.arange(len(rows)), study.labels[rows])
+    scores, reach = scorer.evaluate(points), scorer.rounding_reach(points)
+    level = np.abs(scores - scores[own][:, np.newaxis]) <= reach + reach[own][:, np.newaxis]
+    level[own] = False
+    return np.any(level, axis=1)
 
 
 @dataclass(frozen=True, eq=False)
