@@ -175,6 +175,7 @@ def _some_row_records(study: Study, outcomes: Outcomes) -> list[Record]:
     statuses, rows = [status.value for status in STATUSES], outcomes.row.tolist()
     labels, predicted = study.labels[rows].tolist(), study.predicted[rows].tolist()
     status, proven = outcomes.status.tolist(), outcomes.proven.tolist()
+    unsafe = outcomes.first_unsafe().tolist()
     records: list[Record] = [
         {
             "row": row,
@@ -183,7 +184,7 @@ def _some_row_records(study: Study, outcomes: Outcomes) -> list[Record]:
             "predicted": classes[predicted[k]],
             "status": statuses[status[k]],
             "tolerance": None if proven[k] < 0 else levels[proven[k]],
-            "tolerance_at_most": None,
+            "tolerance_at_most": levels[unsafe[k] - 1] if unsafe[k] else None,
             "reason": outcomes.reason[k],
             "counterexample": None,
             "close_call": None,
@@ -198,7 +199,6 @@ def _some_row_records(study: Study, outcomes: Outcomes) -> list[Record]:
     broken, rivals = outcomes.broken.tolist(), outcomes.predicted.tolist()
     places = np.flatnonzero(outcomes.broken).tolist()
     for k, values in named(places, outcomes.point[places]):
-        records[k]["tolerance_at_most"] = levels[broken[k] - 1]
         records[k]["counterexample"] = {
             "level": levels[broken[k]],
             "predicted": classes[rivals[k]],
