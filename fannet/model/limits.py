@@ -9,6 +9,8 @@ MAX_NEURONS = 4_096
 MAX_CLASSES = 256
 MAX_BATCH = 4_096
 MAX_ENTRIES = 50_000_000
+MAX_TREES = 20_000
+MAX_TREE_NODES = 2_000_000
 
 
 def check_limit(count: int, limit: int, things: str) -> None:

@@ -12,17 +12,20 @@ from typing import Any
 import numpy as np
 import onnx
 
-from fannet.arrays import Floats
+from fannet.arrays import Flags, Floats
 from fannet.errors import InputError
 from fannet.model.importers.graph.assembly import assemble
+from fannet.model.importers.graph.forests import as_forest, has_trees
 from fannet.model.importers.graph.heads import Scores, read_head
-from fannet.model.importers.graph.lookups import as_text
+from fannet.model.importers.graph.lookups import Lookups, as_text
 from fannet.model.importers.graph.reading import Reading, read_graph
+from fannet.model.importers.graph.tree_features import NotAForestError
 from fannet.model.importers.graph.values import Tensor
 from fannet.model.importers.source import Source, read_source
 from fannet.model.model import Model, Threshold
 from fannet.model.network.steps import Network
 from fannet.model.runtime import Runtime
+from fannet.model.scorer import Scorer
 
 
 def load_model(
@@ -78,7 +81,10 @@ def load_network(path: Any) -> tuple[Network, Callable[[Floats], Floats]]:
             raise value
         if others or not isinstance(value, Tensor) or value.keys or value.dtype.kind != "f":
             raise InputError("a property needs a graph whose only output is a tensor of scores.")
-        assembled = assemble(reading, Scores(tuple(value.array.ravel().tolist())))
+        scores = Scores(tuple(value.array.ravel().tolist()))
+        if has_trees(reading.tape, scores):
+            raise InputError("a property needs a network, and this graph holds trees.")
+        assembled = assemble(reading, scores)
         if assembled.indicators or any(feed.dtype.kind != "f" for feed in reading.feeds):
             raise InputError("a property needs real-valued inputs, with no imputer or encoder.")
     runtime = Runtime(name, source.onnx_bytes, reading.feeds, reading.tape.batch, {})
@@ -110,8 +116,8 @@ def _naming(name: str) -> Iterator[None]:
 def _read_model(name: str, source: Source, threshold: Threshold | None) -> Model:
     reading = read_graph(source.model)
     head = read_head(source.model, reading, threshold)
-    assembled = assemble(reading, head.scores)
-    lookups, count = assembled.lookups, len(head.scores.logits)
+    scorer, used, lookups = _scorer(reading, head.scores)
+    count = len(head.scores.logits)
 
     # Labels that only count the scores are no names, and truth values count as 0 and 1.
     labels = [as_text(int(x) if isinstance(x, bool) else x) for x in head.labels or range(count)]
@@ -119,19 +125,33 @@ def _read_model(name: str, source: Source, threshold: Threshold | None) -> Model
     stated = _stated_names(source.model, "class_names", count, "class")
     return Model(
         name=name,
-        scorer=assembled.network,
+        scorer=scorer,
         classes=stated if stated and counting else tuple(labels),
         named_classes=bool(stated) or not counting,
-        columns=lookups.columns(_column_names(source.model, reading), assembled.used),
+        columns=lookups.columns(_column_names(source.model, reading), used),
         threshold=head.threshold,
         files=source.files,
-        indicators=assembled.indicators,
+        indicators=tuple(lookups.indicators),
         runtime=Runtime(
             name, source.onnx_bytes, reading.feeds, reading.tape.batch, lookups.vocabulary()
         ),
         rule=head.rule,
         readouts=head.readouts,
     )
+
+
+def _scorer(reading: Reading, scores: Scores) -> tuple[Scorer, Flags, Lookups]:
+    """The scorer, the columns that can affect it, and how they are read."""
+    if not has_trees(reading.tape, scores):
+        return assemble(reading, scores)
+    try:
+        return as_forest(reading, scores)
+    except NotAForestError as obstacle:
+        raise InputError(
+            f"its trees are combined with the operator {obstacle}, which is not supported. Trees "
+            "may follow scalers, imputers and encoders, and be added up before a sigmoid or a "
+            "softmax."
+        ) from None
 
 
 def _with_threshold(loaded: Model, threshold: Threshold) -> Model:

@@ -99,13 +99,19 @@ def _layer_grid(found: Inspection) -> Grid:
     lines = [
         (
             str(number),
-            layer["operator"],
+            _operator_text(layer),
             f"{layer['width']:,}",
             listed(source or "the inputs" for source in layer["reads"]),
         )
         for number, layer in enumerate(found.layers, 1)
     ]
     return Grid(("", "Operator", "Width", "Reads"), lines, "><><")
+
+
+def _operator_text(layer: Record) -> str:
+    if "trees" not in layer:
+        return str(layer["operator"])
+    return f"{layer['operator']} (trees: {layer['trees']:,}, leaves: {layer['leaves']:,})"
 
 
 def _kind_text(column: Column) -> str:

@@ -18,7 +18,6 @@ REFUSED = {
     "refuse_keras_tf_lost_mean": "tf2onnx.convert --saved-model",
     "refuse_pt_layernorm_gelu": "LayerNormalization, Gelu",
     "refuse_pt_training_mode": "Dropout",
-    "refuse_random_forest": "TreeEnsembleClassifier",
     "refuse_regressor": "regressor",
 }
 

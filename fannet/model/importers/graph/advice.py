@@ -4,7 +4,6 @@ from fannet.errors import InputError
 
 NO_CURVES = "Train on the measured columns themselves, with a scaler and MLPClassifier for curves."
 _ADVICE = {
-    ("TreeEnsemble",): "Trees have no layers to bound. Try MLPClassifier or LogisticRegression.",
     ("Regressor",): "It predicts a number, and fannet needs a classifier.",
     ("Quantize", "QLinear", "Integer"): "Use the float model from before quantisation.",
     ("Normalization", "LRN"): "Use batch normalisation, which is affine once trained.",
@@ -19,7 +18,7 @@ _ADVICE = {
     ("Pow", "Sqrt", "Binarizer"): NO_CURVES,
 }
 _GENERAL = (
-    "fannet reads scalers, imputers, encoders, dense and convolutional layers, pooling, "
+    "fannet reads scalers, imputers, encoders, trees, dense and convolutional layers, pooling, "
     "and ReLU, leaky ReLU, clip, tanh and sigmoid activations."
 )
 

@@ -19,9 +19,18 @@ _LABEL_TYPES = {"string": (object, "_Unused"), "int64": (np.int64, -1), "float":
 def _code(node: Node, cell: int) -> Code | None:
     """The function of one column that `cell` holds, if it is such."""
     draft, entry = node.tape.locate(node.tape.before_casts(cell))
-    if draft is None:
-        return Code(entry, {}) if entry >= 0 else None
-    return draft.codes[entry] if isinstance(draft, Lookup) else None
+    if isinstance(draft, Lookup):
+        code = draft.codes[entry]
+    elif draft is None and entry >= 0:
+        code = Code(entry, {})
+    else:
+        return None
+    cast, entry = node.tape.locate(cell)
+    while isinstance(cast, Linear) and cast is not node.tape.drafts[0]:
+        if cast.dtype == FLOAT32:
+            return code._replace(narrowed=True)
+        cast, entry = node.tape.locate(int(cast.cells[entry, 0]))
+    return code
 
 
 def _codes(node: Node, cells: Any) -> list[Code]:
@@ -121,6 +130,8 @@ def _impute(node: Node) -> Value:
             direct[place] = _filled(code, float(filling[place]))
         elif origin := _scaled_column(node, cell):
             scaled[place] = origin
+        else:
+            node.tape.unfilled.add(cell)
     # Any other value is passed on, and the columns behind it then count as never missing.
     if direct:
         cells[list(direct)] = _record(node, list(direct.values()), (-1,), tensor.dtype).array
@@ -132,7 +143,9 @@ def _impute(node: Node) -> Value:
             (1.0, cells[places]),
             (jumps, _record(node, codes, (-1,), np.bool_).array),
         ]
-        cells[places] = node.tape.mix(node.operator, terms, tensor.dtype, 1, imputes=True)
+        cells[places] = node.tape.mix(
+            node.operator, terms, tensor.dtype, 1, imputes=True, fills=filling[places]
+        )
     return Tensor(cells.reshape(tensor.array.shape), tensor.dtype)
 
 

@@ -17,7 +17,7 @@ from fannet.model.decision import (
 )
 from fannet.model.importers.graph import rounding
 from fannet.model.importers.graph.reading import Reading
-from fannet.model.importers.graph.scores import is_blend_of_probabilities, views
+from fannet.model.importers.graph.scores import is_blend_of_probabilities, other_share, views
 from fannet.model.importers.graph.tape import ZERO
 from fannet.model.importers.graph.values import Choice, Decision, Tensor
 from fannet.model.limits import MAX_CLASSES, check_limit
@@ -80,6 +80,8 @@ def _strip_threshold(reading: Reading, cell: int, cut: float) -> Scores:
             return Scores((rival, own), rounding.logit(share), gap)
         if view.group:
             raise InputError(f"the threshold {share:g} is too close to 0 or 1 for a softmax.")
+    if (other := other_share(reading.tape, cell, reading.outputs.values())) is not None:
+        return Scores((other, cell), 2 * cut - 1)
     return Scores((ZERO, cell), cut)
 
 

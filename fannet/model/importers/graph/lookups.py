@@ -73,7 +73,7 @@ class Lookups:
                     "Give the model two copies of it."
                 )
             if self._may_be_missing(column):
-                self._indicator(column, None)
+                self.indicator(column, None)
 
     def columns(self, names: list[str | None], used: Flags) -> tuple[Column, ...]:
         found = []
@@ -115,7 +115,8 @@ class Lookups:
             return False
         return (imputed and kind != "i") or not (imputed or strict)
 
-    def _indicator(self, column: int, key: Any) -> int:
+    def indicator(self, column: int, key: Any) -> int:
+        """The cell that says whether a column holds `key`, or is missing if that is None."""
         indicator = Indicator(column, None if key is None else self._places[column][key])
         place = self.indicators.setdefault(indicator, len(self.indicators))
         check_limit(self._tape.columns + len(self.indicators), MAX_INPUTS, "inputs and categories")
@@ -136,7 +137,7 @@ class Lookups:
         if code.table.keys() - table.keys() - {None} or not _is_number(constant):
             raise refusal(operator, "when it gives NaN. Encode unknown categories as a number.")
         for key, value in table.items():
-            terms[self._indicator(code.column, key)] = float(value) - constant
+            terms[self.indicator(code.column, key)] = float(value) - constant
         return terms, constant
 
 

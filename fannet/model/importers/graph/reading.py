@@ -16,6 +16,9 @@ from fannet.model.importers.graph import (
     encoders,
     moves,
     products,
+    spelled_out,
+    tree_nodes,
+    trees,
     windows,
 )
 from fannet.model.importers.graph.advice import unsupported
@@ -26,12 +29,12 @@ from fannet.model.runtime import Feed, open_session
 
 _READERS = {
     name: reader
-    for module in (arithmetic, bends, decisions, encoders, moves, products, windows)
+    for module in (arithmetic, bends, decisions, encoders, moves, products, trees, windows)
     for name, reader in module.READERS.items()
 }
 _ML_OPERATORS = {
     "ArrayFeatureExtractor", "Imputer", "LabelEncoder", "LinearClassifier", "Normalizer",
-    "OneHotEncoder", "SVMClassifier", "Scaler", "ZipMap",
+    "OneHotEncoder", "SVMClassifier", "Scaler", "ZipMap", *trees.READERS,
 }  # fmt: skip
 _NUMPY_CONSTANTS = {*moves.READERS, "Cast", "CastLike"}
 # Entrywise operators, which onnxruntime itself evaluates when all their inputs are constants.
@@ -66,7 +69,13 @@ def read_graph(model: onnx.ModelProto) -> Reading:
     with np.errstate(all="ignore"):
         for stored in model.graph.initializer:
             values[stored.name] = Known(_array(stored), stored.name)
+        makers = {name: proto for proto in model.graph.node for name in proto.output}
         for proto in _in_order(model.graph, set(values)):
+            if proto.op_type == "Div" and (
+                shares := spelled_out.softmax(proto, makers, values, tape)
+            ):
+                values[proto.output[0]] = shares
+                continue
             inputs = [values[name] if name else None for name in proto.input]
             results = _read_node(model, proto, inputs, opset, tape)
             for place, name in enumerate(proto.output):
@@ -133,7 +142,13 @@ def _read_node(
     if failed:
         return [failed]
     try:
-        attributes = {attribute.name: _attribute(attribute) for attribute in proto.attribute}
+        if operator in trees.READERS:
+            attributes = tree_nodes.attributes(proto)
+        else:
+            attributes = {attribute.name: _attribute(attribute) for attribute in proto.attribute}
+        if len({value.decision for value in inputs if isinstance(value, Choice)}) > 1:
+            inputs = [(isinstance(v, Choice) and trees.as_votes(tape, v)) or v for v in inputs]
+            varies = True
         if attributes.get("broadcast") and "axis" in attributes:
             raise refusal(operator, f"as opset {opset} defines it. Export with opset 13 or later.")
         outputs = sum(map(bool, proto.output))

@@ -1,12 +1,14 @@
 """Recognises cells that are probabilities, and finds the logits behind them."""
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
 
+from fannet.arrays import Floats
 from fannet.model.decision import Form
-from fannet.model.importers.graph.tape import ZERO, Bend, Linear, Squash, Tape
-from fannet.model.importers.graph.values import Tensor
+from fannet.model.importers.graph.tape import ZERO, Bend, Linear, Squash, Tape, Trees
+from fannet.model.importers.graph.values import Tensor, Value
 from fannet.model.network.activations import Sigmoid
 
 
@@ -51,9 +53,15 @@ def is_distribution(tape: Tape, tensor: Tensor) -> bool:
     )
 
 
-@np.errstate(invalid="ignore")
 def is_blend_of_probabilities(tape: Tape, cell: int) -> bool:
     """Whether a cell stays between 0 and 1 since it is, say, a mean of sigmoids or a clip."""
+    low, high = ranges(tape)
+    return bool(low[cell] > -1e-6 and high[cell] < 1 + 1e-6)
+
+
+@np.errstate(invalid="ignore")
+def ranges(tape: Tape) -> tuple[Floats, Floats]:
+    """The least and the greatest value that each cell can have, over the reals."""
     low, high = np.full(tape.size + 1, -np.inf), np.full(tape.size + 1, np.inf)
     low[ZERO] = high[ZERO] = 0.0
     for draft in tape.drafts:
@@ -68,7 +76,19 @@ def is_blend_of_probabilities(tape: Tape, cell: int) -> bool:
             step = draft.make(operator="", sources=())
             for side in (low, high):
                 side[draft.span] = step.evaluate(side[draft.cells.T.ravel()])
-    return bool(low[cell] > -1e-6 and high[cell] < 1 + 1e-6)
+        elif isinstance(draft, Trees):
+            low[draft.span], high[draft.span] = draft.ensemble.output_range
+    return low, high
+
+
+def other_share(tape: Tape, cell: int, outputs: Iterable[Value]) -> int | None:
+    """If `cell` is the second class's share of a vote, the first's, if an output shows it."""
+    if isinstance(tape.locate(cell)[0], Trees):
+        for value in outputs:
+            cells = value.array.ravel().tolist() if isinstance(value, Tensor) else []
+            if cells[1:] == [cell] and _sum_to_one(tape, cells[0], cell):
+                return int(cells[0])
+    return None
 
 
 def _logit(tape: Tape, cell: int) -> int | None:

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fannet.arrays import Floats, Ints
+from fannet.model.forest.ensemble import Ensemble
 from fannet.model.limits import MAX_ENTRIES, check_limit
 from fannet.model.network.steps import Link, Step
 
@@ -41,6 +42,7 @@ class Linear(Draft):
     columns: the length of the last axis of a matrix product's result.
     reciprocal: whether its weight is one that the graph computes as `1 / c`.
     imputes: whether it stands for an imputer, which a missing value does not get past.
+    fills: for an imputer after a scaler, the value that each entry gives a missing cell.
     bias_size: the sum of the magnitudes that the runtime makes the bias from, if there are several.
     """
 
@@ -53,6 +55,7 @@ class Linear(Draft):
     columns: int = 1
     reciprocal: bool = False
     imputes: bool = False
+    fills: Floats | None = None
     bias_size: Floats | None = None
     weight_link: Link | None = None
     bias_link: Link | None = None
@@ -76,6 +79,18 @@ class Squash(Draft):
     form: Literal["softmax", "log_softmax", "same"]
 
 
+@dataclass(eq=False, kw_only=True)
+class Trees(Draft):
+    """Entry `i` is output `i` of the `ensemble`, as a `dtype`. Each reads all the features.
+
+    takes_missing: False if a NaN among the features is an error.
+    """
+
+    ensemble: Ensemble
+    dtype: np.dtype
+    takes_missing: bool = True
+
+
 class Keep(Enum):
     VALUE = "the column's own value"
 
@@ -84,12 +99,14 @@ class Code(NamedTuple):
     """A function of one column: `table[value]`, where None stands for missing, or `otherwise`.
 
     truncated: whether the column's own value has been cast to an integer.
+    narrowed: whether a Cast operator has rounded it to float32.
     """
 
     column: int
     table: dict[Any, Any]
     otherwise: Any = Keep.VALUE
     truncated: bool = False
+    narrowed: bool = False
 
     def at(self, key: Any) -> Any:
         return self.table.get(key, key if self.otherwise is Keep.VALUE else self.otherwise)
@@ -109,6 +126,7 @@ class Tape:
     batch: the fixed batch size, or None. The graph is read as if it were 1.
     categories: the values that encoders know, by column, in order (as the keys of a dictionary).
     strict: the columns in which an unknown category is an error.
+    unfilled: cells that an imputer fills, but that are recorded as passing through it.
     """
 
     columns: int
@@ -116,6 +134,7 @@ class Tape:
     drafts: list[Draft] = field(default_factory=list)
     categories: dict[int, dict[Any, None]] = field(default_factory=dict)
     strict: set[int] = field(default_factory=set)
+    unfilled: set[int] = field(default_factory=set)
     _entries: int = 0
 
     @property

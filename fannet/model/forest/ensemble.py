@@ -1,0 +1,145 @@
+"""Trees as a model stores them: tests of their own input values, and sums of leaves."""
+
+from dataclasses import dataclass
+from enum import IntEnum
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fannet.arrays import Flags, Floats, Ints
+from fannet.compiled import kernel
+from fannet.errors import InputError
+from fannet.model.forest.forest import LEAF
+from fannet.model.limits import MAX_TREE_NODES, check_limit
+
+
+class Mode(IntEnum):
+    """How a split compares a value with its threshold, numbered as in ONNX's `TreeEnsemble`."""
+
+    LEQ = 0
+    LT = 1
+    GTE = 2
+    GT = 3
+    EQ = 4
+    NEQ = 5
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Ensemble:
+    """The outputs are `base` plus one row of `leaves` from each tree.
+
+    roots [trees]: each tree's first node. Its nodes run up to the next root.
+    feature, mode, threshold, if_true, if_false, missing_true [nodes]: children come after their
+        parent, and may be shared. At a leaf, `feature` is `LEAF` and `if_true` its row of `leaves`.
+    dtype: the type in which the deployed model adds the leaves up.
+    """
+
+    roots: Ints
+    feature: Ints
+    mode: NDArray[np.int8]
+    threshold: Floats
+    if_true: Ints
+    if_false: Ints
+    missing_true: Flags
+    leaves: Floats
+    base: Floats
+    dtype: np.dtype
+
+    def passes(self, nodes: Ints, values: Floats) -> Flags:
+        """Whether the splits `nodes` send `values`, which broadcast against them, to `if_true`."""
+        mode, threshold = self.mode[nodes], self.threshold[nodes]
+        below = (values < threshold) & _PASSES_BELOW[mode]
+        equal = (values == threshold) & _PASSES_EQUAL[mode]
+        above = (values > threshold) & _PASSES_ABOVE[mode]
+        missing = np.isnan(values) & (self.missing_true[nodes] | (mode == Mode.NEQ))
+        return below | equal | above | missing
+
+    @cached_property
+    def leaf_range(self) -> tuple[Floats, Floats]:
+        """Each tree's least and greatest leaf: two arrays [trees, outputs]."""
+        nodes = np.flatnonzero(self.feature == LEAF)
+        values, starts = self.leaves[self.if_true[nodes]], np.searchsorted(nodes, self.roots)
+        return np.minimum.reduceat(values, starts), np.maximum.reduceat(values, starts)
+
+    @property
+    def output_range(self) -> tuple[Floats, Floats]:
+        least, greatest = self.leaf_range
+        return self.base + least.sum(axis=0), self.base + greatest.sum(axis=0)
+
+    @property
+    def magnitude(self) -> Floats:
+        """[outputs]: a bound on every partial sum."""
+        return np.abs(self.base) + np.abs(self.leaf_range).max(axis=0).sum(axis=0)
+
+    @property
+    def terms(self) -> Ints:
+        """[outputs]: how many numbers other than 0 each sum can have."""
+        return np.any(self.leaf_range, axis=0).sum(axis=0) + (self.base != 0)
+
+
+_PASSES_BELOW = np.isin(list(Mode), [Mode.LEQ, Mode.LT, Mode.NEQ])
+_PASSES_EQUAL = np.isin(list(Mode), [Mode.LEQ, Mode.GTE, Mode.EQ])
+_PASSES_ABOVE = np.isin(list(Mode), [Mode.GTE, Mode.GT, Mode.NEQ])
+
+
+def arrange(roots: Ints, is_leaf: Flags, left: Ints, right: Ints) -> tuple[Ints, Ints, Ints, Ints]:
+    """Lay trees out one after another, parents first, without the nodes that no root reaches.
+
+    Returns each new node's old number, and the new `roots`, `left` and `right`. A leaf keeps its
+    `left`. A node that two trees share is copied.
+    """
+    count = len(is_leaf)
+    order, starts, new_left, new_right, circular = _arrange(
+        roots, is_leaf, left, right, MAX_TREE_NODES * 4, np.empty(count + 1, np.int64)
+    )
+    if circular >= 0:
+        raise InputError(f"tree {circular + 1} is damaged: its branches run in a circle.")
+    check_limit(len(order), MAX_TREE_NODES * 4, "tree nodes, once each category has its own")
+    return order, starts, new_left, new_right
+
+
+@kernel
+def _arrange(
+    roots: Ints, is_leaf: Flags, left: Ints, right: Ints, limit: int, path: Ints
+) -> tuple[Ints, Ints, Ints, Ints, int]:
+    """Depth first. A tree's order is the reverse of that in which its nodes are finished.
+
+    The last result is a tree with a cycle, or -1. It stops early with more than `limit` nodes.
+    """
+    count = len(is_leaf)
+    entered, finished = np.full(count, -1), np.full(count, -1)
+    done, place = np.empty(count, np.int64), np.empty(count, np.int64)
+    starts = np.empty(len(roots), np.int64)
+    table = np.empty((3, count), np.int64)
+    size, circular = 0, -1
+    for tree in range(len(roots)):
+        depth, found = 0, 0
+        path[0] = roots[tree]
+        while depth >= 0 and circular < 0:
+            node = path[depth]
+            entered[node] = tree
+            if is_leaf[node] or finished[left[node]] == finished[right[node]] == tree:
+                finished[node], done[found] = tree, node
+                found, depth = found + 1, depth - 1
+                continue
+            child = left[node] if finished[right[node]] == tree else right[node]
+            if entered[child] == tree:
+                circular = tree
+            depth += 1
+            path[depth] = child
+        if circular >= 0 or size > limit:
+            break
+        if size + found > table.shape[1]:
+            larger = np.empty((3, 2 * table.shape[1]), np.int64)
+            for row in range(3):
+                for column in range(size):
+                    larger[row, column] = table[row, column]
+            table = larger
+        starts[tree], size = size, size + found
+        for rank in range(found):
+            node, new = done[rank], size - 1 - rank
+            place[node], table[0, new] = new, node
+            table[1, new] = left[node] if is_leaf[node] else place[left[node]]
+            table[2, new] = 0 if is_leaf[node] else place[right[node]]
+    return table[0][:size], starts, table[1][:size], table[2][:size], circular
