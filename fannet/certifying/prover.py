@@ -1,15 +1,17 @@
 """Puts one question to an engine: can noise of this level make this row's scores unsafe?
 
-This is the only place where rows and levels become an engine's boxes. Every point that comes back
-lies in its row's region.
+This is the only place where rows and levels become an engine's boxes: one for each, or as many as
+`covering` needs for events and shared errors. Every point that comes back lies in its row's region.
 """
 
 from contextlib import closing
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from fannet.arrays import Floats, Ints
+from fannet.certifying.covering import Coverer
 from fannet.engines.protocol import (
     WITH_POINT,
     Answer,
@@ -42,6 +44,8 @@ class Prover:
     record: bool = False
 
     def attack(self, rows: Ints, below: Ints, starts: Floats, stop: Ints) -> tuple[Ints, Floats]:
+        if self._coverer:
+            return self._coverer.attack(rows, below, starts, stop)
         region, unsafe = self.region.take(rows), self.unsafe.take(rows)
         levels, points = self.engine.attack(region, unsafe, below, starts, stop)
         return levels, self.region.nearest(rows, np.minimum(levels, region.top), points)
@@ -58,13 +62,24 @@ class Prover:
         return levels, points
 
     def screen(self, rows: Ints, levels: Ints, stop: Ints) -> Replies:
+        if self._coverer:
+            return self._coverer.screen(rows, levels, stop)
         queries = self._queries(rows, levels, np.full(len(rows), np.inf))
         return self._inside(rows, levels, self.engine.screen(queries, stop))
 
     def decide(self, rows: Ints, levels: Ints, seconds: Floats) -> Decided:
+        if self._coverer:
+            yield from self._coverer.decide(rows, levels, seconds)
+            return
         with closing(self.engine.decide(self._queries(rows, levels, seconds))) as decided:
             for positions, replies in decided:
                 yield positions, self._inside(rows[positions], levels[positions], replies)
+
+    @cached_property
+    def _coverer(self) -> Coverer | None:
+        if self.region.plain:
+            return None
+        return Coverer(self.engine, self.region, self.unsafe, self.seed, self.real, self.record)
 
     def _queries(self, rows: Ints, levels: Ints, seconds: Floats) -> Queries:
         boxes, unsafe = self.region.boxes(rows, levels), self.unsafe.take(rows)

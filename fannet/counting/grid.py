@@ -1,4 +1,7 @@
-"""The noise vectors that are counted: whole steps on each noisy feature of each row."""
+"""The noise vectors that are counted: whole steps on each noisy feature of each row.
+
+They hold each input's own errors alone. Shared errors stay at 0, and no event happens.
+"""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -32,7 +35,7 @@ class Grid:
     @classmethod
     def of(cls, study: Study) -> "Grid":
         noisy = np.array(list(study.plan.sizes))
-        return cls(study.region, noisy, study.labels, study.options.seed, study.options.jobs)
+        return cls(study.region.independent, noisy, study.labels, study.options.seed, study.options.jobs)
 
     @property
     def top(self) -> int:

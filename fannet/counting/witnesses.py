@@ -25,7 +25,7 @@ class Witnesses:
     """vectors [rows, features]: each row's witness. levels [rows]: its level, or the top plus 1."""
 
     def __init__(self, study: Study, outcomes: Outcomes) -> None:
-        self.study, self.region = study, replace(study.region, grid=True)
+        self.study, self.region = study, replace(study.region.independent, grid=True)
         self.vectors = np.zeros((len(study), len(study.features)), np.int16)
         self.levels = np.full(len(study), study.region.top + 1)
         self._broken = self.levels.copy()

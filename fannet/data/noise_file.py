@@ -1,15 +1,16 @@
-"""The noise file: each feature's own size of error, and its physical limits."""
+"""The noise file, or error sheet: one row for each source of error."""
 
 import math
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from fannet.data.names import quoted
+from fannet.data.conditions import parse_condition
+from fannet.data.names import listed, plain, quoted
 from fannet.data.numbers import TEXT
 from fannet.data.options import TableOptions, did_you_mean
 from fannet.data.reading import TableSource, read_table
@@ -20,13 +21,22 @@ from fannet.errors import InputError
 _HEADERS = {
     "feature": ("feature", "column", "name", "measurement"),
     "noise": ("noise", "error", "size"),
+    "direction": ("direction",),
+    "when": ("when",),
+    "shared": ("shared",),
+    "event": ("event",),
     "min": ("min", "minimum", "lower", "low"),
     "max": ("max", "maximum", "upper", "high"),
 }
-_FREE_TEXT = ("unit", "units", "source", "sources", "note", "notes")
+_FREE_TEXT = {"unit": ("unit", "units"), "source": ("source", "sources"), "note": ("note", "notes")}
 """Columns for the reader, which say nothing about the noise."""
 _EITHER_WAY = re.compile(r"\A(±|\+\s*/?\s*[-\u2212\u2013])")
 _SIGNS = tuple("+-\u2212\u2013＋－")
+_OR = re.compile(r"\s*(?<![a-z])or(?![a-z])\s*", re.IGNORECASE)
+_GIVE_A_SIZE = "give a size such as 0.3, 5% or '5% or 0.3', or 0 to hold it fixed."
+
+DIRECTIONS = ("both", "up", "down")
+EVENTS = ("missing", "switch")
 
 
 class NoiseSize(NamedTuple):
@@ -38,53 +48,175 @@ class NoiseSize(NamedTuple):
     maximum: float = math.inf
 
 
+class StatedError(NamedTuple):
+    """A row of the sheet. Its size is the greater of `percent` of the value, and `amount`.
+
+    The texts are "" where the sheet says nothing.
+    """
+
+    feature: str
+    percent: float = 0.0
+    amount: float = 0.0
+    direction: str = "both"
+    when: str = ""
+    shared: str = ""
+    event: str = ""
+    minimum: float = -math.inf
+    maximum: float = math.inf
+    unit: str = ""
+    source: str = ""
+    note: str = ""
+
+    @property
+    def moves(self) -> bool:
+        """Whether it has a size above 0."""
+        return bool(self.percent or self.amount)
+
+    @property
+    def limits(self) -> tuple[float, float]:
+        return self.minimum, self.maximum
+
+    @property
+    def simple(self) -> bool:
+        """Whether `size` says all of it."""
+        qualified = self.direction != "both" or self.when or self.shared or self.event
+        return not (qualified or (self.percent and self.amount))
+
+    @property
+    def size(self) -> NoiseSize:
+        return NoiseSize(self.percent or self.amount, bool(self.percent), *self.limits)
+
+    @property
+    def size_text(self) -> str:
+        """`10% or 0.2`."""
+        sizes = ((self.percent, "%"), (self.amount, ""))
+        return " or ".join(f"{size:.12g}{mark}" for size, mark in sizes if size) or "0"
+
+    def record(self) -> dict[str, Any]:
+        """For JSON. A limit that is not given is None."""
+        record = self._asdict()
+        for name in ("minimum", "maximum"):
+            limit = record.pop(name)
+            record[name[:3]] = limit if math.isfinite(limit) else None
+        return record
+
+
 class NoiseFile(NamedTuple):
-    """The `sizes` of features, under their names as the file spells them, in its order."""
+    """One of `errors` for each row of `table`."""
 
     table: Table
-    sizes: dict[str, NoiseSize]
+    errors: tuple[StatedError, ...]
+
+    def fault(self, row: int, role: str, cause: str) -> InputError:
+        """The error for one cell. `role` is the usual name of its column."""
+        found = _find_columns(self.table)
+        return self.table.fault(row, found.get(role, found["feature"]), cause)
 
 
 def read_noise_file(source: TableSource, decimal: str | None = None) -> NoiseFile:
     table = read_table(source, TableOptions(decimal=decimal), percent_signs=True)
     found = _find_columns(table)
-    feature, noise = found["feature"], found["noise"]
-    texts = [_EITHER_WAY.sub("", text.strip()).strip() for text in table.texts(noise).tolist()]
-    for row, text in enumerate(texts):
-        if text.startswith(_SIGNS):
+    free = {
+        role: [k for name in spellings for k in table.index.matches(name)]
+        for role, spellings in _FREE_TEXT.items()
+    }
+
+    def texts(columns: Iterable[int]) -> list[str]:
+        cells = [table.texts(k).tolist() for k in columns] or [[""] * len(table)]
+        return ["; ".join(filter(None, map(str.strip, own))) for own in zip(*cells, strict=True)]
+
+    words = {role: texts([found[role]] if role in found else []) for role in _HEADERS}
+    words |= {role: texts(columns) for role, columns in free.items()}
+    sizes = [_split_size(table, row, found, text) for row, text in enumerate(words["noise"])]
+    sheet, errors = NoiseFile(table, ()), []
+    spellings: dict[str, str] = {}
+    for row, (percent, amount, low, high) in enumerate(_numbers(table, found, sizes)):
+        own = {role: cells[row] for role, cells in words.items()}
+        written = [n for n, text in zip((percent, amount), sizes[row], strict=True) if text]
+        if not (written or own["event"]) or any(map(math.isnan, written)):
+            raise sheet.fault(row, "noise", _GIVE_A_SIZE)
+        error = StatedError(
+            own["feature"],
+            percent if percent > 0 else 0.0,
+            amount if amount > 0 else 0.0,
+            plain(own["direction"]) or "both",
+            own["when"],
+            spellings.setdefault(plain(own["shared"]), own["shared"]),
+            plain(own["event"]),
+            -math.inf if math.isnan(low) else low,
+            math.inf if math.isnan(high) else high,
+            *(own[role] for role in _FREE_TEXT),
+        )
+        errors.append(error)
+    if wrong := first_flaw(errors):
+        raise sheet.fault(*wrong)
+    return NoiseFile(table, tuple(errors))
+
+
+def first_flaw(errors: Sequence[StatedError]) -> tuple[int, str, str] | None:
+    """The row, the column and the cause of the first thing that no model could make sense of."""
+    two_sided: dict[str, bool] = {}
+    for row, error in enumerate(errors):
+        if flaw := _flaw(error):
+            return row, *flaw
+        both = error.direction == "both"
+        if error.shared and two_sided.setdefault(error.shared, both) != both:
+            cause = f"the rows of {error.shared!r} move together, so all go both ways, or none does."
+            return row, "direction", cause
+    return None
+
+
+def _flaw(error: StatedError) -> tuple[str, str] | None:
+    if not error.feature:
+        return "feature", "each row must name a feature."
+    if error.direction not in DIRECTIONS:
+        return "direction", f"{error.direction!r} is not one of {listed(DIRECTIONS)}."
+    if error.event and error.event not in EVENTS:
+        return "event", f"{error.event!r} is not one of {listed(EVENTS)}."
+    if min(error.percent, error.amount) < 0:
+        return "noise", _GIVE_A_SIZE
+    if error.event and error.moves:
+        return "event", "a row has a size or an event. Give each a row of its own."
+    if error.event and (error.shared or error.direction != "both"):
+        return "shared" if error.shared else "direction", "this does not apply to an event."
+    if error.minimum > error.maximum:
+        return "min", "the lower limit is above the upper one."
+    try:
+        parse_condition(error.when)
+    except ValueError as cause:
+        return "when", str(cause)
+    return None
+
+
+def _split_size(table: Table, row: int, found: dict[str, int], text: str) -> tuple[str, str]:
+    """The numbers of the percent and of the amount in a cell of `noise`, as text."""
+    if not text:
+        return "", ""
+    sizes = {}
+    for part in _OR.split(text):
+        size = _EITHER_WAY.sub("", part).strip()
+        percent, number = size.endswith("%"), size.removesuffix("%").strip()
+        if size.startswith(_SIGNS):
             raise table.fault(
                 row,
-                noise,
-                f"{text!r} has a sign, but noise moves a value both ways. If that is what you "
-                "mean, give a size such as 0.3 or ±5%.",
+                found["noise"],
+                f"{size!r} has a sign. Instead, give a size such as 0.3 or ±5%, and for an error "
+                "that goes one way, put up or down in the column 'direction'.",
             )
-    bare = np.array([text.removesuffix("%").strip() for text in texts], TEXT)
-    columns = (*table.columns[:noise], bare, *table.columns[noise + 1 :])
-    given = {role: k for role, k in found.items() if role != "feature"}
-    values = dict(
-        zip(
-            given,
-            replace(table, columns=columns).numbers([*given.values()]).T.tolist(),
-            strict=True,
-        )
-    )
+        if not number or percent in sizes:
+            raise table.fault(row, found["noise"], _GIVE_A_SIZE)
+        sizes[percent] = number
+    return sizes.get(True, ""), sizes.get(False, "")
 
-    sizes = {}
-    for row, name in enumerate(table.texts(feature).tolist()):
-        limits = {
-            f"{role}imum": values[role][row]
-            for role in ("min", "max")
-            if role in values and not math.isnan(values[role][row])
-        }
-        size = NoiseSize(values["noise"][row], texts[row].endswith("%"), **limits)
-        if not name or name in sizes:
-            raise table.fault(row, feature, "each row must name a feature of its own.")
-        if not size.size >= 0:
-            raise table.fault(row, noise, "give a size such as 0.3 or 5%, or 0 to hold it fixed.")
-        if size.minimum > size.maximum:
-            raise table.fault(row, given["min"], "the lower limit is above the upper one.")
-        sizes[name] = size
-    return NoiseFile(table, sizes)
+
+def _numbers(table: Table, found: dict[str, int], sizes: list[tuple[str, str]]) -> list[list[float]]:
+    """Each row's percent, amount, min and max, read together so that they share a decimal mark."""
+    blank = np.array([""] * len(table), TEXT)
+    columns = [np.array(texts, TEXT) for texts in zip(*sizes, strict=True)]
+    columns += [table.columns[found[role]] if role in found else blank for role in ("min", "max")]
+    roles = ("noise", "noise", "min", "max")
+    headers = tuple(table.names[found[role]] if role in found else role for role in roles)
+    return replace(table, headers=headers, columns=tuple(columns)).numbers(range(4)).tolist()
 
 
 def _find_columns(table: Table) -> dict[str, int]:
@@ -97,20 +229,21 @@ def _find_columns(table: Table) -> dict[str, int]:
             raise InputError(f"{table.name}: columns {names} each mean {role!r}. Keep one.")
         if columns:
             found[role] = columns[0]
-    if "feature" not in found or "noise" not in found:
+    if "feature" not in found or not found.keys() & {"noise", "event"}:
         raise InputError(
-            f"{table.name}: a noise file needs the columns 'feature' and 'noise', and may have "
-            f"'min' and 'max'. This one has {quoted(table.names)}."
+            f"{table.name}: a noise file needs the columns 'feature', and 'noise' or 'event'. "
+            f"This one has {quoted(table.names)}."
         )
-    known = {*found.values(), *(k for name in _FREE_TEXT for k in table.index.matches(name))}
+    free = (name for spellings in _FREE_TEXT.values() for name in spellings)
+    known = {*found.values(), *(k for name in free for k in table.index.matches(name))}
     unknown = [
         name for k, name in enumerate(table.names) if k not in known and _is_stated(table, k)
     ]
     if unknown:
         raise InputError(
             f"{table.name}: fannet cannot use {quoted(unknown)}, and a result that left it out "
-            "could mislead. A noise file's columns are 'feature', 'noise', 'min' and 'max', with "
-            "'unit', 'source' and 'note' for free text."
+            f"could mislead. A noise file's columns are {quoted(_HEADERS)}, with "
+            f"{quoted(_FREE_TEXT)} for free text."
             + did_you_mean(unknown[0].lower(), [*_HEADERS, *_FREE_TEXT])
         )
     return found
@@ -133,4 +266,10 @@ def write_noise_file(path: Path, sizes: Mapping[str, NoiseSize], inputs: Iterabl
         )
         for name, size in sizes.items()
     ]
-    write_table(path, list(_HEADERS), rows, inputs)
+    write_table(path, ["feature", "noise", "min", "max"], rows, inputs)
+
+
+def write_blank_sheet(path: Path, rows: Iterable[Mapping[str, str]], inputs: Iterable[Path]) -> None:
+    """A sheet with every column, and only the cells that `rows` give."""
+    headers = [*_HEADERS, *_FREE_TEXT]
+    write_table(path, headers, ([row.get(name) for name in headers] for row in rows), inputs)

@@ -13,7 +13,7 @@ _MEASURES = {
     "relative": " of each value",
     "range": " of each feature's range",
     "std": " of each feature's standard deviation",
-    "file": " of each feature's stated error",
+    "file": "",
     "absolute": " in each feature's own units",
 }
 
@@ -80,7 +80,13 @@ class Levels:
         return int(index)
 
     def text(self, level: int) -> str:
-        """`±5%`."""
+        """`±5%`, or `1.5× the stated error`."""
+        return self.short(level) + (" the stated error" if self.kind == "file" else "")
+
+    def short(self, level: int) -> str:
+        """`±5%`, or `1.5×`, where there is no room for more."""
+        if self.kind == "file":
+            return f"{_text(self.step * level / 100)}×"
         return f"±{_text(self[level])}{'' if self.kind == 'absolute' else '%'}"
 
     def phrase(self, level: int) -> str:

@@ -1,8 +1,9 @@
 """From rows and a noise level to the set of inputs that the noise allows.
 
-A row's region is `centre + G @ e`. Each column of `G` is one error of one `Source`, and the
-entries of `e` lie between `-level` and `level`, or on one side of 0. `G` is never stored: its
-entries follow from the row's own values, and are worked out for the rows at hand.
+A row's region is `centre + G @ e`. Each column of `G` is one error of one `Source`, or one `Shared`
+error of several inputs. The entries of `e` lie between `-level` and `level`, or on one side of 0.
+`G` is never stored: its entries follow from the row's own values, and are worked out for the rows
+at hand. At every level above 0, a few `Event`s may also replace cells outright.
 """
 
 import hashlib
@@ -10,30 +11,20 @@ import json
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Literal, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from fannet.arrays import Flags, Floats, Ints, Selection, rows_of
 from fannet.regions import kernels
 from fannet.regions.box import BOX_ROUNDING, Box
+from fannet.regions.shifts import Shifts
+from fannet.regions.sources import Event, Shared, Source, scenarios_of
 from fannet.threads import row_parts
 
+__all__ = ["Region", "Source"]
+
 _DIRECTIONS = {"both": kernels.BOTH, "down": kernels.DOWN, "up": kernels.UP}
-
-
-class Source(NamedTuple):
-    """At most one error for each input. A level's worth is the greater of two sizes.
-
-    relative [inputs]: a share of the recorded value.
-    absolute [inputs]: an amount in the input's own units.
-    applies [rows, inputs]: the cells that have this error.
-    """
-
-    relative: Floats
-    absolute: Floats
-    applies: Flags
-    direction: Literal["both", "up", "down"] = "both"
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,10 +32,11 @@ class Region:
     """The nested sets of inputs around some rows, from level 0, which is no noise, up to `top`.
 
     centre [rows, inputs]: the rows, as a scorer's inputs.
-    sources: the errors. Those of one input add up.
+    sources: each input's own errors. They add up, with each other and with the `shared` ones.
     floor, ceiling [inputs]: physical limits, which noise stops at. A fixed cell may be outside.
     whole [inputs]: coordinates that take whole numbers only.
     grid: whether noise is a whole number of levels' worth, rather than any real amount.
+    events: what else can happen to a row, up to `max_events` at once.
     """
 
     centre: Floats
@@ -54,22 +46,88 @@ class Region:
     whole: Flags
     grid: bool
     top: int
+    shared: tuple[Shared, ...] = ()
+    events: tuple[Event, ...] = ()
+    max_events: int = 1
 
     def __len__(self) -> int:
         return len(self.centre)
 
+    @property
+    def plain(self) -> bool:
+        """Whether each row's set is one box. If not, `pieces` covers it by several."""
+        return not (self.shared or self.events)
+
+    @cached_property
+    def independent(self) -> "Region":
+        """The plain part of the region: each input's own errors alone."""
+        return replace(self, shared=(), events=())
+
     def take(self, rows: Selection) -> "Region":
         """The region of some rows. A row may be taken more than once."""
-        sources = tuple(one._replace(applies=rows_of(one.applies, rows)) for one in self.sources)
-        return replace(self, centre=rows_of(self.centre, rows), sources=sources)
+        events = tuple(event._replace(applies=event.applies[rows]) for event in self.events)
+        region = self._with_sources(lambda source: source.take(rows))
+        return replace(region, centre=rows_of(self.centre, rows), events=events)
 
     def only(self, noisy: Flags) -> "Region":
-        """The same rows, with errors in the cells `noisy` [rows, inputs] alone."""
-        sources = (source._replace(applies=source.applies & noisy) for source in self.sources)
-        return replace(self, sources=tuple(sources))
+        """The same rows, with errors and events in the cells `noisy` [rows, inputs] alone."""
+        events = (e._replace(applies=e.applies & noisy[..., e.column]) for e in self.events)
+        return replace(self._with_sources(lambda source: source.only(noisy)), events=tuple(events))
+
+    @cached_property
+    def scenarios(self) -> Ints:
+        """[scenarios, events at once]: see `scenarios_of`."""
+        return scenarios_of(self.events, self.max_events)
+
+    def possible_scenarios(self, rows: Ints, levels: Ints) -> Flags:
+        """[rows, scenarios]: what can happen to each of `rows`. Level 0 has no event."""
+        happens = [event.applies[rows] & (levels > 0) for event in self.events]
+        return np.column_stack([*happens, np.ones(len(rows), bool)])[:, self.scenarios].all(axis=2)
+
+    def scenario_of(self, rows: Ints, levels: Ints, points: Floats) -> Ints:
+        """[rows]: the largest possible scenario whose events all show in each of `points`."""
+        shows = [(points[:, event.places] == event.values).all(axis=1) for event in self.events]
+        shown = np.column_stack([*shows, np.ones(len(rows), bool)])[:, self.scenarios].all(axis=2)
+        shown &= self.possible_scenarios(rows, levels)
+        return shown.shape[1] - 1 - shown[:, ::-1].argmax(axis=1)
+
+    def after(self, rows: Ints, scenarios: Ints) -> "Region":
+        """The plain region of each of `rows`, once the events of its scenario have happened."""
+        centre, free = self._happened(rows, scenarios)
+        sources = tuple(source.take(rows).only(free) for source in self.sources)
+        return replace(self.independent, centre=centre, sources=sources)
+
+    def shifts(self, rows: Ints, levels: Ints, scenarios: Ints) -> Shifts:
+        """As `after`, but at given `levels`, and with the shared errors."""
+        centre, free = self._happened(rows, scenarios)
+        scale = free * np.reshape(levels, (-1, 1))
+        down, up = (moves * scale for moves in self.moves(rows))
+        shared = np.empty((len(rows), len(self.shared), centre.shape[1]))
+        for number, one in enumerate(self.shared):
+            shared[:, number] = one.moves(centre, rows) * scale
+        limits = np.minimum(self.floor, centre), np.maximum(self.ceiling, centre)
+        least = np.array([one.least for one in self.shared])
+        return Shifts(centre, down, up, shared, *limits, least, self.whole)
+
+    def draw(
+        self, rows: Ints, levels: Ints | Floats, random: np.random.Generator, *, events: bool = True
+    ) -> Floats:
+        """A random member [rows, inputs] of the region of each of `rows` at its level.
+
+        Each input's own error and each shared fraction is uniform over its range. With `events`,
+        so is the scenario, among those possible; that says nothing of how often they happen.
+        """
+        scenarios, at = np.zeros(len(rows), np.int64), np.asarray(levels)
+        if events and self.events:
+            possible = self.possible_scenarios(rows, at)
+            scenarios = np.where(possible, random.random(possible.shape), -1.0).argmax(axis=1)
+        shifts = self.shifts(rows, at, scenarios)
+        fractions = random.uniform(shifts.least, 1.0, (len(rows), len(self.shared)))
+        own = random.random(shifts.down.shape) * (shifts.down + shifts.up) - shifts.down
+        return shifts.moved(own + shifts.shift(fractions))
 
     def moves(self, rows: int | Selection) -> tuple[Floats, Floats]:
-        """How much farther each level lets the cells [..., inputs] of `rows` fall, and rise."""
+        """How far a level of their own errors lets cells [..., inputs] of `rows` fall, and rise."""
         numbers = self._numbers(rows)
         down, up = np.empty((2, numbers.size, self.centre.shape[1]))
         self._fill(kernels.fill_moves, numbers, down, up)
@@ -77,11 +135,14 @@ class Region:
         return down.reshape(shape), up.reshape(shape)
 
     def stride(self, rows: int | Selection) -> Floats:
-        """[..., inputs]: the larger of `moves`. It is 0 in a cell that has no error."""
+        """[..., inputs]: the larger of `moves`. It is 0 in a cell with no error of its own."""
         return np.maximum(*self.moves(rows))
 
     def points(self, rows: int | Selection, vectors: Ints | Floats) -> Floats:
-        """The inputs that noise `vectors` [..., inputs], in levels, make of `rows` [...]."""
+        """The inputs that noise `vectors` [..., inputs], in levels, make of `rows` [...].
+
+        Shared errors stay at 0, and no event happens. `draw` has those too.
+        """
         numbers, inputs = self._numbers(rows), self.centre.shape[1]
         points = np.empty(np.broadcast_shapes((*numbers.shape, inputs), np.shape(vectors)))
         points[...] = vectors
@@ -91,6 +152,8 @@ class Region:
 
     def boxes(self, rows: Ints, levels: Ints) -> Box:
         """The box of each of `rows` at its level, as a stack."""
+        if not self.plain:
+            raise ValueError("A region with shared errors or events is not a box.")
         numbers = self._numbers(rows)
         centre, (lower, upper) = rows_of(self.centre, numbers), self._ends(numbers, levels)
         stride = self.stride(numbers) if self.grid else np.zeros(centre.shape)
@@ -102,7 +165,16 @@ class Region:
         return self.boxes(np.array([row]), np.array([level])).take(0)
 
     def nearest(self, rows: Ints, levels: Ints, points: Floats) -> Floats:
-        """The inputs of the regions of `rows` at their `levels` that are nearest to `points`."""
+        """The inputs of the regions of `rows` at their `levels` that are nearest to `points`.
+
+        A point comes back unchanged exactly if it is a member. With shared errors or events, any
+        other becomes a member that is near it.
+        """
+        if not self.plain:
+            scenarios = self.scenario_of(rows, levels, points)
+            if self.shared:
+                return self.shifts(rows, levels, scenarios).nearest(points)
+            return self.after(rows, scenarios).nearest(np.arange(len(rows)), levels, points)
         if self.grid or self.whole.any():
             return self.boxes(rows, levels).nearest(points)
         lower, upper = self._ends(self._numbers(rows), levels)
@@ -113,6 +185,12 @@ class Region:
         found, top = np.empty(self.centre.shape, bool), np.array(self.top)
         for rows in row_parts(*self.centre.shape):
             found[rows] = self.points(rows, -top) != self.points(rows, top)
+            if self.shared:
+                own = self._numbers(rows)
+                hull = self.shifts(own, np.full_like(own, self.top), np.zeros_like(own)).widest()
+                found[rows] |= hull.lower < hull.upper
+        for event in self.events:
+            found[:, event.column] |= event.applies
         return found
 
     def fingerprint(self, targets: Ints) -> str:
@@ -129,7 +207,28 @@ class Region:
                 add(self.moves(rows)[side])
         for array in (self.floor, self.ceiling, self.whole, targets):
             add(array)
+        for one in self.shared:
+            add(np.array([one.least]))
+            for rows in row_parts(*self.centre.shape):
+                add(one.moves(self.centre[rows], self._numbers(rows)))
+        for event in self.events:
+            for array in (event.places, event.values, event.applies, np.array([self.max_events])):
+                add(array)
         return digest.hexdigest()[:24]
+
+    def _with_sources(self, change: Callable[[Source], Source]) -> "Region":
+        shared = (Shared(name, tuple(map(change, sources))) for name, sources in self.shared)
+        return replace(self, sources=tuple(map(change, self.sources)), shared=tuple(shared))
+
+    def _happened(self, rows: Ints, scenarios: Ints) -> tuple[Floats, Flags]:
+        """The cells of `rows` after the events of their `scenarios`, and which were left alone."""
+        centre, happening = rows_of(self.centre, rows), self.scenarios[scenarios]
+        free = np.ones(centre.shape, bool)
+        for number in np.unique(happening[happening >= 0]).tolist():
+            event = self.events[number]
+            cells = np.ix_((happening == number).any(axis=1), event.places)
+            centre[cells], free[cells] = event.values, False
+        return centre, free
 
     @cached_property
     def _arrays(self) -> kernels.RegionArrays:

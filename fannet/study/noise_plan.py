@@ -1,22 +1,23 @@
 """From the noise options to the inputs that move, how far they move, and their region."""
 
 from bisect import bisect_left
-from collections.abc import Sequence
-from dataclasses import dataclass
-from fractions import Fraction
+from collections import Counter
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
 from fannet.arrays import Floats
 from fannet.data.names import as_argument, listed, quoted
-from fannet.data.noise_file import NoiseSize, read_noise_file
-from fannet.data.options import TableOptions
+from fannet.data.noise_file import NoiseFile, NoiseSize, StatedError, read_noise_file
+from fannet.data.options import TableOptions, did_you_mean
 from fannet.data.reading import read_table
 from fannet.data.table import Table
 from fannet.errors import InputError
 from fannet.regions.levels import Levels
-from fannet.regions.region import Region, Source
+from fannet.regions.region import Region
+from fannet.study.error_sheet import Errors, first_misfit, limits_of, region_of
 from fannet.study.inputs import Inputs
 from fannet.study.options import Options
 
@@ -28,12 +29,42 @@ class NoisePlan:
     """Every input of the model, by position, has either a size of noise or a reason to be fixed.
 
     source: the table that the sizes came from, if that is not the one under study.
+    errors: the rows of a noise file that apply, each with its input. `sizes` then has only the
+        first row of each input, which is all of its error if the input is `simple`.
     """
 
     sizes: dict[int, NoiseSize]
     fixed: dict[int, str]
     source: Table | None = None
     notes: tuple[str, ...] = ()
+    errors: tuple[tuple[int, StatedError], ...] = ()
+    max_events: int = 1
+
+    @classmethod
+    def of(cls, errors: Errors, fixed: dict[int, str], max_events: int) -> "NoisePlan":
+        sizes = {j: error.size for j, error in reversed(errors)}
+        return cls(dict(sorted(sizes.items())), fixed, errors=tuple(errors), max_events=max_events)
+
+    @property
+    def simple(self) -> list[int]:
+        """The inputs whose whole error is one size, the same both ways and in every row."""
+        rows = Counter(j for j, _ in self.errors)
+        others = {j for j, error in self.errors if rows[j] > 1 or not error.simple}
+        return [j for j in self.sizes if j not in others]
+
+    @property
+    def uncounted(self) -> str:
+        """A sentence on the errors that counts of noise vectors leave out, if there are any."""
+        shared = dict.fromkeys(error.shared for _, error in self.errors if error.shared)
+        left = [f"the shared error {name!r}" for name in shared]
+        if any(error.event for _, error in self.errors):
+            left.append("events")
+        if not left:
+            return ""
+        return (
+            "Counts, random noise and B_R are of each input's own errors alone, and leave out "
+            f"{listed(left)}. Tolerances and certified rows cover the whole sheet."
+        )
 
     @property
     def files(self) -> list[Path]:
@@ -41,11 +72,14 @@ class NoisePlan:
 
 
 def plan_noise(inputs: Inputs, options: Options) -> NoisePlan:
-    fixed = _fixed_inputs(inputs, options)
-    noisy = [j for j in range(len(inputs.names)) if j not in fixed]
-    kind = options.levels.kind
+    kind, sheet, with_events = options.levels.kind, None, set()
     if kind == "file":
-        plan = _from_noise_file(inputs, options, noisy, fixed)
+        sheet = read_noise_file(options.noise_file, options.decimal)
+        with_events = {inputs.lookup(error.feature) for error in sheet.errors if error.event}
+    fixed = _fixed_inputs(inputs, options, with_events)
+    noisy = [j for j in range(len(inputs.names)) if j not in fixed]
+    if sheet is not None:
+        plan = _from_noise_file(inputs, options, sheet, noisy, fixed)
     elif kind in ("range", "std"):
         plan = _from_spreads(inputs, options, noisy, fixed)
     else:
@@ -59,26 +93,45 @@ def plan_noise(inputs: Inputs, options: Options) -> NoisePlan:
 
 
 def build_region(inputs: Inputs, plan: NoisePlan, levels: Levels, grid: bool) -> Region:
-    centre, width = inputs.points, inputs.points.shape[1]
-    relative, absolute = np.zeros((2, width))
-    applies, whole = np.zeros(centre.shape, bool), np.zeros(width, bool)
-    floor, ceiling = np.full(width, -np.inf), np.full(width, np.inf)
-    sizes = {size.size for size in plan.sizes.values()}
-    steps = {size: Fraction(levels.step) * Fraction(size) / 100 for size in sizes}
-    for j, size in plan.sizes.items():
-        per_level = steps[size.size]
-        if size.percent:
-            relative[j] = float(per_level / 100)
-        else:
-            absolute[j] = float(per_level)
-        whole[j] = inputs.model.columns[j].kind == "integer"
-        floor[j] = np.ceil(size.minimum) if whole[j] else size.minimum
-        ceiling[j] = np.floor(size.maximum) if whole[j] else size.maximum
-    applies[:, : inputs.cells.shape[1]] = ~np.isnan(inputs.cells)
-    source = Source(relative, absolute, applies)
-    region = Region(centre, (source,), floor, ceiling, whole, grid, levels.top)
+    """The region of `inputs`, which may be other rows than those that the plan was made with."""
+    errors = plan.errors or [(j, _as_error(size)) for j, size in plan.sizes.items()]
+    region = region_of(inputs, errors, levels, plan.max_events)
+    if plan.source is not None:
+        _refuse_outside_limits(inputs, region, errors, plan.source.name)
+    if grid:
+        refuse_grid(inputs, region, "--grid and the smv engine")
+        region = replace(region, grid=True)
     _refuse_overflow(inputs, region, levels)
     return region
+
+
+def refuse_grid(inputs: Inputs, region: Region, asked_by: str) -> None:
+    """A grid has one step for each cell, which is the same both ways."""
+    advice = "which whole steps cannot express. Use the native or smt engine, with no --grid."
+    if region.shared:
+        names = quoted(shared.name for shared in region.shared)
+        raise InputError(f"{asked_by}: the noise file has the shared error {names}, {advice}")
+    if all(source.direction == "both" for source in region.sources):
+        return
+    down, up = region.moves(slice(None))
+    if len(uneven := np.flatnonzero(((down != up) & (down > 0) & (up > 0)).any(axis=0))):
+        names = quoted(inputs.names[j] for j in uneven)
+        raise InputError(f"{asked_by}: {names} can move farther one way than the other, {advice}")
+
+
+def _as_error(size: NoiseSize) -> StatedError:
+    percent, amount = (size.size, 0.0) if size.percent else (0.0, size.size)
+    return StatedError("", percent, amount, minimum=size.minimum, maximum=size.maximum)
+
+
+def _refuse_outside_limits(inputs: Inputs, region: Region, errors: Errors, source: str) -> None:
+    width = inputs.cells.shape[1]
+    outside = (inputs.cells < region.floor[:width]) | (inputs.cells > region.ceiling[:width])
+    if outside.any():
+        j, row = np.argwhere(outside.T)[0]
+        low, high = limits_of(error for own, error in errors if own == j)
+        cause = f"is outside the limits, {low:g} to {high:g}, that {source} gives."
+        raise inputs.fault(row, j, f"{inputs.cells[row, j]:g} {cause}")
 
 
 def _refuse_overflow(inputs: Inputs, region: Region, levels: Levels) -> None:
@@ -95,7 +148,11 @@ def _refuse_overflow(inputs: Inputs, region: Region, levels: Levels) -> None:
     limits = np.array([-float(kind.min) for kind in types.values()])
 
     def outside(level: int) -> list[list[int]]:
-        lower, upper = (region.points(rows, np.array(end))[:, columns] for end in (-level, level))
+        ends = [region.points(rows, np.array(end)) for end in (-level, level)]
+        if region.shared:
+            hull = region.shifts(rows, np.full_like(rows, level), np.zeros_like(rows)).widest()
+            ends = [hull.lower, hull.upper]
+        lower, upper = (end[:, columns] for end in ends)
         return np.argwhere((lower < -limits) | (upper >= limits)).tolist()
 
     if not outside(region.top):
@@ -114,7 +171,7 @@ def _refuse_overflow(inputs: Inputs, region: Region, levels: Levels) -> None:
     )
 
 
-def _fixed_inputs(inputs: Inputs, options: Options) -> dict[int, str]:
+def _fixed_inputs(inputs: Inputs, options: Options, with_events: Collection[int | None]) -> dict[int, str]:
     columns = inputs.model.columns
     chosen = {inputs.find(name, "--features") for name in options.features or ()}
     held = {inputs.find(name, "--fixed") for name in options.fixed or ()}
@@ -122,7 +179,7 @@ def _fixed_inputs(inputs: Inputs, options: Options) -> dict[int, str]:
     for j, column in enumerate(columns):
         if not column.used:
             fixed[j] = "not used by the model"
-        elif column.kind == "category":
+        elif column.kind == "category" and j not in with_events:
             fixed[j] = _CATEGORY
         elif j in held:
             fixed[j] = "named by --fixed"
@@ -185,49 +242,41 @@ def _from_spreads(
 
 
 def _from_noise_file(
-    inputs: Inputs, options: Options, noisy: Sequence[int], fixed: dict[int, str]
+    inputs: Inputs, options: Options, sheet: NoiseFile, noisy: Sequence[int], fixed: dict[int, str]
 ) -> NoisePlan:
-    source, stated = read_noise_file(options.noise_file, options.decimal)
-    given: dict[int, NoiseSize] = {}
-    unknown = []
-    for line, (name, size) in zip(source.lines, stated.items(), strict=True):
-        place = f"{source.name}, {source.line_word} {line}"
-        if (j := inputs.lookup(name)) is None:
-            unknown.append(name)
-        elif j in given:
-            raise InputError(f"{source.name}: has two rows for {inputs.names[j]!r}.")
-        elif fixed.get(j) == _CATEGORY and size != NoiseSize(0.0, size.percent):
-            raise InputError(
-                f"{place}: the model reads {name!r} as a category, which noise cannot move, so "
-                "the result would not cover this error. Remove the row to go on without it."
-            )
-        elif options.features and j in noisy and not size.size:
-            raise InputError(f"{place}: gives {name!r} no noise, but --features names it.")
-        else:
-            given[j] = size
+    source, matched = sheet.table, [inputs.lookup(error.feature) for error in sheet.errors]
+    if wrong := first_misfit(inputs, sheet.errors, matched):
+        raise sheet.fault(*wrong)
+    given = [(j, error) for j, error in zip(matched, sheet.errors, strict=True) if j is not None]
+    named, active = set(matched), {j for j, error in given if error.moves or error.event}
+    for row, j in enumerate(matched):
+        if options.features and j is not None and j not in fixed and j not in active:
+            cause = f"gives {inputs.names[j]!r} no noise, but --features names it."
+            raise sheet.fault(row, "noise", cause)
+
     # A name that matches nothing beside an input with no size is most likely a misspelling.
-    unsized = [inputs.names[j] for j in noisy if j not in given]
+    unknown = [error.feature for j, error in zip(matched, sheet.errors, strict=True) if j is None]
+    unsized = [inputs.names[j] for j in noisy if j not in named]
     if unsized and (unknown or options.features):
         stray = f", and names {quoted(unknown)}, which the model does not read" if unknown else ""
         raise InputError(
             f"{source.name}: gives no noise for {quoted(unsized)}{stray}. Correct or add the rows, "
             "or hold those inputs with --fixed."
         )
-    sizes = {j: given[j] for j in noisy if j in given and given[j].size}
-    for j, size in sizes.items():
-        values = inputs.cells[:, j]
-        outside = (values < size.minimum) | (values > size.maximum)
-        if outside.any():
-            row = int(outside.argmax())
-            limits = f"{size.minimum:g} to {size.maximum:g}"
-            cause = f"{values[row]:g} is outside the limits, {limits}, that {source.name} gives."
-            raise inputs.fault(row, j, cause)
-    held = {j: "no noise in the noise file" for j in noisy if j not in sizes}
+    spare = [inputs.names[j] for j in fixed if j not in named and fixed[j] == _CATEGORY]
+    for row, (j, error) in enumerate(zip(matched, sheet.errors, strict=True)):
+        if j is None and error.event and spare:
+            hint = did_you_mean(error.feature, spare) or " Correct or remove the row."
+            raise sheet.fault(row, "feature", f"the model does not read {error.feature!r}.{hint}")
+
     notes = [f"{source.name}: {note}" for note in source.notes]
     if unknown:
         notes.append(f"The model does not read {quoted(unknown)} of the noise file.")
-    if overruled := [
-        f"{inputs.names[j]!r} ({fixed[j]})" for j in given if j in fixed and given[j].size
-    ]:
+    if overruled := [f"{inputs.names[j]!r} ({fixed[j]})" for j in sorted(active) if j in fixed]:
         notes.append(f"The noise file's size is not applied to {listed(overruled)}.")
-    return NoisePlan(sizes, dict(sorted((fixed | held).items())), source, tuple(notes))
+    held = {j: "no noise in the noise file" for j in noisy if j not in active}
+    applied = [(j, error) for j, error in given if j in active and j not in fixed]
+    plan = NoisePlan.of(applied, dict(sorted((fixed | held).items())), options.max_events or 1)
+    if options.max_events and not any(error.event for _, error in applied):
+        notes.append("--max-events changes nothing, since no event of the noise file applies.")
+    return replace(plan, source=source, notes=tuple(notes))

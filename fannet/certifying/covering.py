@@ -1,0 +1,281 @@
+"""Deciding regions that are not boxes, with any engine: those with events or shared errors.
+
+An event is one more box. A shared fraction is covered by boxes over pieces of its range. Such a box
+holds more than the region does, so its witness counts for nothing: the piece is tried at fixed
+fractions, where the region is a box, and is then halved. A query is proven once all its pieces are.
+"""
+
+from contextlib import closing
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import product
+from time import perf_counter
+
+import numpy as np
+
+from fannet.arrays import Flags, Floats, Ints, Objects
+from fannet.certifying.certificates.covers import pack_piece
+from fannet.certifying.linear_bound import LinearBound
+from fannet.engines.protocol import Answer, Decided, Engine, Queries, Replies, UnsafeSets
+from fannet.regions.box import Box
+from fannet.regions.pieces import MAX_DEPTH, Pieces
+from fannet.regions.region import Region
+from fannet.regions.shifts import Shifts
+from fannet.threads import parts_of
+
+_VALUES_AT_ONCE = 2**18
+_SCREENED_PIECES = 64  # for each scenario of a query
+_DEPTH_WHEN_STUCK = 4  # to which a witness is sought, once a query cannot be proven
+_CORNERS = 16
+_TOO_FINE = "a shared error could not be split finely enough"
+
+_PRECEDENCE = [
+    Answer.PROVEN,
+    Answer.TIMEOUT,
+    Answer.UNKNOWN,
+    Answer.CLOSE,
+    Answer.TIE,
+    Answer.WITNESS,
+]
+_RANK = np.argsort(_PRECEDENCE)
+"""For each answer, its place in `_PRECEDENCE`. A query has the last answer of any of its pieces."""
+
+
+@dataclass(frozen=True, eq=False)
+class Coverer:
+    """`Prover`'s three methods for a region that is not `plain`. The fields are the same."""
+
+    engine: Engine
+    region: Region
+    unsafe: UnsafeSets
+    seed: int
+    real: bool
+    record: bool
+
+    def attack(self, rows: Ints, below: Ints, starts: Floats, stop: Ints) -> tuple[Ints, Floats]:
+        levels, points = np.array(below), np.array(starts)
+        for part in self._groups(len(rows)):
+            self._attack_scenarios(rows[part], levels[part], points[part], stop)
+            if self.region.shared:
+                self._attack_fractions(rows[part], levels[part], points[part], stop)
+        return levels, points
+
+    def screen(self, rows: Ints, levels: Ints, stop: Ints) -> Replies:
+        replies = Replies.open(len(rows), self.region.centre.shape[1])
+        for part in self._groups(len(rows)):
+            cover = _Cover(self, rows[part], levels[part], None, stop)
+            for positions, settled in cover.run():
+                replies.put(part.start + positions, settled)
+        return replies
+
+    def decide(self, rows: Ints, levels: Ints, seconds: Floats) -> Decided:
+        for part in self._groups(len(rows)):
+            cover = _Cover(self, rows[part], levels[part], seconds[part], np.zeros(1, np.int64))
+            for positions, settled in cover.run():
+                yield part.start + positions, settled
+
+    @cached_property
+    def linear(self) -> LinearBound | None:
+        return LinearBound.of(self.engine.scorer)
+
+    @cached_property
+    def pieces_at_once(self) -> int:
+        return max(1, _VALUES_AT_ONCE // self.region.centre.shape[1] // (len(self._corners) + 1))
+
+    def queries(self, pieces: Pieces, boxes: Box) -> Queries:
+        unsafe, seconds = self.unsafe.take(pieces.row), np.full(len(pieces), np.inf)
+        return Queries(boxes, unsafe, seconds, self.seed + pieces.row, self.real, self.record)
+
+    def probes(self, pieces: Pieces, shifts: Shifts) -> tuple[Pieces, Box]:
+        """Boxes of the region itself, at the fractions of each piece that are worth a try."""
+        low, high = pieces.fractions(shifts)
+        if self.linear:
+            worst = self.linear.examine(shifts, low, high, self.unsafe.take(pieces.row))[1]
+            return pieces, shifts.at(worst)
+        roots = np.flatnonzero(pieces.number == 1)
+        corners = np.where(self._corners, high[roots, np.newaxis], low[roots, np.newaxis])
+        fractions = np.vstack([(low + high) / 2, corners.reshape(-1, low.shape[1])])
+        own = np.concatenate([np.arange(len(pieces)), np.repeat(roots, len(self._corners))])
+        return pieces.take(own), shifts.take(own).at(fractions)
+
+    @cached_property
+    def _corners(self) -> Flags:
+        """[corners, shared errors]: which fractions are at their highest. All, or a random few."""
+        count = len(self.region.shared)
+        if 2**count > _CORNERS:
+            return np.random.default_rng(self.seed).random((_CORNERS, count)) < 0.5
+        return np.array(list(product([False, True], repeat=count)), bool)
+
+    def _groups(self, count: int) -> list[slice]:
+        return parts_of(count, max(1, self.pieces_at_once // len(self.region.scenarios)))
+
+    def _attack_scenarios(self, rows: Ints, levels: Ints, points: Floats, stop: Ints) -> None:
+        """Lower `levels` by the engine's attack on each scenario, with shared errors at 0."""
+        pieces = Pieces.roots(self.region, rows, levels)
+        region, unsafe = self.region.after(pieces.row, pieces.scenario), self.unsafe.take(pieces.row)
+        each = np.arange(len(pieces))
+        starts = region.nearest(each, np.minimum(pieces.level, region.top), points[pieces.owner])
+        found, at = self.engine.attack(region, unsafe, pieces.level, starts, stop)
+        at = region.nearest(each, np.minimum(found, region.top), at)
+        if self.engine.scorer is not None:
+            # An event that is unsafe by itself is shown without noise.
+            alone = unsafe.margins(self.engine.scorer.evaluate(region.centre)) < 0
+            alone &= pieces.scenario > 0
+            found, at[alone] = np.where(alone, 1, found), region.centre[alone]
+        order = np.lexsort((pieces.scenario, found, pieces.owner))
+        best = order[np.unique(pieces.owner[order], return_index=True)[1]]
+        lowered = found[best] < levels
+        levels[lowered], points[lowered] = found[best[lowered]], at[best[lowered]]
+
+    def _attack_fractions(self, rows: Ints, levels: Ints, points: Floats, stop: Ints) -> None:
+        """Lower `levels` by bisection, on the witnesses that screening finds at fixed fractions."""
+        clear = np.zeros(len(rows), np.int64)
+        tried = levels - 1
+        while len(own := np.flatnonzero(tried > clear)) and not stop[0]:
+            pieces = Pieces.roots(self.region, rows[own], tried[own])
+            probes, boxes = self.probes(pieces, pieces.shifts(self.region))
+            replies = self.engine.screen(self.queries(probes, boxes), stop)
+            hits = np.flatnonzero(replies.answer == Answer.WITNESS)
+            hits = hits[np.unique(probes.owner[hits], return_index=True)[1]]
+            broken, missed = own[probes.owner[hits]], np.delete(own, probes.owner[hits])
+            levels[broken], clear[missed] = tried[broken], tried[missed]
+            points[broken] = boxes.take(hits).nearest(replies.point[hits])
+            tried = (clear + levels) // 2
+
+
+class _Cover:
+    """The work on some queries. With no `seconds` they are only screened."""
+
+    def __init__(
+        self, coverer: Coverer, rows: Ints, levels: Ints, seconds: Floats | None, stop: Ints
+    ) -> None:
+        self.coverer, self.region, self.seconds, self.stop = coverer, coverer.region, seconds, stop
+        self.pending = Pieces.roots(self.region, rows, levels)
+        self.replies = Replies.open(len(rows), self.region.centre.shape[1])
+        self.replies.answer[:] = Answer.PROVEN
+        self.pieces_left = _SCREENED_PIECES * self._count(self.pending)
+        self.proofs: list[list[bytes | None]] = [[] for _ in rows]
+
+    def run(self) -> Decided:
+        untold = np.ones(len(self.replies), bool)
+        while len(self.pending):
+            # The newest pieces go first, so that few are ever waiting.
+            split = max(0, len(self.pending) - self.coverer.pieces_at_once)
+            pieces = self.pending.take(slice(split, None))
+            self.pending = self.pending.take(slice(split))
+            self.pending = self._worthwhile(Pieces.join([self.pending, self._step(pieces)]))
+            if len(done := np.flatnonzero(untold & (self._count(self.pending) == 0))):
+                untold[done] = False
+                for query in done[self.replies.answer[done] == Answer.PROVEN].tolist():
+                    if self.coverer.record and None not in (own := self.proofs[query]):
+                        self.replies.proof[query] = b"".join(filter(None, own))
+                yield done, self.replies.take(done)
+
+    def _step(self, pieces: Pieces) -> Pieces:
+        """Examine `pieces`, and return those that take their place."""
+        self.pieces_left -= self._count(pieces)
+        boxes = pieces.boxes(self.region)
+        replies = self._ask(pieces, boxes)
+        proven = replies.answer == Answer.PROVEN
+        self._keep_proofs(pieces.take(proven), replies.proof[proven])
+        pieces, boxes, replies = pieces.take(~proven), boxes.take(~proven), replies.take(~proven)
+        shifts = pieces.shifts(self.region)
+        slanted = shifts.shared.any(axis=(1, 2))
+
+        # A box that ran out of time is asked again, with the time that the others have left over.
+        again = ~slanted & (replies.answer == Answer.TIMEOUT) & (self.seconds is not None)
+        if again.any():
+            again &= self._time_left()[pieces.owner] > 2 * replies.seconds + 0.01
+            again &= self.pieces_left[pieces.owner] > 0
+        final = ~slanted & ~again
+        self._note(pieces.take(final), boxes.take(final), replies.take(final))
+        if not slanted.any():
+            return pieces.take(again)
+
+        unknown = slanted & (replies.answer == Answer.UNKNOWN)
+        self._note(pieces.take(unknown), boxes.take(unknown), replies.take(unknown))
+        halves = self._refine(pieces.take(slanted), shifts.take(slanted))
+        return Pieces.join([pieces.take(again), halves])
+
+    def _refine(self, pieces: Pieces, shifts: Shifts) -> Pieces:
+        """Of pieces whose boxes are not proven: try the closed form, then probes, then halves."""
+        coverer = self.coverer
+        if coverer.linear:
+            unsafe, (low, high) = coverer.unsafe.take(pieces.row), pieces.fractions(shifts)
+            safe = coverer.linear.examine(shifts, low, high, unsafe, real=coverer.real)[0]
+            self._keep_proofs(pieces.take(safe), None)
+            pieces, shifts = pieces.take(~safe), shifts.take(~safe)
+        if not len(pieces):
+            return pieces
+        probes, boxes = coverer.probes(pieces, shifts)
+        replies = self._ask(probes, boxes)
+        told = replies.answer != Answer.TIMEOUT
+        self._note(probes.take(told), boxes.take(told), replies.take(told))
+        deepest = pieces.depth >= MAX_DEPTH
+        self._leave_open(pieces.owner[deepest], Answer.UNKNOWN, _TOO_FINE)
+        return pieces.take(~deepest).halves()
+
+    def _ask(self, pieces: Pieces, boxes: Box) -> Replies:
+        """Screen `boxes`. Those left open are decided, each in a share of its query's time."""
+        started, engine = perf_counter(), self.coverer.engine
+        queries = self.coverer.queries(pieces, boxes)
+        replies = engine.screen(queries, self.stop)
+        self.replies.seconds += (perf_counter() - started) * self._count(pieces) / len(pieces)
+        replies.seconds[:] = 0.0
+        hard = np.flatnonzero(replies.answer == Answer.TIMEOUT)
+        if self.seconds is None or not len(hard):
+            return replies
+        owners = pieces.owner[hard]
+        sharing = np.bincount(owners)[owners] * (2 if self.region.shared else 1)
+        queries.seconds[hard] = np.maximum(self._time_left()[owners], 0.0) / sharing
+        with closing(engine.decide(queries.take(hard))) as decided:
+            for positions, found in decided:
+                replies.put(hard[positions], found)
+        np.add.at(self.replies.seconds, owners, replies.seconds[hard])
+        np.add.at(self.replies.solver_calls, owners, replies.solver_calls[hard])
+        return replies
+
+    def _worthwhile(self, pieces: Pieces) -> Pieces:
+        """The pieces that could still change an answer, and that there is time for."""
+        answers = self.replies.answer[pieces.owner]
+        shallow = (pieces.depth <= _DEPTH_WHEN_STUCK) & (answers != Answer.WITNESS)
+        pieces = pieces.take((answers == Answer.PROVEN) | shallow)
+        if self.seconds is None:
+            spent = (self.pieces_left < self._count(pieces)) | bool(self.stop[0])
+        else:
+            spent = self._time_left() <= 0
+        late = spent[pieces.owner]
+        self._leave_open(pieces.owner[late], Answer.TIMEOUT, None)
+        return pieces.take(~late)
+
+    def _note(self, pieces: Pieces, boxes: Box, replies: Replies) -> None:
+        """Give each query the most telling of these replies about its region, if that is news."""
+        ranks = _RANK[replies.answer]
+        order = np.lexsort((pieces.scenario, -ranks, pieces.owner))
+        best = order[np.unique(pieces.owner[order], return_index=True)[1]]
+        best = best[ranks[best] > _RANK[self.replies.answer[pieces.owner[best]]]]
+        owners = pieces.owner[best]
+        self.replies.answer[owners] = replies.answer[best]
+        self.replies.reason[owners] = replies.reason[best]
+        self.replies.point[owners] = boxes.take(best).nearest(replies.point[best])
+
+    def _leave_open(self, owners: Ints, answer: Answer, reason: str | None) -> None:
+        owners = owners[_RANK[self.replies.answer[owners]] < _RANK[answer]]
+        self.replies.answer[owners], self.replies.reason[owners] = answer, reason
+
+    def _keep_proofs(self, pieces: Pieces, proofs: Objects | None) -> None:
+        """With no `proofs`, it is the closed form that has proven the pieces."""
+        if not self.coverer.record:
+            return
+        for k, owner in enumerate(pieces.owner.tolist()):
+            proof = None if proofs is None else proofs[k]
+            lacking = proofs is not None and proof is None
+            packed = None if lacking else pack_piece(pieces.scenario[k], pieces.number[k], proof)
+            self.proofs[owner].append(packed)
+
+    def _count(self, pieces: Pieces) -> Ints:
+        """[queries]: how many of `pieces` each has."""
+        return np.bincount(pieces.owner, minlength=len(self.replies))
+
+    def _time_left(self) -> Floats:
+        return (np.inf if self.seconds is None else self.seconds) - self.replies.seconds

@@ -1,0 +1,222 @@
+"""Holds the rows of an error sheet to a model and a table, and makes a region of them."""
+
+import math
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from decimal import Decimal
+from fractions import Fraction
+from functools import lru_cache
+from typing import cast
+
+import numpy as np
+
+from fannet.arrays import Flags
+from fannet.data.conditions import parse_condition, rows_where
+from fannet.data.names import counted, quoted
+from fannet.data.noise_file import StatedError
+from fannet.errors import InputError
+from fannet.model.columns import Indicator
+from fannet.regions.levels import Levels
+from fannet.regions.region import Region
+from fannet.regions.sources import Direction, Event, Shared, Source
+from fannet.study.inputs import Inputs
+
+MAX_SCENARIOS = 5_000
+"""The most sets of events that a row may have. Each needs a proof of its own."""
+
+Errors = Sequence[tuple[int, StatedError]]
+"""Rows of a sheet, each with the input that it is about."""
+
+_NO_LIMITS = (-math.inf, math.inf)
+
+
+def first_misfit(
+    inputs: Inputs, errors: Sequence[StatedError], matched: Sequence[int | None]
+) -> tuple[int, str, str] | None:
+    """The row, the column and the cause of the first error that cannot be applied to its input."""
+    by_input: dict[int, list[StatedError]] = {}
+    for row, (j, error) in enumerate(zip(matched, errors, strict=True)):
+        if j is None:
+            continue
+        earlier = by_input.setdefault(j, [])
+        misfit = _clash(inputs.names[j], error, earlier) or _unknown_group(inputs, error)
+        if misfit := misfit or _beyond_model(inputs, j, error):
+            return row, *misfit
+        earlier.append(error)
+    for row, (j, error) in enumerate(zip(matched, errors, strict=True)):
+        if j is None or not error.when or error.limits == _NO_LIMITS:
+            continue
+        rows = by_input[j]
+        general = limits_of(other for other in rows if not other.when)
+        if general != limits_of(rows) and any(o.moves and o.limits != error.limits for o in rows):
+            cause = f"limits hold for all of {inputs.names[j]!r}. Put them on each of its rows."
+            return row, "min" if math.isfinite(error.minimum) else "max", cause
+    return None
+
+
+def _clash(name: str, error: StatedError, earlier: list[StatedError]) -> tuple[str, str] | None:
+    def kind(row: StatedError) -> tuple[object, ...]:
+        return row.direction, parse_condition(row.when), row.shared, row.event
+
+    for other in earlier:
+        if kind(other) == kind(error) and error.event:
+            return "event", f"there are two rows for {name!r} with this event."
+        if kind(other) == kind(error):
+            return "noise", (
+                f"there are two rows for {name!r} that differ only in size. For the greater of "
+                "two sizes, write one row with 'or', such as '10% or 0.2'."
+            )
+        if "switch" in (other.event, error.event) and (other.moves or error.moves):
+            return "event", f"{name!r} cannot be both a code that switches and a noisy number."
+        for role, mine, theirs in zip(("min", "max"), error.limits, other.limits, strict=True):
+            if mine != theirs and math.isfinite(mine) and math.isfinite(theirs):
+                return role, f"an earlier row gives {name!r} another limit, {theirs:g}."
+    return None
+
+
+def _beyond_model(inputs: Inputs, j: int, error: StatedError) -> tuple[str, str] | None:
+    column, name = inputs.model.columns[j], inputs.names[j]
+    if not column.used:
+        return None
+    if column.kind == "category" and (error.moves or error.limits != _NO_LIMITS):
+        return "noise", (
+            f"the model reads {name!r} as a category, which noise cannot move. Give it the event "
+            "switch or missing, or remove the row."
+        )
+    imputed = column.may_be_missing and Indicator(j, None) in inputs.model.indicators
+    if error.event == "missing" and not imputed:
+        return "event", (
+            f"the model cannot take {name!r} as missing, so there is no answer to check. Give the "
+            "model an imputer for it, or remove the row."
+        )
+    if error.event == "switch" and error.limits != _NO_LIMITS:
+        return "event", "limits do not apply to a code that switches."
+    return None
+
+
+def _unknown_group(inputs: Inputs, error: StatedError) -> tuple[str, str] | None:
+    """A column that the table lacks, or a category that neither it nor the model has."""
+    table = inputs.table
+    for comparison in parse_condition(error.when):
+        if (place := table.lookup(comparison.column)) is None:
+            return "when", f"{table.name} has no column {comparison.column!r}."
+        if comparison.sign in ("=", "!=") and comparison.value and place in inputs.match.columns:
+            known = inputs.model.columns[inputs.match.columns.index(place)].categories
+            if known and not any(map(comparison.names, [*known, *table.distinct(place)[0]])):
+                return "when", f"{comparison.value!r} is not one of {quoted(known)}."
+    return None
+
+
+def idle_conditions(inputs: Inputs, errors: Errors) -> list[str]:
+    """A warning for each `when` that holds in no row, as a misspelt one would."""
+    return [
+        f"No row of {inputs.table.name} has {when}, so that error of the noise file is not applied."
+        for when in _conditions(errors)
+        if not rows_where(inputs.table, when).any()
+    ]
+
+
+def blank_condition_notes(inputs: Inputs, errors: Errors) -> list[str]:
+    notes, table = [], inputs.table
+    for when in _conditions(errors):
+        tested = [c.column for c in parse_condition(when) if c.sign != "!=" and c.value]
+        blank = np.zeros(len(table), bool)
+        for name in tested:
+            blank |= table.texts(table.find(name, "when")) == ""
+        if count := int(blank.sum()):
+            rows = counted(count, "row")
+            notes.append(f"The error for {when} is not applied to {rows} where that is blank.")
+    return notes
+
+
+def _conditions(errors: Errors) -> list[str]:
+    return list(dict.fromkeys(error.when for _, error in errors if error.when))
+
+
+def limits_of(errors: Iterable[StatedError]) -> tuple[float, float]:
+    """The limits that any of an input's rows give it."""
+    lows, highs = zip(_NO_LIMITS, *(error.limits for error in errors), strict=True)
+    return max(lows), min(highs)
+
+
+def region_of(inputs: Inputs, errors: Errors, levels: Levels, max_events: int) -> Region:
+    centre, width = inputs.points, inputs.points.shape[1]
+    present = np.zeros(centre.shape, bool)
+    present[:, : inputs.cells.shape[1]] = ~np.isnan(inputs.cells)
+    groups = {when: rows_where(inputs.table, when) for when in _conditions(errors)}
+    floor, ceiling, whole = np.full(width, -np.inf), np.full(width, np.inf), np.zeros(width, bool)
+
+    # A source has one error for each input, so an input's second row of a kind opens another.
+    sources: dict[tuple[str, str, int], Source] = {}
+    seen: Counter[tuple[str, str, int]] = Counter()
+    for j, error in errors:
+        if error.limits != _NO_LIMITS:
+            floor[j], ceiling[j] = max(floor[j], error.minimum), min(ceiling[j], error.maximum)
+        if not error.moves:
+            continue
+        key = error.shared, error.direction, seen[error.shared, error.direction, j]
+        seen[error.shared, error.direction, j] += 1
+        if key not in sources:
+            direction = cast("Direction", error.direction)
+            sources[key] = Source(np.zeros(width), np.zeros(width), present.copy(), direction)
+        source = sources[key]
+        source.relative[j] = _per_level(levels.step, error.percent, 10_000)
+        source.absolute[j] = _per_level(levels.step, error.amount, 100)
+        if error.when:
+            source.applies[:, j] &= groups[error.when]
+        whole[j] = inputs.model.columns[j].kind == "integer"
+    floor, ceiling = np.where(whole, np.ceil(floor), floor), np.where(whole, np.floor(ceiling), ceiling)
+
+    by_name: dict[str, tuple[Source, ...]] = {}
+    for (name, _, _), source in sources.items():
+        by_name[name] = (*by_name.get(name, ()), source)
+    own = by_name.pop("", None) or (Source(np.zeros(width), np.zeros(width), present),)
+    shared = tuple(Shared(*named) for named in by_name.items())
+
+    happening: dict[tuple[int, str], Flags] = {}
+    for j, error in errors:
+        if error.event:
+            rows = present[:, j] & groups.get(error.when, True)
+            happening[j, error.event] = rows | happening.get((j, error.event), False)
+    events = tuple(e for (j, kind), rows in happening.items() for e in _events(inputs, j, kind, rows))
+    _refuse_too_many(events, max_events)
+    return Region(centre, own, floor, ceiling, whole, False, levels.top, shared, events, max_events)
+
+
+@lru_cache(maxsize=1024)
+def _per_level(step: Decimal, size: float, divisor: int) -> float:
+    return float(Fraction(step) * Fraction(size) / divisor)
+
+
+def _events(inputs: Inputs, j: int, kind: str, rows: Flags) -> list[Event]:
+    """One event for each cell that input `j` can be given in place of its own."""
+    column, recorded = inputs.model.columns[j], inputs.cells[:, j]
+    if kind == "missing":
+        cells = [math.nan]
+    elif column.kind == "category":
+        cells = list(map(float, range(len(column.categories))))
+    elif (others := rows & (recorded != 0) & (recorded != 1)).any():
+        row = int(others.argmax())
+        cause = "is not 0 or 1, and only a category or a 0/1 code can have the event switch."
+        raise inputs.fault(row, j, f"{recorded[row]:g} {cause}")
+    else:
+        cells = [0.0, 1.0]
+    indicators = enumerate(inputs.model.indicators, len(inputs.model.columns))
+    places = np.array([j, *(place for place, one in indicators if one.column == j)])
+    changed = np.zeros((len(cells), len(inputs.model.columns)))
+    changed[:, j] = cells
+    return [
+        Event(j, cell, places, values, rows & (recorded != cell))
+        for cell, values in zip(cells, inputs.model.encode(changed)[:, places], strict=True)
+    ]
+
+
+def _refuse_too_many(events: tuple[Event, ...], most: int) -> None:
+    ways = [1]  # of choosing 0, 1, 2 ... events, each of another input
+    for count in Counter(event.column for event in events).values():
+        ways = [a + count * b for a, b in zip([*ways, 0], [0, *ways], strict=True)][: most + 1]
+    if sum(ways) > MAX_SCENARIOS:
+        raise InputError(
+            f"The noise file's events make {sum(ways):,} combinations at --max-events {most}, and "
+            f"a row may have {MAX_SCENARIOS:,}. Lower --max-events, or state fewer events."
+        )
