@@ -6,7 +6,7 @@ fractions, where the region is a box, and is then halved. A query is proven once
 """
 
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import product
 from time import perf_counter
@@ -27,6 +27,7 @@ _VALUES_AT_ONCE = 2**18
 _SCREENED_PIECES = 64  # for each scenario of a query
 _DEPTH_WHEN_STUCK = 4  # to which a witness is sought, once a query cannot be proven
 _CORNERS = 16
+_MARGINS_AT_ONCE = 1024
 _TOO_FINE = "a shared error could not be split finely enough"
 
 _PRECEDENCE = [
@@ -86,17 +87,17 @@ class Coverer:
         unsafe, seconds = self.unsafe.take(pieces.row), np.full(len(pieces), np.inf)
         return Queries(boxes, unsafe, seconds, self.seed + pieces.row, self.real, self.record)
 
-    def probes(self, pieces: Pieces, shifts: Shifts) -> tuple[Pieces, Box]:
-        """Boxes of the region itself, at the fractions of each piece that are worth a try."""
+    def probes(self, pieces: Pieces, shifts: Shifts) -> tuple[Pieces, Shifts, Floats]:
+        """Each of `pieces`, with its `shifts`, once for each of its fractions that is worth a try."""
         low, high = pieces.fractions(shifts)
         if self.linear:
             worst = self.linear.examine(shifts, low, high, self.unsafe.take(pieces.row))[1]
-            return pieces, shifts.at(worst)
+            return pieces, shifts, worst
         roots = np.flatnonzero(pieces.number == 1)
         corners = np.where(self._corners, high[roots, np.newaxis], low[roots, np.newaxis])
         fractions = np.vstack([(low + high) / 2, corners.reshape(-1, low.shape[1])])
         own = np.concatenate([np.arange(len(pieces)), np.repeat(roots, len(self._corners))])
-        return pieces.take(own), shifts.take(own).at(fractions)
+        return pieces.take(own), shifts.take(own), fractions
 
     @cached_property
     def _corners(self) -> Flags:
@@ -110,37 +111,63 @@ class Coverer:
         return parts_of(count, max(1, self.pieces_at_once // len(self.region.scenarios)))
 
     def _attack_scenarios(self, rows: Ints, levels: Ints, points: Floats, stop: Ints) -> None:
-        """Lower `levels` by the engine's attack on each scenario, with shared errors at 0."""
+        """Lower `levels` by an attack on each scenario, with shared errors at 0."""
         pieces = Pieces.roots(self.region, rows, levels)
-        region, unsafe = self.region.after(pieces.row, pieces.scenario), self.unsafe.take(pieces.row)
-        each = np.arange(len(pieces))
-        starts = region.nearest(each, np.minimum(pieces.level, region.top), points[pieces.owner])
-        found, at = self.engine.attack(region, unsafe, pieces.level, starts, stop)
-        at = region.nearest(each, np.minimum(found, region.top), at)
-        if self.engine.scorer is not None:
-            # An event that is unsafe by itself is shown without noise.
-            alone = unsafe.margins(self.engine.scorer.evaluate(region.centre)) < 0
-            alone &= pieces.scenario > 0
-            found, at[alone] = np.where(alone, 1, found), region.centre[alone]
-        order = np.lexsort((pieces.scenario, found, pieces.owner))
-        best = order[np.unique(pieces.owner[order], return_index=True)[1]]
+        region = self.region.after(pieces.row, pieces.scenario)
+        found, at = self._attack(pieces, region, pieces.level, points[pieces.owner], stop)
+        best = _first_of_each(pieces.owner, found, pieces.scenario)
         lowered = found[best] < levels
         levels[lowered], points[lowered] = found[best[lowered]], at[best[lowered]]
 
     def _attack_fractions(self, rows: Ints, levels: Ints, points: Floats, stop: Ints) -> None:
-        """Lower `levels` by bisection, on the witnesses that screening finds at fixed fractions."""
-        clear = np.zeros(len(rows), np.int64)
-        tried = levels - 1
+        """Lower `levels` by bisection, with attacks at fixed fractions of each level tried."""
+        clear, tried = np.zeros(len(rows), np.int64), levels - 1
         while len(own := np.flatnonzero(tried > clear)) and not stop[0]:
             pieces = Pieces.roots(self.region, rows[own], tried[own])
-            probes, boxes = self.probes(pieces, pieces.shifts(self.region))
-            replies = self.engine.screen(self.queries(probes, boxes), stop)
-            hits = np.flatnonzero(replies.answer == Answer.WITNESS)
-            hits = hits[np.unique(probes.owner[hits], return_index=True)[1]]
-            broken, missed = own[probes.owner[hits]], np.delete(own, probes.owner[hits])
-            levels[broken], clear[missed] = tried[broken], tried[missed]
-            points[broken] = boxes.take(hits).nearest(replies.point[hits])
+            probes, shifts, fractions = self.probes(pieces, pieces.shifts(self.region))
+            shifted = shifts.moved(shifts.shift(fractions))
+            region = self.region.after(probes.row, probes.scenario)
+            region = replace(region, centre=shifted, recorded=region.centre)
+            found, at = self._attack(probes, region, probes.level + 1, shifted, stop)
+            best = _first_of_each(probes.owner, found, probes.scenario)
+            hit = found[best] <= tried[own]
+            levels[own[hit]], clear[own[~hit]] = tried[own[hit]], tried[own[~hit]]
+            points[own[hit]] = shifts.at(fractions).nearest(at)[best[hit]]
             tried = (clear + levels) // 2
+
+    def _attack(
+        self, pieces: Pieces, region: Region, below: Ints, starts: Floats, stop: Ints
+    ) -> tuple[Ints, Floats]:
+        """The engine's attack on the plain `region` of each piece, whose centre may be unsafe."""
+        each, unsafe = np.arange(len(pieces)), self.unsafe.take(pieces.row)
+        starts = region.nearest(each, np.minimum(below, region.top), starts)
+        found, at = self.engine.attack(region, unsafe, below, starts, stop)
+        at = region.nearest(each, np.minimum(found, region.top), at)
+        if self.engine.scorer is not None:
+            # An event or a bias that is unsafe by itself is shown with no other noise.
+            alone = _margins(unsafe, self.engine.scorer.evaluate(region.centre)) < 0
+            found, at[alone] = np.where(alone, 1, found), region.centre[alone]
+        return found, at
+
+
+def _margins(unsafe: UnsafeSets, scores: Floats) -> Floats:
+    """`Unsafe.margin` of each set, for its own row of `scores`."""
+    matrix, limit, starts = unsafe.clauses
+    margins = np.empty(len(scores))
+    for part in parts_of(len(scores), _MARGINS_AT_ONCE):
+        first, end = unsafe.first[part, np.newaxis], unsafe.end[part, np.newaxis]
+        clauses = np.minimum(first + np.arange((end - first).max()), end - 1)[..., np.newaxis]
+        longest = np.arange((starts[clauses + 1] - starts[clauses]).max())
+        own = np.minimum(starts[clauses] + longest, starts[clauses + 1] - 1)
+        slack = np.einsum("rcko,ro->rck", matrix[own], scores[part]) - limit[own]
+        margins[part] = slack.max(axis=2).min(axis=1)
+    return margins
+
+
+def _first_of_each(owners: Ints, *keys: Ints) -> Ints:
+    """For each owner in turn, the position of its entry that sorts first by `keys`."""
+    order = np.lexsort((*reversed(keys), owners))
+    return order[np.unique(owners[order], return_index=True)[1]]
 
 
 class _Cover:
@@ -207,7 +234,8 @@ class _Cover:
             pieces, shifts = pieces.take(~safe), shifts.take(~safe)
         if not len(pieces):
             return pieces
-        probes, boxes = coverer.probes(pieces, shifts)
+        probes, shifts, fractions = coverer.probes(pieces, shifts)
+        boxes = shifts.at(fractions)
         replies = self._ask(probes, boxes)
         told = replies.answer != Answer.TIMEOUT
         self._note(probes.take(told), boxes.take(told), replies.take(told))
@@ -251,8 +279,7 @@ class _Cover:
     def _note(self, pieces: Pieces, boxes: Box, replies: Replies) -> None:
         """Give each query the most telling of these replies about its region, if that is news."""
         ranks = _RANK[replies.answer]
-        order = np.lexsort((pieces.scenario, -ranks, pieces.owner))
-        best = order[np.unique(pieces.owner[order], return_index=True)[1]]
+        best = _first_of_each(pieces.owner, -ranks, pieces.scenario)
         best = best[ranks[best] > _RANK[self.replies.answer[pieces.owner[best]]]]
         owners = pieces.owner[best]
         self.replies.answer[owners] = replies.answer[best]

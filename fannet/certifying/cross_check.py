@@ -3,7 +3,6 @@
 from collections.abc import Callable, Generator, Iterable
 from contextlib import closing
 from dataclasses import dataclass, replace
-from functools import cache, partial
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -11,10 +10,12 @@ import numpy as np
 from fannet.arrays import Floats
 from fannet.certifying.budget import Budget
 from fannet.certifying.outcomes import Break, Outcome
-from fannet.engines.protocol import Answer, Engine, Query, Reply, Unsafe
+from fannet.certifying.prover import Prover
+from fannet.engines.protocol import Answer, Engine, Reply, Unsafe, UnsafeSets
 from fannet.engines.registry import ENGINES, SECOND_OPINIONS, open_engine
 from fannet.errors import InputError
 from fannet.reported import Reported
+from fannet.study.noise_plan import refuse_grid
 from fannet.study.study import Study
 
 Kind = Literal["contradiction", "grid", "rounding", "open"]
@@ -69,6 +70,8 @@ def second_engine(study: Study, engine_name: str) -> Engine:
         raise InputError(f"--cross-check takes smt or smv, not {engine_name!r}.")
     if engine_name == study.options.engine:
         raise InputError(f"--cross-check needs another engine than --engine {engine_name}.")
+    if ENGINES[engine_name].grid_only:
+        refuse_grid(study.inputs, study.region, f"--cross-check {engine_name}")
     return open_engine(engine_name, study.model.scorer, jobs=study.options.jobs)
 
 
@@ -85,7 +88,7 @@ def cross_check(
     """
     engine, judge = second_engine(study, engine_name), _Judge(study, engine_name)
     claims: list[tuple[int, int, Break | None]] = []
-    queries = []
+    queries: list[_Query] = []
     for outcome in outcomes:
         own: list[tuple[int, Break | None]] = []
         if outcome.proven > 0:
@@ -94,16 +97,18 @@ def cross_check(
             own.append((outcome.broken.level, outcome.broken))
         for level, broken in own:
             claims.append((outcome.row, level, broken))
-            queries.append(judge.query(outcome.row, level, study.options.timeout / len(own)))
+            queries.append(_Query(outcome.row, level, study.options.timeout / len(own)))
 
+    unsafe = UnsafeSets.outscored(study.labels, len(study.model.classes))
+    prover = Prover(engine, judge.region, unsafe, real=True)
     findings, solver_queries = [], 0
     if progress:
         progress(0, len(queries))
     budget = budget or Budget(study.options.budget)
-    with budget.spending(), closing(_decide_within(engine, queries, budget)) as replies:
+    with budget.spending(), closing(_decide_within(prover, queries, budget)) as replies:
         for done, (position, reply) in enumerate(replies, 1):
             row, level, broken = claims[position]
-            if found := judge.difference(row, broken, queries[position], reply):
+            if found := judge.difference(row, level, broken, reply):
                 findings.append(Difference(row, level, *found))
             solver_queries += reply.solver_calls > 0
             if progress:
@@ -112,18 +117,34 @@ def cross_check(
     return CrossCheck(study, engine_name, len(queries), solver_queries, tuple(findings))
 
 
+class _Query(NamedTuple):
+    row: int
+    level: int
+    seconds: float
+
+
+def _decide_each(prover: Prover, queries: list[_Query]) -> Generator[tuple[int, Reply], None, None]:
+    rows, levels, seconds = map(np.array, zip(*queries, strict=True))
+    with closing(prover.decide(rows, levels, seconds)) as decided:
+        for positions, replies in decided:
+            yield from ((position, replies[k]) for k, position in enumerate(positions.tolist()))
+
+
 def _decide_within(
-    engine: Engine, queries: list[Query], budget: Budget
+    prover: Prover, queries: list[_Query], budget: Budget
 ) -> Generator[tuple[int, Reply], None, None]:
     """One reply to each query. Those that outlast an equal share of the budget share it again."""
     waiting, share = list(range(len(queries))), 0.0
     while waiting:
-        last_share, share = share, max(budget.each(len(waiting), engine.jobs), _LEAST_SECONDS)
+        last_share, share = (
+            share,
+            max(budget.each(len(waiting), prover.engine.jobs), _LEAST_SECONDS),
+        )
         if not budget.left or share <= last_share:
             break
         asked, unsettled = waiting, set(waiting)
         turn = [queries[k]._replace(seconds=min(queries[k].seconds, share)) for k in asked]
-        with closing(engine.decide_each(turn)) as replies:
+        with closing(_decide_each(prover, turn)) as replies:
             for place, reply in replies:
                 if reply.answer is not Answer.TIMEOUT or queries[asked[place]].seconds <= share:
                     unsettled.remove(asked[place])
@@ -141,19 +162,13 @@ class _Judge:
     def __init__(self, study: Study, second: str) -> None:
         self.study, self.first, self.second = study, study.options.engine, second
         self.region = replace(study.region, grid=study.region.grid or ENGINES[second].grid_only)
-        self.unsafe = cache(partial(Unsafe.outscored, classes=len(study.model.classes)))
-
-    def query(self, row: int, level: int, seconds: float) -> Query:
-        return Query(
-            self.region.box(row, level), self.unsafe(self.study.labels[row]), True, seconds
-        )
 
     def difference(
-        self, row: int, broken: Break | None, query: Query, reply: Reply
+        self, row: int, level: int, broken: Break | None, reply: Reply
     ) -> _Judged | None:
         """None if `reply` confirms that the level is `broken`, or else that it is safe."""
         if reply.answer is Answer.PROVEN:
-            return self._proven_but_broken(query, broken.point) if broken else None
+            return self._proven_but_broken(row, level, broken.point) if broken else None
         if reply.point is None:
             return "open", reply.reason or f"{self.second} ran out of time", None
         clear = reply.answer is Answer.WITNESS
@@ -173,11 +188,14 @@ class _Judge:
             told = "an input that is unsafe over the reals, but keeps its class in onnxruntime"
         return "rounding", f"{self.second} finds {told}", reply.point
 
-    def _proven_but_broken(self, query: Query, point: Floats) -> _Judged:
-        box, network = query.box, self.study.model.scorer
-        if (np.abs(box.nearest(point) - point) > box.rounding).any():
+    def _proven_but_broken(self, row: int, level: int, point: Floats) -> _Judged:
+        network, rows = self.study.model.scorer, np.array([row])
+        nearest = self.region.nearest(rows, np.array([level]), point[None])[0]
+        rounding = self.region.independent.box(row, level).rounding
+        if self.region.grid and (np.abs(nearest - point) > rounding).any():
             return "grid", "safe on whole steps; the counterexample lies between them", point
-        margin = query.unsafe.margin(network.evaluate(point[None]))[0]
+        unsafe = Unsafe.outscored(int(self.study.labels[row]), network.outputs)
+        margin = unsafe.margin(network.evaluate(point[None]))[0]
         if 0 < margin <= 2 * network.rounding_reach(point[None]).max():
             return "rounding", "safe over the reals; the model's rounding changes the label", point
         told = f"{self.second} proved it, but onnxruntime confirms {self.first}'s counterexample"

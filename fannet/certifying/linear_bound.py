@@ -10,7 +10,7 @@ An input that meets a limit, or takes whole numbers, is not linear, and counts w
 
 import numpy as np
 
-from fannet.arrays import Flags, Floats
+from fannet.arrays import Flags, Floats, Ints
 from fannet.engines.protocol import UnsafeSets
 from fannet.model.network.backward import gather
 from fannet.model.network.layers import layers_of
@@ -67,6 +67,10 @@ class LinearBound:
         closed = np.logical_or.reduceat(margin > 0, clauses)
         safe = np.logical_and.reduceat(closed, np.searchsorted(clauses, offsets))
         return safe, corner[np.lexsort((margin, row))[offsets]]
+
+    def keeps(self, shifts: Shifts, low: Floats, high: Floats, labels: Ints) -> Flags:
+        """Whether the deployed model gives each row its label, for all of those fractions."""
+        return self.examine(shifts, low, high, UnsafeSets.outscored(labels, len(self._bias)))[0]
 
     def _allowance(self, shifts: Shifts, hull: Box, real: bool) -> Floats:
         """[rows, outputs]: the rounding of this bound, and of the deployed model within `hull`."""

@@ -11,6 +11,8 @@ from fannet.errors import RefutedProofError
 from fannet.study.study import Study
 from fannet.threads import for_rows
 
+_TINY = np.finfo(float).tiny  # a direction for an input whose gradient is 0
+
 
 def least_margin_points(study: Study, rows: Ints, levels: Ints) -> Floats:
     """The corner [rows, inputs] of each row's box towards which its margin falls at the centre.
@@ -20,7 +22,9 @@ def least_margin_points(study: Study, rows: Ints, levels: Ints) -> Floats:
     centres = rows_of(study.region.centre, rows)
     with np.errstate(all="ignore"):
         gradient = study.model.scorer.loss_gradient(centres, study.labels[rows])
-    return study.region.points(rows, np.copysign(levels[:, np.newaxis].astype(float), gradient))
+    return study.region.farthest(
+        rows, levels, np.where(gradient == 0, _TINY, np.nan_to_num(gradient))
+    )
 
 
 def check_proofs(study: Study, rows: Ints, levels: Ints, *, real: bool = False) -> None:

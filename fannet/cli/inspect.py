@@ -1,5 +1,6 @@
 """`fannet inspect`."""
 
+import logging
 from dataclasses import fields
 from pathlib import Path
 from typing import Annotated
@@ -14,12 +15,28 @@ MaybeData = Annotated[
     Path | None, typer.Argument(metavar="[DATA]", help="A table to match to the model.")
 ]
 
+BlankSheet = Annotated[
+    Path | None,
+    typer.Option("--save-noise", metavar="FILE", help="Write a blank error sheet for the model."),
+]
 
-@shared_options(
-    only=[*(field.name for field in fields(TableOptions)), "no_label", "classes", "threshold"]
-)
-def run(model: Model, data: MaybeData = None, *, options: Options, as_json: AsJson = False) -> None:
-    """Show a model's layers, inputs and classes, how a table matches it, and its accuracy."""
-    from fannet.study.inspection import inspect_model
+_MODEL_AND_NOISE = "no_label classes threshold noise_file max_events"
 
-    print_result(inspect_model(model, data, options), as_json)
+
+@shared_options(only=[*(field.name for field in fields(TableOptions)), *_MODEL_AND_NOISE.split()])
+def run(
+    model: Model,
+    data: MaybeData = None,
+    *,
+    blank_sheet: BlankSheet = None,
+    options: Options,
+    as_json: AsJson = False,
+) -> None:
+    """Show a model's layers, inputs and classes, and how a table and an error sheet match it."""
+    from fannet.study.inspection import inspect_model, save_blank_sheet
+
+    found = inspect_model(model, data, options)
+    if blank_sheet is not None:
+        save_blank_sheet(found, blank_sheet.expanduser())
+        logging.getLogger("fannet").info(f"Wrote {blank_sheet}. Fill it in, for --noise-file.")
+    print_result(found, as_json)

@@ -192,6 +192,8 @@ def _replay_figure(flips: Flips, pool: Pool) -> BiasFigure:
     if not count:
         nothing = Shares(*np.full((3, size), np.nan))
         reason = f"no counterexample was found up to {study.levels.text(top)}"
+        if study.plan.uncounted:
+            reason += " without shared errors or events"
         return _figure(
             study, nothing, Method.EXACT if pool.complete else Method.SAMPLED, (1, top), reason
         )

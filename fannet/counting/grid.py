@@ -35,7 +35,9 @@ class Grid:
     @classmethod
     def of(cls, study: Study) -> "Grid":
         noisy = np.array(list(study.plan.sizes))
-        return cls(study.region.independent, noisy, study.labels, study.options.seed, study.options.jobs)
+        return cls(
+            study.region.independent, noisy, study.labels, study.options.seed, study.options.jobs
+        )
 
     @property
     def top(self) -> int:

@@ -161,7 +161,9 @@ def first_flaw(errors: Sequence[StatedError]) -> tuple[int, str, str] | None:
             return row, *flaw
         both = error.direction == "both"
         if error.shared and two_sided.setdefault(error.shared, both) != both:
-            cause = f"the rows of {error.shared!r} move together, so all go both ways, or none does."
+            cause = (
+                f"the rows of {error.shared!r} move together, so all go both ways, or none does."
+            )
             return row, "direction", cause
     return None
 
@@ -209,7 +211,9 @@ def _split_size(table: Table, row: int, found: dict[str, int], text: str) -> tup
     return sizes.get(True, ""), sizes.get(False, "")
 
 
-def _numbers(table: Table, found: dict[str, int], sizes: list[tuple[str, str]]) -> list[list[float]]:
+def _numbers(
+    table: Table, found: dict[str, int], sizes: list[tuple[str, str]]
+) -> list[list[float]]:
     """Each row's percent, amount, min and max, read together so that they share a decimal mark."""
     blank = np.array([""] * len(table), TEXT)
     columns = [np.array(texts, TEXT) for texts in zip(*sizes, strict=True)]
@@ -269,7 +273,9 @@ def write_noise_file(path: Path, sizes: Mapping[str, NoiseSize], inputs: Iterabl
     write_table(path, ["feature", "noise", "min", "max"], rows, inputs)
 
 
-def write_blank_sheet(path: Path, rows: Iterable[Mapping[str, str]], inputs: Iterable[Path]) -> None:
+def write_blank_sheet(
+    path: Path, rows: Iterable[Mapping[str, str]], inputs: Iterable[Path]
+) -> None:
     """A sheet with every column, and only the cells that `rows` give."""
     headers = [*_HEADERS, *_FREE_TEXT]
     write_table(path, headers, ([row.get(name) for name in headers] for row in rows), inputs)

@@ -14,6 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fannet.arrays import Batch, Floats, Ints, Objects, Selection
+from fannet.model.scorer import Scorer
 from fannet.regions.box import Box
 from fannet.regions.region import Region
 
@@ -212,6 +213,8 @@ class Engine(ABC):
     """
 
     jobs: int
+    scorer: Scorer | None = None
+    """What it decides about. `registry.open_engine` sets it."""
     attack_first = False
     """Whether `attack` nearly always finds a row's breaking level, so that one proof is enough."""
 

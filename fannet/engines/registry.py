@@ -56,6 +56,7 @@ def open_engine(name: str, scorer: "Scorer", *, jobs: int = 1) -> "Engine":
     if kind not in ENGINES[name].engines:
         raise InputError(f"The {name} engine cannot be used: it takes no {kind.lower()}.")
     engine: Engine = _load(ENGINES[name].engines[kind])(scorer, jobs=jobs)
+    engine.scorer = scorer
     return engine
 
 

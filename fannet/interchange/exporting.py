@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 import fannet
+from fannet.data.names import listed
 from fannet.data.reading import TableSource
 from fannet.engines.exact.boxes import moving, step_range
 from fannet.engines.exact.network import exact_network
@@ -75,7 +76,8 @@ def export_query(
         check_output(path, study.files)
 
     unsafe = Unsafe.outscored(int(study.labels[row]), len(study.model.classes))
-    query = Query(study.region.box(row, index), unsafe, real=True)
+    _refuse_more_than_a_box(study, row)
+    query = Query(study.region.independent.box(row, index), unsafe, real=True)
     notes = _notes(study, row, index, query, "X_" if form == "vnnlib" else "x")
     try:
         if form == "vnnlib":
@@ -89,6 +91,18 @@ def export_query(
     if out:
         write_file(out, text, study.files)
     return text
+
+
+def _refuse_more_than_a_box(study: Study, row: int) -> None:
+    region, names = study.region.take(np.array([row])), study.inputs.names
+    shared = [s.name for s in region.shared if s.moves(region.centre, np.array([0])).any()]
+    stated = [f"the shared error {name!r}" for name in shared]
+    stated += [f"an event of {names[e.column]!r}" for e in region.events if e.applies[0]]
+    if stated:
+        raise InputError(
+            f"An exported query is one box, which cannot express {listed(dict.fromkeys(stated))}. "
+            "Remove that from the noise file, or have --cross-check smt decide the whole sheet."
+        )
 
 
 def _check_request(options: Options, form: str, out: Path | None, network: Path | None) -> None:
@@ -116,8 +130,12 @@ def _up_to(level: float | str, options: Options, *, grid: bool) -> Options:
 
 def _notes(study: Study, row: int, level: int, query: Query, prefix: str) -> list[str]:
     model, box = study.model, query.box
-    steps = f", in whole steps of {study.levels.text(1)[1:]}," if study.options.grid else ""
-    noise = study.levels.phrase(level).replace("±", "up to ") + steps
+    steps = (
+        f", in whole steps of {study.levels.text(1).removeprefix('±')},"
+        if study.options.grid
+        else ""
+    )
+    noise = f"up to {study.levels.phrase(level).removeprefix('±')}{steps}"
     notes = [
         f"Written by fannet {fannet.__version__} for the model {model.name}",
         f"and row {row}, counted from 0, of {study.table.name}.",

@@ -18,6 +18,7 @@ class RegionArrays(NamedTuple):
     """The fields of a `Region`, with those of its sources stacked on a first axis."""
 
     centre: Floats
+    recorded: Floats
     relative: Floats
     absolute: Floats
     applies: Flags
@@ -41,18 +42,18 @@ def _at_most(value: float, bound: float) -> float:
 @inner
 def _add_up(region: RegionArrays, row: int, totals: Floats) -> None:
     """Set `totals[DOWN]` and `totals[UP]` [inputs] to a level's worth of all a row's errors."""
-    centre = region.centre[row]
+    recorded = region.recorded[row]
     for side in range(3):
-        for j in range(len(centre)):
+        for j in range(len(recorded)):
             totals[side, j] = 0.0
     for source in range(len(region.direction)):
         relative, absolute = region.relative[source], region.absolute[source]
         applies, total = region.applies[source, row], totals[region.direction[source]]
-        for j in range(len(centre)):
-            size = _at_least(relative[j] * abs(centre[j]), absolute[j])
+        for j in range(len(recorded)):
+            size = _at_least(relative[j] * abs(recorded[j]), absolute[j])
             total[j] += size if applies[j] else 0.0
     both, down, up = totals[BOTH], totals[DOWN], totals[UP]
-    for j in range(len(centre)):
+    for j in range(len(recorded)):
         down[j] += both[j]
         up[j] += both[j]
 

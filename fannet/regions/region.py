@@ -37,6 +37,7 @@ class Region:
     whole [inputs]: coordinates that take whole numbers only.
     grid: whether noise is a whole number of levels' worth, rather than any real amount.
     events: what else can happen to a row, up to `max_events` at once.
+    recorded [rows, inputs]: the values that sizes are a share of, if those are not the centre.
     """
 
     centre: Floats
@@ -49,6 +50,7 @@ class Region:
     shared: tuple[Shared, ...] = ()
     events: tuple[Event, ...] = ()
     max_events: int = 1
+    recorded: Floats | None = None
 
     def __len__(self) -> int:
         return len(self.centre)
@@ -67,7 +69,8 @@ class Region:
         """The region of some rows. A row may be taken more than once."""
         events = tuple(event._replace(applies=event.applies[rows]) for event in self.events)
         region = self._with_sources(lambda source: source.take(rows))
-        return replace(region, centre=rows_of(self.centre, rows), events=events)
+        recorded = None if self.recorded is None else self.recorded[rows]
+        return replace(region, centre=rows_of(self.centre, rows), events=events, recorded=recorded)
 
     def only(self, noisy: Flags) -> "Region":
         """The same rows, with errors and events in the cells `noisy` [rows, inputs] alone."""
@@ -125,6 +128,15 @@ class Region:
         fractions = random.uniform(shifts.least, 1.0, (len(rows), len(self.shared)))
         own = random.random(shifts.down.shape) * (shifts.down + shifts.up) - shifts.down
         return shifts.moved(own + shifts.shift(fractions))
+
+    def farthest(self, rows: Ints, levels: Ints | Floats, direction: Floats) -> Floats:
+        """The corner of each row's region, with no event, towards `direction` [rows, inputs]."""
+        if not self.shared:
+            return self.points(rows, np.reshape(levels, (-1, 1)) * np.sign(direction))
+        shifts = self.shifts(rows, np.asarray(levels), np.zeros(len(rows), np.int64))
+        gains = np.einsum("rsi,ri->rs", shifts.shared, direction)
+        own = shifts.up * (direction > 0) - shifts.down * (direction < 0)
+        return shifts.moved(own + shifts.shift(np.maximum(np.sign(gains), shifts.least)))
 
     def moves(self, rows: int | Selection) -> tuple[Floats, Floats]:
         """How far a level of their own errors lets cells [..., inputs] of `rows` fall, and rise."""
@@ -238,8 +250,10 @@ class Region:
 
         (rows, inputs), sources, count = self.centre.shape, self.sources, len(self.sources)
         applies = sources[0].applies if count == 1 else [source.applies for source in sources]
+        centre = plain(self.centre, float, rows, inputs)
         return kernels.RegionArrays(
-            centre=plain(self.centre, float, rows, inputs),
+            centre=centre,
+            recorded=centre if self.recorded is None else plain(self.recorded, float, rows, inputs),
             relative=plain([source.relative for source in sources], float, count, inputs),
             absolute=plain([source.absolute for source in sources], float, count, inputs),
             applies=plain(applies, bool, count, rows, inputs),

@@ -94,7 +94,7 @@ def line_chart(
         look = _COLOURS[own.style % len(_COLOURS)], _DASHES[own.style % len(_DASHES)]
         lines.append(Line(own.name, *look, path, band))
     every = max(1, int(_round_step(levels.top / 5)))
-    x_ticks = [Tick(x(r), levels.text(r) if r else "0") for r in range(0, levels.top + 1, every)]
+    x_ticks = [Tick(x(r), levels.short(r) if r else "0") for r in range(0, levels.top + 1, every)]
     values = (k * stride for k in range(round(top / stride) + 1))
     y_ticks = [Tick(y(v), f"{100 * v:.3g}%" if percent else f"{v:.3g}") for v in values]
     return Chart(title, lines, x_ticks, y_ticks, x(at) if at else None, note)

@@ -42,7 +42,7 @@ def write_report(
     records, added = list(row_records(study, result.certification.outcomes)), row_columns(result)
     broken = [record["row"] for record in records if record["counterexample"]]
     originals = dict(zip(broken, _originals(study, broken), strict=True))
-    write_table(rows_csv, *_rows_table(records, added), study.files)
+    write_table(rows_csv, *_rows_table(study, records, added), study.files)
     write_table(examples_csv, *_counterexamples_table(study, records, originals), study.files)
     write_file(rows_html, rows_page(result, records, added, originals), study.files)
     write_file(report, audit_page(result, gate), study.files, public=True)
@@ -56,9 +56,16 @@ def _originals(study: Study, rows: list[int]) -> list[Record]:
 _HeadersAndLines = tuple[Sequence[str], list[list[Any]]]
 
 
-def _rows_table(records: list[Record], added: dict[str, list[Any]]) -> _HeadersAndLines:
+def _found_keys(study: Study) -> tuple[str, ...]:
+    """What the tables say of a counterexample, besides its values."""
+    return ("level", "predicted", "cause") if study.plan.errors else ("level", "predicted")
+
+
+def _rows_table(
+    study: Study, records: list[Record], added: dict[str, list[Any]]
+) -> _HeadersAndLines:
     own = [key for key in records[0] if key not in ("counterexample", "close_call")]
-    found = ("level", "predicted")
+    found = _found_keys(study)
     lines = [
         [*map(record.get, own), *more, *map((record["counterexample"] or {}).get, found)]
         for record, *more in zip(records, *added.values(), strict=True)
@@ -75,11 +82,11 @@ def _counterexamples_table(
     lines = []
     for row, original in originals.items():
         found = records[row]["counterexample"]
-        about = [*map(records[row].get, own), found["level"], found["predicted"]]
+        about = [*map(records[row].get, own), *map(found.get, _found_keys(study))]
         lines.append([*about, *found["input"].values(), *original.values()])
 
     def apart(name: str) -> str:
         return apart(f"{name}_") if name in inputs else name
 
-    headers = [*own, "counterexample_level", "counterexample_predicted"]
+    headers = [*own, *(f"counterexample_{key}" for key in _found_keys(study))]
     return [*map(apart, headers), *inputs, *(apart(f"original.{name}") for name in inputs)], lines

@@ -32,6 +32,11 @@ def tolerance_frame(result: "ToleranceResult") -> pd.DataFrame:
         "counterexample_level": _levels(levels, np.where(broken, outcomes.broken, -1)),
         "counterexample_predicted": _texts(classes, np.where(broken, outcomes.predicted, -1)),
     }
+    if study.plan.errors:
+        columns["counterexample_cause"] = causes = np.full(len(study), None)
+        causes[broken] = study.causes(
+            outcomes.row[broken], outcomes.broken[broken], outcomes.point[broken]
+        )
     values = _counterexamples(study.inputs, outcomes, study.options.jobs)
     return pd.concat([pd.DataFrame(columns, copy=False), values], axis="columns")
 

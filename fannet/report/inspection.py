@@ -6,6 +6,7 @@ from fannet.data.names import listed
 from fannet.model.model import Column
 from fannet.report.document import Block, Grid, Text
 from fannet.report.records import FORMATS, columns_record, model_record, table_record
+from fannet.report.sheet import sheet_blocks
 from fannet.report.wording import (
     columns_text,
     decision_text,
@@ -19,7 +20,7 @@ from fannet.reported import (
     as_blocks,
     as_record,
 )
-from fannet.study.inspection import Inspection, MatchedTable
+from fannet.study.inspection import Inspection, MatchedTable, Sheet
 
 _INPUTS_SHOWN = 100
 
@@ -40,6 +41,9 @@ def inspection_record(found: Inspection) -> Record:
             for name, reason in found.engines.items()
         },
     }
+    if sheet := found.sheet:
+        record["error_sheet"] = [error.record() for error in sheet.errors]
+        record |= {"error_sheet_rows": sheet.reached, "error_sheet_notes": list(sheet.notes)}
     if rows is None:
         return record
     return record | {
@@ -77,7 +81,13 @@ def inspection_summary(found: Inspection) -> list[Block]:
         Text("Engines that can take it", "heading"),
         Grid((), engines, "<<"),
         *(_table_blocks(rows) if rows else ()),
+        *(_sheet_blocks(found.sheet) if found.sheet else ()),
     ]
+
+
+def _sheet_blocks(sheet: Sheet) -> list[Block]:
+    notes = [Text(note, "item") for note in sheet.notes]
+    return [*sheet_blocks(sheet.errors, sheet.max_events, sheet.reached), *notes]
 
 
 def _input_blocks(found: Inspection) -> list[Block]:

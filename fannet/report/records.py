@@ -89,6 +89,8 @@ def study_record(study: Study) -> Record:
         "grid": options.grid,
         "features": list(study.features),
         "noise_sizes": {name: _size(size) for name, size in study.noise_sizes.items()},
+        "error_sheet": [error.record() for _, error in study.plan.errors],
+        "max_events": study.plan.max_events if study.region.events else 0,
         "noise_source": None if study.plan.source is None else study.plan.source.name,
         "fixed": dict(study.fixed),
         "missing_cells": int(study.missing.sum()),
@@ -204,6 +206,10 @@ def _some_row_records(study: Study, outcomes: Outcomes) -> list[Record]:
             "predicted": classes[rivals[k]],
             "input": values,
         }
+    if study.plan.errors:
+        told = study.causes(outcomes.row[places], outcomes.broken[places], outcomes.point[places])
+        for k, cause in zip(places, told, strict=True):
+            records[k]["counterexample"]["cause"] = cause
     places = [k for k, point in enumerate(outcomes.close) if point is not None]
     for k, values in named(places, np.array(outcomes.close[places].tolist())):
         records[k]["close_call"] = {"level": levels[proven[k] + 1], "input": values}

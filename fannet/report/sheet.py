@@ -38,7 +38,9 @@ def sheet_blocks(
         blocks.append(Text(f"and {len(lines) - _ROWS_SHOWN:,} more: see --json", "item"))
     if any(error.event for error in errors):
         events = counted(max_events, "event")
-        blocks.append(Text(f"At every level above 0, up to {events} may come with the noise.", "item"))
+        blocks.append(
+            Text(f"At every level above 0, up to {events} may come with the noise.", "item")
+        )
     return blocks
 
 

@@ -185,7 +185,10 @@ def weakest_blocks(study: Study, outcomes: Outcomes, figures: Figures) -> list[B
             told += f" At {levels.text(outcome.proven + 1)} these values {tie}:"
         elif outcome.broken:
             level, point, predicted = outcome.broken
-            told += f" At {levels.text(level)} these values get class {classes[predicted]}:"
+            cause = ""
+            if study.plan.errors:
+                cause = f" ({study.causes(np.array([row]), np.array([level]), point[None])[0]})"
+            told += f" At {levels.text(level)}{cause} these values get class {classes[predicted]}:"
         else:
             told += " No counterexample is known."
         blocks.append(Text(told, "item"))
@@ -199,17 +202,37 @@ def weakest_blocks(study: Study, outcomes: Outcomes, figures: Figures) -> list[B
 def _changes(study: Study, row: int, point: Floats) -> list[tuple[str, ...]]:
     """What `point` changes in the row. The change that does most harm alone comes first."""
     centre = study.region.centre[row]
-    moved = np.flatnonzero(point != centre)
+    cells = study.model.decode(np.array([centre, point]))
+    events = {event.column for event in study.region.events}
+    coded = {
+        j for j in events if study.model.columns[j].kind == "category" or np.isnan(cells[1, j])
+    }
+    recorded, given = study.inputs.named([row, row], np.array([centre, point]))
+    lines: list[tuple[str, ...]] = [
+        (
+            f"  {name}",
+            str(recorded[name]),
+            "→",
+            "missing" if given[name] is None else str(given[name]),
+            "",
+        )
+        for name in (study.inputs.names[j] for j in sorted(coded))
+        if given[name] != recorded[name]
+    ]
+    moved = np.setdiff1d(np.flatnonzero((point != centre)[: cells.shape[1]]), sorted(coded)).astype(
+        int
+    )
+    if not len(moved):
+        return lines
     alone = np.tile(centre, (len(moved), 1))
     alone[np.arange(len(moved)), moved] = point[moved]
     unsafe = Unsafe.outscored(int(study.labels[row]), len(study.model.classes))
     moved = moved[np.argsort(unsafe.margin(study.model.scorer.evaluate(alone)), kind="stable")]
     shown = len(moved) if len(moved) <= _CHANGES_SHOWN + 1 else _CHANGES_SHOWN
-    lines: list[tuple[str, ...]] = []
     for j in moved[:shown]:
         old, new = centre[j], point[j]
         change = f"{new - old:+.4g}"
-        if study.plan.sizes[j].percent:
+        if study.plan.sizes[j].percent and old:
             change = f"{100 * (new - old) / abs(old):+.3g}%"
         before, after = _told_apart(old, new)
         lines.append((f"  {study.inputs.names[j]}", before, "→", after, f"({change})"))

@@ -7,6 +7,7 @@ from fannet.data.names import counted, listed
 from fannet.model.model import Model
 from fannet.regions.levels import Levels
 from fannet.report.document import Block, Grid, Text
+from fannet.report.sheet import sheet_blocks
 from fannet.study.inputs import Inputs
 from fannet.study.options import Options
 from fannet.study.study import Study
@@ -48,7 +49,7 @@ def sampled_text(share: float) -> str:
 def levels_text(first: int, last: int, levels: Levels) -> str:
     """`±5%`, or `±5% to ±8%`."""
     if last > first:
-        return f"{levels.text(first)} to {levels.text(last)}"
+        return f"{levels.short(first)} to {levels.text(last)}"
     return levels.text(first)
 
 
@@ -93,7 +94,7 @@ def noise_text(study: Study) -> str:
     levels, source = study.levels, study.plan.source
     steps = levels.phrase(levels.top)
     if levels.top > 1:
-        steps = f"{levels.text(1)} to {steps}"
+        steps = f"{levels.short(1)} to {steps}"
     if source is not None:
         steps += f" (from {source.name})"
     elif levels.kind in ("range", "std"):
@@ -117,7 +118,13 @@ def scope_blocks(study: Study, arithmetic: str) -> list[Block]:
         ("Decision", decision_text(study.model)),
         ("Proofs", f"these rows only, for {_ARITHMETIC[arithmetic]}"),
     ]
-    return [Text("What was checked", "heading"), Grid((), facts, "<<"), *note_blocks(study.notes)]
+    sheet = sheet_blocks([error for _, error in study.plan.errors], study.plan.max_events)
+    return [
+        Text("What was checked", "heading"),
+        Grid((), facts, "<<"),
+        *sheet,
+        *note_blocks(study.notes),
+    ]
 
 
 def note_blocks(notes: tuple[str, ...]) -> list[Block]:

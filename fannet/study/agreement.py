@@ -41,3 +41,5 @@ def check_boxes(inputs: Inputs, region: Region, seed: int, jobs: int = 1) -> Non
     for error in for_rows(compare, len(noises), values, jobs):
         if error:
             raise error
+    if not region.plain:
+        inputs.replay(rows, region.draw(rows, levels[:, 0], random))

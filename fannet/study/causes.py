@@ -35,7 +35,9 @@ def causes(
         for k, centre in enumerate(shifts.centre):
             happened = region.scenarios[scenarios[k]]
             texts = [wording.event(region.events[number]) for number in happened[happened >= 0]]
-            for shared, fraction, moves in zip(region.shared, fractions[k], shifts.shared[k], strict=True):
+            for shared, fraction, moves in zip(
+                region.shared, fractions[k], shifts.shared[k], strict=True
+            ):
                 if abs(fraction) > _NEGLIGIBLE and moves.any():
                     texts.append(wording.shared(shared.name, centre, fraction * moves))
             moved = np.argsort(-used[k], kind="stable")[: np.count_nonzero(used[k])].tolist()

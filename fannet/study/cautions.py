@@ -36,7 +36,9 @@ def frozen_notes(inputs: Inputs, noisy: list[int], frozen: Flags) -> list[str]:
     causes = {
         "zero, and a percent of zero is zero": zeros,
         "missing": missing,
-        "held by being whole numbers, or by their limits": int(frozen.sum()) - zeros - missing,
+        "held by being whole numbers, by their limits, or by a 'when'": int(frozen.sum())
+        - zeros
+        - missing,
     }
     notes = [
         f"{count:,} of the {frozen.size:,} noisy cells cannot move: "

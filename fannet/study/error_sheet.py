@@ -165,7 +165,10 @@ def region_of(inputs: Inputs, errors: Errors, levels: Levels, max_events: int) -
         if error.when:
             source.applies[:, j] &= groups[error.when]
         whole[j] = inputs.model.columns[j].kind == "integer"
-    floor, ceiling = np.where(whole, np.ceil(floor), floor), np.where(whole, np.floor(ceiling), ceiling)
+    floor, ceiling = (
+        np.where(whole, np.ceil(floor), floor),
+        np.where(whole, np.floor(ceiling), ceiling),
+    )
 
     by_name: dict[str, tuple[Source, ...]] = {}
     for (name, _, _), source in sources.items():
@@ -178,7 +181,9 @@ def region_of(inputs: Inputs, errors: Errors, levels: Levels, max_events: int) -
         if error.event:
             rows = present[:, j] & groups.get(error.when, True)
             happening[j, error.event] = rows | happening.get((j, error.event), False)
-    events = tuple(e for (j, kind), rows in happening.items() for e in _events(inputs, j, kind, rows))
+    events = tuple(
+        e for (j, kind), rows in happening.items() for e in _events(inputs, j, kind, rows)
+    )
     _refuse_too_many(events, max_events)
     return Region(centre, own, floor, ceiling, whole, False, levels.top, shared, events, max_events)
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from fannet.arrays import Floats, Ints
+from fannet.arrays import Flags, Floats, Ints
 from fannet.data.matching import Match, is_all_inputs, match_columns, read_cells
 from fannet.data.names import NameIndex, quoted
 from fannet.data.options import did_you_mean
@@ -17,7 +17,7 @@ from fannet.data.table import Table
 from fannet.errors import DisagreementError, InputError
 from fannet.model.columns import OwnCells
 from fannet.model.loading import load_model
-from fannet.model.model import Model
+from fannet.model.model import Mismatch, Model
 from fannet.study.options import Options
 from fannet.threads import for_rows
 
@@ -90,8 +90,7 @@ class Inputs:
 
     def compare(self, rows: Ints, points: Floats) -> tuple[Ints, DisagreementError | None]:
         """The model's labels for `points`, noisy copies of `rows`, and any sign of misreading."""
-        own = {j: cells[rows] for j, cells in self.own.items()}
-        labels, found = self.model.compare(points, own)
+        labels, found = self._compare(rows, points)
         if found is None:
             return labels, None
         row, point = int(rows[found.row]), points[found.row]
@@ -99,6 +98,29 @@ class Inputs:
         noisy = (point != self.points[row]).any()
         place = f"on a noisy copy of {place}" if noisy else f"on {place}"
         return labels, self.model.disagreement(found, place, self._blank_advice(row))
+
+    def _compare(self, rows: Ints, points: Floats) -> tuple[Ints, Mismatch | None]:
+        """The model is given the table's own categories, but for those that an event changed."""
+        own = {j: cells[rows] for j, cells in self.own.items()}
+        if not (own and (changed := self._changed(rows, points, list(own))).any()):
+            return self.model.compare(points, own)
+        labels, first = np.empty(len(rows), np.int64), None
+        patterns, kinds = np.unique(changed, axis=0, return_inverse=True)
+        for kind, pattern in enumerate(patterns):
+            alike = np.flatnonzero(kinds.ravel() == kind)
+            kept = {j: own[j][alike] for j, lost in zip(own, pattern, strict=True) if not lost}
+            labels[alike], found = self.model.compare(points[alike], kept)
+            if found and not first:
+                first = found._replace(row=int(alike[found.row]))
+        return labels, first
+
+    def _changed(self, rows: Ints, points: Floats, columns: list[int]) -> Flags:
+        """[rows, columns]: the categories of `points` that are not those of their `rows`."""
+        changed = points[:, columns] != self.points[np.ix_(rows, columns)]
+        for place, (column, category) in enumerate(self.model.indicators, len(self.names)):
+            if category is None and column in columns:
+                changed[:, columns.index(column)] |= points[:, place] != self.points[rows, place]
+        return changed
 
     def replay(self, rows: Ints, points: Floats) -> Ints:
         """The labels that `compare` finds. Any sign of misreading is raised."""
@@ -128,6 +150,8 @@ class Inputs:
         written = self.table.written(place)[rows].tolist()
         tidied = self.table.texts(place, np.asarray(rows, np.int64)).tolist()
         texts = [w if isinstance(w, str) else t for w, t in zip(written, tidied, strict=True)]
+        for lost in np.flatnonzero(np.isnan(cells) & ~np.isnan(self.cells[rows, j])):
+            texts[lost] = ""
         return [known.get(k, text or None) for k, text in zip(cells.tolist(), texts, strict=True)]
 
     def named(self, rows: list[int], points: Floats) -> list[dict[str, Cell]]:

@@ -1,18 +1,24 @@
 """What fannet reads in a model and a table, with no search."""
 
 from dataclasses import dataclass
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
 from fannet.arrays import Ints
+from fannet.data.conditions import rows_where
+from fannet.data.names import listed
+from fannet.data.noise_file import StatedError, read_noise_file, write_blank_sheet
 from fannet.data.reading import TableSource
 from fannet.engines.registry import ENGINES, open_engine
-from fannet.errors import FannetError
+from fannet.errors import FannetError, InputError
 from fannet.model.loading import load_model
 from fannet.model.model import Model
 from fannet.reported import Record, Reported
 from fannet.study import cautions
 from fannet.study.agreement import ROWS_COMPARED
+from fannet.study.error_sheet import blank_condition_notes, idle_conditions
 from fannet.study.inputs import Inputs, read_inputs
+from fannet.study.noise_plan import build_region, plan_noise
 from fannet.study.options import Options
 from fannet.study.study import UNLABELLED, labels_and_predictions
 
@@ -46,6 +52,15 @@ class MatchedTable:
         )
 
 
+class Sheet(NamedTuple):
+    """A noise file as it was understood. With a table, `reached` counts each error's rows."""
+
+    errors: list[StatedError]
+    max_events: int
+    reached: list[int] | None = None
+    notes: tuple[str, ...] = ()
+
+
 @dataclass(frozen=True, eq=False)
 class Inspection(Reported):
     """engines: for each one, why it cannot take the model, or None if it can."""
@@ -55,6 +70,7 @@ class Inspection(Reported):
     model: Model
     engines: dict[str, str | None]
     rows: MatchedTable | None
+    sheet: Sheet | None = None
 
     @property
     def layers(self) -> list[Record]:
@@ -69,7 +85,44 @@ def inspect_model(model: Any, data: "TableSource | None", options: Options) -> I
         inputs = read_inputs(model, data, options)
         classifier, rows = inputs.model, MatchedTable(inputs, *labels_and_predictions(inputs))
         classifier.check_agreement(inputs.points[:ROWS_COMPARED])
-    return Inspection(classifier, {name: _refusal(name, classifier) for name in ENGINES}, rows)
+    engines = {name: _refusal(name, classifier) for name in ENGINES}
+    sheet = None if options.noise_file is None else _sheet(rows and rows.inputs, options)
+    return Inspection(classifier, engines, rows, sheet)
+
+
+def _sheet(inputs: Inputs | None, options: Options) -> Sheet:
+    if inputs is None:
+        errors = list(read_noise_file(options.noise_file, options.decimal).errors)
+        note = "Give a table too, to have the noise file matched to it and to the model."
+        return Sheet(errors, options.max_events or 1, notes=(note,))
+    plan = plan_noise(inputs, options)
+    build_region(inputs, plan, options.levels, grid=False)  # for what it refuses
+    reached = [int(rows_where(inputs.table, error.when).sum()) for _, error in plan.errors]
+    fixed = [f"{inputs.names[j]!r} ({reason})" for j, reason in plan.fixed.items()]
+    notes = (
+        *([f"Held fixed: {listed(fixed, 20)}."] if fixed else []),
+        *plan.notes,
+        *idle_conditions(inputs, plan.errors),
+        *blank_condition_notes(inputs, plan.errors),
+    )
+    return Sheet([error for _, error in plan.errors], plan.max_events, reached, notes)
+
+
+def save_blank_sheet(found: Inspection, path: Path) -> None:
+    """Write an error sheet to fill in, with a row for each input that the model uses."""
+    if path.exists():
+        raise InputError(f"{path}: exists, and a blank sheet would replace it. Choose a new name.")
+    columns = found.model.columns
+    names = found.rows.inputs.names if found.rows else [column.name for column in columns]
+    rows = []
+    for name, column in zip(names, columns, strict=True):
+        if not column.used:
+            continue
+        if name is None:
+            raise InputError(f"{found.model.name}: its inputs have no names. Give a table too.")
+        category = {"noise": "0", "note": "a category: it takes an event, and no noise"}
+        rows.append({"feature": name, **(category if column.kind == "category" else {})})
+    write_blank_sheet(path, rows, found.model.files)
 
 
 def _refusal(engine: str, model: Model) -> str | None:

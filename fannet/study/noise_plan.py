@@ -53,6 +53,13 @@ class NoisePlan:
         return [j for j in self.sizes if j not in others]
 
     @property
+    def moving(self) -> list[int]:
+        """The inputs that have noise, and not only events."""
+        return (
+            sorted({j for j, error in self.errors if error.moves}) if self.errors else [*self.sizes]
+        )
+
+    @property
     def uncounted(self) -> str:
         """A sentence on the errors that counts of noise vectors leave out, if there are any."""
         shared = dict.fromkeys(error.shared for _, error in self.errors if error.shared)
@@ -171,7 +178,9 @@ def _refuse_overflow(inputs: Inputs, region: Region, levels: Levels) -> None:
     )
 
 
-def _fixed_inputs(inputs: Inputs, options: Options, with_events: Collection[int | None]) -> dict[int, str]:
+def _fixed_inputs(
+    inputs: Inputs, options: Options, with_events: Collection[int | None]
+) -> dict[int, str]:
     columns = inputs.model.columns
     chosen = {inputs.find(name, "--features") for name in options.features or ()}
     held = {inputs.find(name, "--fixed") for name in options.fixed or ()}

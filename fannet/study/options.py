@@ -102,8 +102,14 @@ class Options(TableOptions):
         None,
         _table,
         "TABLE",
-        "Each feature's own error, in columns feature, noise and optionally min and max. "
-        "Level 100 is then the stated error.",
+        "An error sheet: a row for each source of error, in columns feature, noise, direction, "
+        "when, shared, event, min and max. Level 100 is then the stated error.",
+    )
+    max_events: int | None = option(
+        None,
+        whole_number(1, 100),
+        "N",
+        "How many of a noise file's events may happen to a row at once. Default: 1.",
     )
     spread_from: Any = option(
         None, _table, "TABLE", "Take the spreads for range or std from this table."
@@ -148,6 +154,8 @@ class Options(TableOptions):
             raise InputError("--label names a column of true classes, and --no-label denies one.")
         if self.noise is not None and self.noise_file is not None:
             raise InputError("--noise and --noise-file each say what a level means. Give only one.")
+        if self.max_events and self.noise_file is None:
+            raise InputError("--max-events needs a --noise-file that states events.")
         if self.noise not in ("range", "std") and not (self.spread_from is self.save_noise is None):
             raise InputError("--spread-from and --save-noise need --noise range or --noise std.")
         object.__setattr__(self, "grid", self.grid or self.traits.grid_only)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from fannet.arrays import Flags, Ints
+from fannet.arrays import Flags, Floats, Ints
 from fannet.data.labels import match_labels
 from fannet.data.noise_file import NoiseSize, write_noise_file
 from fannet.data.reading import TableSource
@@ -20,7 +20,9 @@ from fannet.regions.levels import Levels
 from fannet.regions.region import Region
 from fannet.study import cautions
 from fannet.study.agreement import check_boxes, check_spellings
+from fannet.study.causes import causes
 from fannet.study.column_order import check_order
+from fannet.study.error_sheet import blank_condition_notes, idle_conditions
 from fannet.study.inputs import Inputs, read_inputs
 from fannet.study.noise_plan import NoisePlan, build_region, plan_noise
 from fannet.study.options import Options
@@ -90,8 +92,12 @@ class Study:
 
     @cached_property
     def noise_sizes(self) -> dict[str, NoiseSize]:
-        """Each noisy input's size of noise, by name."""
-        return dict(zip(self.features, self.plan.sizes.values(), strict=True))
+        """The size of noise of each input whose whole error is one size, by name."""
+        return {self.inputs.names[j]: self.plan.sizes[j] for j in self.plan.simple}
+
+    def causes(self, rows: Ints, levels: Ints, points: Floats) -> list[str]:
+        """The errors that made each of `points` of its row, at its level, in words."""
+        return causes(self.inputs, self.plan, self.region, rows, levels, points)
 
     @cached_property
     def fixed(self) -> dict[str, str]:
@@ -116,9 +122,10 @@ class Study:
     @cached_property
     def warnings(self) -> tuple[str, ...]:
         """Reasons to doubt that the model was given what it expects."""
+        idle = idle_conditions(self.inputs, self.plan.errors)
         if not self.labelled:
-            return (UNLABELLED,)
-        return cautions.accuracy_warnings(self.labels, self.predicted)
+            return (UNLABELLED, *idle)
+        return (*cautions.accuracy_warnings(self.labels, self.predicted), *idle)
 
     @cached_property
     def notes(self) -> tuple[str, ...]:
@@ -126,8 +133,9 @@ class Study:
         return (
             *self.table.notes,
             *self.plan.notes,
+            *blank_condition_notes(self.inputs, self.plan.errors),
             *cautions.frozen_notes(self.inputs, list(self.plan.sizes), self.frozen),
-            *cautions.code_notes(self.inputs, list(self.plan.sizes)),
+            *cautions.code_notes(self.inputs, self.plan.moving),
             *cautions.category_notes(self.inputs),
         )
 

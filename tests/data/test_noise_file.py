@@ -1,10 +1,10 @@
 import pytest
 
-from fannet.data.noise_file import NoiseSize, read_noise_file
+from fannet.data.noise_file import StatedError, read_noise_file
 from fannet.errors import InputError
 
 
-@pytest.mark.parametrize("column", ["bias", "direction", "when", "shared", "event", "maxi", ""])
+@pytest.mark.parametrize("column", ["bias", "maxi", ""])
 def test_a_column_that_would_be_dropped_is_refused_by_name(saved, column):
     with pytest.raises(InputError, match=f"cannot use '{column or 'column3'}'"):
         read_noise_file(saved(f"feature,noise,{column}\na,5%,2\nb,1,3\n"))
@@ -17,7 +17,7 @@ def test_two_columns_of_one_meaning_are_refused(saved):
 
 def test_free_text_and_row_numbers_are_harmless(saved):
     found = read_noise_file(saved(",feature,noise,Unit,source,Notes\n0,a,2,mg/dL,lab,fasting\n"))
-    assert found.sizes == {"a": NoiseSize(2)}
+    assert found.errors == (StatedError("a", 0, 2, unit="mg/dL", source="lab", note="fasting"),)
 
 
 @pytest.mark.parametrize("size", ["+20%", "-20%", "\u221220%", " + 2", "-0", "±+2", "'+20%", "＋2"])
@@ -28,4 +28,4 @@ def test_a_signed_size_is_refused(saved, size):
 
 @pytest.mark.parametrize("size", ["20%", "±20%", "± 20 %", "+/-20%", "+-20%", "+/\u2212 2e+1%"])
 def test_a_size_may_say_that_it_goes_both_ways(saved, size):
-    assert read_noise_file(saved(f"feature,noise\na,{size}\n")).sizes == {"a": NoiseSize(20, True)}
+    assert read_noise_file(saved(f"feature,noise\na,{size}\n")).errors == (StatedError("a", 20),)

@@ -48,7 +48,7 @@ def test_a_noise_size_formatted_as_a_percent_is_a_percent(tmp_path):
         book.active.append(row)
     book.active["B2"].number_format = "0%"
     book.save(tmp_path / "noise.xlsx")
-    sizes = read_noise_file(tmp_path / "noise.xlsx").sizes
+    sizes = {error.feature: error.size for error in read_noise_file(tmp_path / "noise.xlsx").errors}
     assert sizes == {"a": NoiseSize(7, True), "b": NoiseSize(0.07, False)}
 
 

@@ -12,6 +12,7 @@ import numpy as np
 
 from fannet.arrays import Floats, Ints
 from fannet.certifying.certificates.claims import Claims, ties_vote
+from fannet.certifying.certificates.covers import CoverChecker
 from fannet.certifying.certificates.result import CheckResult, Fault
 from fannet.certifying.figures import Figures
 from fannet.data.reading import TableSource
@@ -76,7 +77,7 @@ def _other_inputs(claims: Claims, inputs: Inputs, arithmetic: str) -> Iterator[F
 class _Ledger:
     """What the rows claim, and how much of that has been confirmed. Arrays are [rows].
 
-    needed: how many boxes make up the row's region at its tolerance. Each needs a proof.
+    needed: 1 if the row needs a proof at its tolerance. One proof covers all of its boxes.
     offered: how many proofs the certificate has for it.
     """
 
@@ -175,6 +176,7 @@ def _check_proofs(claims: Claims, checker: Checker, ledger: _Ledger) -> Iterator
     """Check the proofs that the rows need, on threads. Yields how many rows are finished."""
     study, stop, reading = ledger.study, np.zeros(1, np.int64), threading.Lock()
     batches = _needed_proofs(claims, ledger)
+    covers = CoverChecker(checker, study.model.scorer, study.region)
 
     def worker() -> Iterator[tuple[Ints, Findings]]:
         while not stop[0]:
@@ -183,8 +185,7 @@ def _check_proofs(claims: Claims, checker: Checker, ledger: _Ledger) -> Iterator
             if batch is None:
                 return
             rows, records = batch
-            boxes = study.region.boxes(rows, ledger.proven[rows])
-            yield rows, checker.check(boxes, study.labels[rows], records, stop)
+            yield rows, covers.check(rows, ledger.proven[rows], study.labels[rows], records, stop)
 
     done = int(np.sum(ledger.needed == 0))
     arrivals = on_threads([worker] * study.options.jobs, lambda: stop.fill(1))

@@ -15,13 +15,14 @@ import numpy as np
 import fannet
 from fannet.arrays import Flags, Floats, Ints
 from fannet.certifying.outcomes import Outcomes, Status
-from fannet.data.noise_file import NoiseSize
+from fannet.data.noise_file import NoiseSize, StatedError, first_flaw
 from fannet.data.options import TableOptions
 from fannet.data.roles import row_names
 from fannet.errors import InputError
 from fannet.proofs.certificate import CELLS_AT_ONCE, ROW, Reader, Record, RowClaims, Table
 from fannet.regions.levels import MAX_LEVELS, Levels
 from fannet.study.agreement import ROWS_COMPARED
+from fannet.study.error_sheet import first_misfit
 from fannet.study.inputs import Inputs
 from fannet.study.noise_plan import NoisePlan, build_region, plan_noise
 from fannet.study.options import Options
@@ -38,6 +39,10 @@ def claim_record(study: Study, arithmetic: str) -> Record:
     """Sizes of noise from another table are stated, since the checker is not given that table."""
     levels, at, stated = study.levels, study.options.at_level, study.plan.source is not None
     sizes = {name: _size_record(size) for name, size in study.noise_sizes.items()}
+    sheet = {}
+    if len(sizes) < len(study.features):  # an earlier release then refuses the null sizes
+        errors = [error._replace(feature=study.inputs.names[j]) for j, error in study.plan.errors]
+        sheet = {"sheet": [error.record() for error in errors], "max_events": study.plan.max_events}
     return {
         "fannet": fannet.__version__,
         "model_sha256": list(study.model.digests.values()),
@@ -45,7 +50,8 @@ def claim_record(study: Study, arithmetic: str) -> Record:
         "arithmetic": arithmetic,
         "classes": list(study.model.classes),
         "noise": "file" if stated else study.levels.kind,
-        "noise_sizes": sizes if stated else None,
+        "noise_sizes": sizes if stated and not sheet else None,
+        **sheet,
         "step": levels[1],
         "max_noise": levels[levels.top],
         "at": None if at is None else levels[at],
@@ -149,11 +155,41 @@ class Claims:
         labels, predicted = labels_and_predictions(inputs)
         inputs.model.check_agreement(inputs.points[:: 1 + len(labels) // ROWS_COMPARED])
         stated = self.levels.kind == "file"
-        sizes = self.get("noise_sizes", (dict,) if stated else _NOTHING)
-        plan = self._stated_plan(inputs, sizes) if stated else plan_noise(inputs, options)
+        sheet = stated and "sheet" in self.record
+        sizes = self.get("noise_sizes", (dict,) if stated and not sheet else _NOTHING)
+        if sheet:
+            plan = self._sheet_plan(inputs)
+        else:
+            plan = self._stated_plan(inputs, sizes) if stated else plan_noise(inputs, options)
         region = build_region(inputs, plan, self.levels, options.grid)
         names = row_names(inputs.table, inputs.roles)
         return Study(options, inputs, labels, predicted, plan, region, *names)
+
+    def _sheet_plan(self, inputs: Inputs) -> NoisePlan:
+        errors, most = (
+            list(map(self._error, self.get("sheet", (list,)))),
+            self.get("max_events", (int,)),
+        )
+        known = all(error.feature in inputs.names for error in errors)
+        if not (errors and known and most >= 1):
+            raise self.file.malformed("'sheet' must state errors of the model's inputs")
+        matched = [inputs.names.index(error.feature) for error in errors]
+        if wrong := first_flaw(errors) or first_misfit(inputs, errors, matched):
+            raise self.file.malformed(f"in 'sheet', {wrong[2].removesuffix('.')}")
+        fixed = {j: "no noise is stated" for j in range(len(inputs.names)) if j not in matched}
+        return NoisePlan.of(list(zip(matched, errors, strict=True)), fixed, most)
+
+    def _error(self, own: Any) -> StatedError:
+        """The inverse of `StatedError.record`."""
+        texts = ("feature", "direction", "when", "shared", "event", "unit", "source", "note")
+        low, high = (self.get(end, _NUMBER + _NOTHING, own) for end in ("min", "max"))
+        return StatedError(
+            percent=float(self.get("percent", _NUMBER, own)),
+            amount=float(self.get("amount", _NUMBER, own)),
+            minimum=-math.inf if low is None else float(low),
+            maximum=math.inf if high is None else float(high),
+            **{name: self.get(name, (str,), own) for name in texts},
+        )
 
     def _stated_plan(self, inputs: Inputs, stated: Record) -> NoisePlan:
         sizes, fixed = {}, {}

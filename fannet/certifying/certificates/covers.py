@@ -12,7 +12,6 @@ import numpy as np
 
 from fannet.arrays import Ints
 from fannet.certifying.linear_bound import LinearBound
-from fannet.engines.protocol import UnsafeSets
 from fannet.model.scorer import Scorer
 from fannet.proofs import record
 from fannet.proofs.certificate import CELLS_AT_ONCE
@@ -33,14 +32,18 @@ def pack_piece(scenario: int, number: int, proof: bytes | None) -> bytes:
 
 
 class CoverChecker:
-    """Checks the covers of `region`, with `checker` for their boxes."""
+    """Checks proofs about `region`, with `checker` for their boxes. A plain one needs no cover."""
 
     def __init__(self, checker: Checker, scorer: Scorer, region: Region) -> None:
         self.checker, self.scorer, self.region = checker, scorer, region
         self.linear = LinearBound.of(scorer) if region.shared else None
 
-    def check(self, rows: Ints, levels: Ints, labels: Ints, records: Records, stop: Ints) -> Findings:
+    def check(
+        self, rows: Ints, levels: Ints, labels: Ints, records: Records, stop: Ints
+    ) -> Findings:
         """As `Checker.check`, for the regions of `rows` at their `levels`."""
+        if self.region.plain:
+            return self.checker.check(self.region.boxes(rows, levels), labels, records, stop)
         listed, faults, claims = [], {}, 0
         for owner in range(len(rows)):
             own = self._listed_pieces(records, owner)
@@ -93,9 +96,10 @@ class CoverChecker:
         """The owners of the pieces that the closed form does not prove."""
         if self.linear is None:
             return pieces.owner
-        unsafe = UnsafeSets.outscored(labels[pieces.owner], self.scorer.outputs)
         shifts = pieces.shifts(self.region)
-        return pieces.owner[~self.linear.examine(shifts, *pieces.fractions(shifts), unsafe)[0]]
+        return pieces.owner[
+            ~self.linear.keeps(shifts, *pieces.fractions(shifts), labels[pieces.owner])
+        ]
 
 
 def _excerpts(records: Records, firsts: Ints, lengths: Ints) -> Records:

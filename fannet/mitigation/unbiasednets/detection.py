@@ -13,7 +13,9 @@ from fannet.counting.counters import open_counter
 from fannet.counting.examples import draw_pool, replay
 from fannet.counting.grid import Grid
 from fannet.counting.witnesses import Witnesses
+from fannet.data.names import quoted
 from fannet.data.noise_file import NoiseSize
+from fannet.errors import InputError
 from fannet.mitigation.unbiasednets.bounds import Reach
 from fannet.mitigation.unbiasednets.options import DiversifyOptions
 from fannet.study.study import Study
@@ -58,6 +60,11 @@ class Detection:
     def reach(self, names: Sequence[str], level: float | None = None) -> Reach:
         """How far noise of `level`, or else of the tolerance, moves the columns called `names`."""
         level = (self.certification.tolerance or 0) if level is None else level
+        if others := [name for name in self.study.features if name not in self.study.noise_sizes]:
+            raise InputError(
+                f"UnbiasedNets takes one size of noise for each feature, and the noise file states "
+                f"more for {quoted(others)}. Give each one row, with only noise, min and max."
+            )
         sizes = [self.study.noise_sizes.get(name, NoiseSize(0.0)) for name in names]
         return Reach(
             share=np.array([level * own.size / 10_000 * own.percent for own in sizes]),

@@ -1,0 +1,147 @@
+"""Error sheets, against the closed form for linear models and a scan of the model's own predict."""
+
+import itertools
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.compose import make_column_transformer
+from sklearn.impute import SimpleImputer
+from sklearn.linear_model import LogisticRegression
+from sklearn.neural_network import MLPClassifier
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
+
+import fannet
+from tests.differential.scan import attack_switch, seeds
+
+pytestmark = pytest.mark.filterwarnings("ignore")
+
+NUMBERS = ["a", "b", "c"]
+LEVELS = {"step": 20, "max_noise": 400}
+SHEETS = {
+    "greater": [{"feature": "a", "noise": "4% or 0.3"}, {"feature": "b", "noise": "0.1 or 3%"}],
+    "one-sided": [
+        {"feature": "a", "noise": "0.4", "direction": "up"},
+        {"feature": "a", "noise": "2%"},
+        {"feature": "b", "noise": "5%", "direction": "down"},
+    ],
+    "when": [
+        {"feature": "a", "noise": "0.5", "direction": "up", "when": "sex=F"},
+        {"feature": "b", "noise": "0.3", "when": "c>=5 and sex=M"},
+    ],
+    "shared": [
+        {"feature": "a", "noise": "12%", "shared": "A"},
+        {"feature": "b", "noise": "12%", "shared": "A"},
+        {"feature": "c", "noise": "0.1"},
+    ],
+    "two shared": [
+        {"feature": "a", "noise": "0.5", "shared": "A", "direction": "up"},
+        {"feature": "b", "noise": "0.4", "shared": "A", "direction": "up"},
+        {"feature": "b", "noise": "3%", "shared": "lot"},
+        {"feature": "c", "noise": "5%", "shared": "lot"},
+    ],
+    "events": [
+        {"feature": "c", "event": "missing"},
+        {"feature": "sex", "event": "switch"},
+        {"feature": "flag", "event": "switch", "when": "sex=F"},
+    ],
+    "everything": [
+        {"feature": "a", "noise": "10% or 0.5", "shared": "A", "min": 2, "max": 8},
+        {"feature": "b", "noise": "10%", "shared": "A"},
+        {"feature": "b", "noise": "0.1", "direction": "down"},
+        {"feature": "b", "event": "missing"},
+        {"feature": "sex", "event": "missing"},
+        {"feature": "sex", "event": "switch"},
+    ],
+}
+GROUPS = {
+    "sex=F": lambda row: row["sex"] == "F",
+    "c>=5 and sex=M": lambda row: row["c"] >= 5 and row["sex"] == "M",
+}
+FAMILIES = {
+    "linear": lambda seed: LogisticRegression(),
+    "network": lambda seed: MLPClassifier((8,), solver="lbfgs", alpha=1, random_state=seed),
+}
+
+
+def fitted(family, seed):
+    """`a` and `b` have opposite weights, so that a bias of both nearly cancels."""
+    random = np.random.default_rng(seed)
+    rows = pd.DataFrame(random.uniform(2.5, 7.5, (150, 3)), columns=NUMBERS)
+    rows["flag"], rows["sex"] = random.integers(0, 2, 150) * 1.0, random.choice([*"FMX"], 150)
+    risk = rows.a - rows.b + 0.4 * (rows.c - 5) + rows.flag - (rows.sex == "F")
+    numbers = make_pipeline(SimpleImputer(), StandardScaler())
+    codes = make_pipeline(
+        SimpleImputer(strategy="most_frequent"), OneHotEncoder(sparse_output=False)
+    )
+    columns = make_column_transformer((numbers, [*NUMBERS, "flag"]), (codes, ["sex"]))
+    model = make_pipeline(columns, FAMILIES[family](seed))
+    return model.fit(rows, risk + random.normal(0, 0.5, 150) > 0), rows[:10]
+
+
+def members(row, sheet, level, max_events, steps):
+    """Copies of `row` on a lattice of `steps` fractions of each error, after each set of events."""
+    sheet = [error for error in sheet if GROUPS.get(error.get("when"), lambda _: True)(row)]
+    axes, events = {}, []
+    for line, error in enumerate(sheet):
+        name = error["feature"]
+        if error.get("event") == "missing":
+            events.append((name, np.nan))
+        elif "event" in error:
+            events += [(name, code) for code in ("FMX" if name == "sex" else (0.0, 1.0))]
+        else:
+            size = max(
+                float(part[:-1]) * abs(row[name]) / 100 if "%" in part else float(part)
+                for part in error["noise"].split(" or ")
+            )
+            ends = {"both": (-1, 1), "up": (0, 1), "down": (-1, 0)}[error.get("direction", "both")]
+            axis = axes.setdefault(error.get("shared", line), (np.linspace(*ends, steps), {}))
+            axis[1][name] = size * level / 100
+    lattice = np.array(list(itertools.product(*(fractions for fractions, _ in axes.values()))))
+    copies = pd.DataFrame({name: [value] * len(lattice) for name, value in row.items()})
+    for fractions, (_, sizes) in zip(lattice.T, axes.values(), strict=True):
+        for name, size in sizes.items():
+            copies[name] += fractions * size
+    for error in sheet:
+        if "min" in error:
+            copies[error["feature"]] = copies[error["feature"]].clip(error["min"], error["max"])
+    sets = (s for count in range(max_events + 1) for s in itertools.combinations(events, count))
+    return pd.concat([copies.assign(**dict(s)) for s in sets]).astype({"sex": object})
+
+
+def flips(model, rows, sheet, levels, max_events, steps):
+    """[rows]: whether any of a row's `members` at its level gets another label."""
+    copies = [
+        members(row, sheet, level, max_events * (level > 0), steps)
+        for (_, row), level in zip(rows.iterrows(), levels, strict=True)
+    ]
+    owners = np.repeat(np.arange(len(rows)), list(map(len, copies)))
+    changed = model.predict(pd.concat(copies)) != model.predict(rows)[owners]
+    return np.bincount(owners, changed, len(rows)) > 0
+
+
+@pytest.mark.parametrize("seed", seeds(1))
+@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("name", SHEETS)
+def test_tolerances_agree_with_a_scan(name, family, seed, tmp_path):
+    (model, rows), sheet = fitted(family, seed), SHEETS[name]
+    table, most = rows.assign(label=model.predict(rows)), 2 if name == "events" else 1
+    options = {"noise_file": pd.DataFrame(sheet), "max_events": most, "jobs": 1, **LEVELS}
+    result = fannet.certify(model, table, certificate=tmp_path / "run.cert", **options)
+    found = result.to_frame()
+    assert set(found["status"]) == {"decided"}
+    assert not flips(model, rows, sheet, found["tolerance"], most, 9).any()
+    assert fannet.check(tmp_path / "run.cert", model, table, jobs=1)
+
+    broken = found["counterexample_level"].notna()
+    examples = found.filter(like="counterexample.").rename(columns=lambda c: c.split(".")[1])
+    examples = examples.astype({"sex": object}).fillna(np.nan)
+    assert broken.any()
+    assert (model.predict(examples[broken]) != table["label"][broken]).all()
+    assert found["counterexample_cause"][broken].all()
+    if family == "linear" and name != "everything":  # with no limits, the corners are exact
+        assert flips(model, rows[broken], sheet, found["tolerance"][broken] + 20, most, 2).all()
+    with attack_switch(False):
+        again = fannet.certify(model, table, **options).to_frame()
+    assert again["tolerance"].tolist() == found["tolerance"].tolist()
