@@ -88,7 +88,7 @@ class Coverer:
         return Queries(boxes, unsafe, seconds, self.seed + pieces.row, self.real, self.record)
 
     def probes(self, pieces: Pieces, shifts: Shifts) -> tuple[Pieces, Shifts, Floats]:
-        """Each of `pieces`, with its `shifts`, once for each of its fractions that is worth a try."""
+        """Each of `pieces`, with its `shifts`, once for each set of fractions worth a try."""
         low, high = pieces.fractions(shifts)
         if self.linear:
             worst = self.linear.examine(shifts, low, high, self.unsafe.take(pieces.row))[1]
