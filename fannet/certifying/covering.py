@@ -207,7 +207,7 @@ class _Cover:
         self._keep_proofs(pieces.take(proven), replies.proof[proven])
         pieces, boxes, replies = pieces.take(~proven), boxes.take(~proven), replies.take(~proven)
         shifts = pieces.shifts(self.region)
-        slanted = shifts.shared.any(axis=(1, 2))
+        slanted = np.asarray(shifts.shared.any(axis=(1, 2)))
 
         # A box that ran out of time is asked again, with the time that the others have left over.
         again = ~slanted & (replies.answer == Answer.TIMEOUT) & (self.seconds is not None)

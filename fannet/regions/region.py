@@ -82,15 +82,15 @@ class Region:
         """[scenarios, events at once]: see `scenarios_of`."""
         return scenarios_of(self.events, self.max_events)
 
-    def possible_scenarios(self, rows: Ints, levels: Ints) -> Flags:
+    def possible_scenarios(self, rows: Ints, levels: Ints | Floats) -> Flags:
         """[rows, scenarios]: what can happen to each of `rows`. Level 0 has no event."""
         happens = [event.applies[rows] & (levels > 0) for event in self.events]
-        return np.column_stack([*happens, np.ones(len(rows), bool)])[:, self.scenarios].all(axis=2)
+        return self._in_scenarios(happens, len(rows))
 
     def scenario_of(self, rows: Ints, levels: Ints, points: Floats) -> Ints:
         """[rows]: the largest possible scenario whose events all show in each of `points`."""
         shows = [(points[:, event.places] == event.values).all(axis=1) for event in self.events]
-        shown = np.column_stack([*shows, np.ones(len(rows), bool)])[:, self.scenarios].all(axis=2)
+        shown = self._in_scenarios(shows, len(rows))
         shown &= self.possible_scenarios(rows, levels)
         return shown.shape[1] - 1 - shown[:, ::-1].argmax(axis=1)
 
@@ -100,7 +100,7 @@ class Region:
         sources = tuple(source.take(rows).only(free) for source in self.sources)
         return replace(self.independent, centre=centre, sources=sources)
 
-    def shifts(self, rows: Ints, levels: Ints, scenarios: Ints) -> Shifts:
+    def shifts(self, rows: Ints, levels: Ints | Floats, scenarios: Ints) -> Shifts:
         """As `after`, but at given `levels`, and with the shared errors."""
         centre, free = self._happened(rows, scenarios)
         scale = free * np.reshape(levels, (-1, 1))
@@ -120,11 +120,11 @@ class Region:
         Each input's own error and each shared fraction is uniform over its range. With `events`,
         so is the scenario, among those possible; that says nothing of how often they happen.
         """
-        scenarios, at = np.zeros(len(rows), np.int64), np.asarray(levels)
+        scenarios = np.zeros(len(rows), np.int64)
         if events and self.events:
-            possible = self.possible_scenarios(rows, at)
+            possible = self.possible_scenarios(rows, levels)
             scenarios = np.where(possible, random.random(possible.shape), -1.0).argmax(axis=1)
-        shifts = self.shifts(rows, at, scenarios)
+        shifts = self.shifts(rows, levels, scenarios)
         fractions = random.uniform(shifts.least, 1.0, (len(rows), len(self.shared)))
         own = random.random(shifts.down.shape) * (shifts.down + shifts.up) - shifts.down
         return shifts.moved(own + shifts.shift(fractions))
@@ -132,8 +132,8 @@ class Region:
     def farthest(self, rows: Ints, levels: Ints | Floats, direction: Floats) -> Floats:
         """The corner of each row's region, with no event, towards `direction` [rows, inputs]."""
         if not self.shared:
-            return self.points(rows, np.reshape(levels, (-1, 1)) * np.sign(direction))
-        shifts = self.shifts(rows, np.asarray(levels), np.zeros(len(rows), np.int64))
+            return self.points(rows, np.sign(direction) * levels[:, np.newaxis].astype(float))
+        shifts = self.shifts(rows, levels, np.zeros(len(rows), np.int64))
         gains = np.einsum("rsi,ri->rs", shifts.shared, direction)
         own = shifts.up * (direction > 0) - shifts.down * (direction < 0)
         return shifts.moved(own + shifts.shift(np.maximum(np.sign(gains), shifts.least)))
@@ -231,6 +231,12 @@ class Region:
     def _with_sources(self, change: Callable[[Source], Source]) -> "Region":
         shared = (Shared(name, tuple(map(change, sources))) for name, sources in self.shared)
         return replace(self, sources=tuple(map(change, self.sources)), shared=tuple(shared))
+
+    def _in_scenarios(self, by_event: list[Flags], count: int) -> Flags:
+        """[count, scenarios]: where all of a scenario's events are true in `by_event`."""
+        return np.asarray(
+            np.column_stack([*by_event, np.ones(count, bool)])[:, self.scenarios].all(2)
+        )
 
     def _happened(self, rows: Ints, scenarios: Ints) -> tuple[Floats, Flags]:
         """The cells of `rows` after the events of their `scenarios`, and which were left alone."""

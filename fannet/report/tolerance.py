@@ -229,7 +229,7 @@ def _changes(study: Study, row: int, point: Floats) -> list[tuple[str, ...]]:
     unsafe = Unsafe.outscored(int(study.labels[row]), len(study.model.classes))
     moved = moved[np.argsort(unsafe.margin(study.model.scorer.evaluate(alone)), kind="stable")]
     shown = len(moved) if len(moved) <= _CHANGES_SHOWN + 1 else _CHANGES_SHOWN
-    for j in moved[:shown]:
+    for j in moved[:shown].tolist():
         old, new = centre[j], point[j]
         change = f"{new - old:+.4g}"
         if study.plan.sizes[j].percent and old:

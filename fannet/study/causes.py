@@ -68,7 +68,9 @@ class _Wording:
         return f"{self.inputs.names[j]} {self._change(j, '', recorded, move)}"
 
     def shared(self, name: str, centre: Floats, moves: Floats) -> str:
-        changes = {j: self._change(j, name, centre[j], moves[j]) for j in np.flatnonzero(moves)}
+        changes = {
+            j: self._change(j, name, centre[j], moves[j]) for j in np.flatnonzero(moves).tolist()
+        }
         if len(distinct := set(changes.values())) == 1:
             return f"{name} {distinct.pop()}"
         each = ", ".join(f"{self.inputs.names[j]} {change}" for j, change in changes.items())

@@ -116,7 +116,7 @@ class Inputs:
 
     def _changed(self, rows: Ints, points: Floats, columns: list[int]) -> Flags:
         """[rows, columns]: the categories of `points` that are not those of their `rows`."""
-        changed = points[:, columns] != self.points[np.ix_(rows, columns)]
+        changed = points[:, columns] != self.points[rows[:, np.newaxis], columns]
         for place, (column, category) in enumerate(self.model.indicators, len(self.names)):
             if category is None and column in columns:
                 changed[:, columns.index(column)] |= points[:, place] != self.points[rows, place]

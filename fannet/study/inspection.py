@@ -86,7 +86,7 @@ def inspect_model(model: Any, data: "TableSource | None", options: Options) -> I
         classifier, rows = inputs.model, MatchedTable(inputs, *labels_and_predictions(inputs))
         classifier.check_agreement(inputs.points[:ROWS_COMPARED])
     engines = {name: _refusal(name, classifier) for name in ENGINES}
-    sheet = None if options.noise_file is None else _sheet(rows and rows.inputs, options)
+    sheet = None if options.noise_file is None else _sheet(rows.inputs if rows else None, options)
     return Inspection(classifier, engines, rows, sheet)
 
 
