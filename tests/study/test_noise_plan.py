@@ -110,7 +110,7 @@ def ward():
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"noise_file": sheet(("dose", 1), ("sex", 1))}, "row 1: .* 'sex' as a category"),
+        ({"noise_file": sheet(("dose", 1), ("sex", 1))}, "row 1, .* 'sex' as a category"),
         ({"noise_file": sheet(("dose", 1, 0), ("sex", 0, 0))}, "'sex' as a category"),
         ({"features": "dose,sex"}, "'sex', but noise cannot move it: it is a category"),
         ({"features": "dose,bed"}, "'bed', (but noise cannot|which is not an input)"),
