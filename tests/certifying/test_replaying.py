@@ -18,7 +18,7 @@ from sklearn.svm import SVC
 import fannet
 from fannet.certifying import replaying, tolerance
 from fannet.certifying.outcomes import Break, Status
-from fannet.certifying.search import _Brackets
+from fannet.certifying.schedule import Brackets
 from fannet.counting import count_flips
 from fannet.data import matching
 from fannet.data.labels import positions_among
@@ -254,7 +254,7 @@ def test_the_search_stops_when_its_attack_refutes_a_proof(monkeypatch):
 
     monkeypatch.setattr(NativeEngine, "screen", screen)
     monkeypatch.setattr(NativeEngine, "attack", attack)
-    monkeypatch.setattr(_Brackets, "next_levels", lambda b: np.where(b.proven, 30, 20))
+    monkeypatch.setattr(Brackets, "next_levels", lambda b, _: np.where(b.proven, 30, 20))
     with pytest.raises(RefutedProofError):
         fannet.certify(above(90.5), row(1, 100.0), jobs=1)
 

@@ -1,0 +1,46 @@
+"""How long a command takes with an empty cache, and then again.
+
+    python -m benchmarks.first_run
+
+The first time is by the wall clock, so it needs two idle cores. CPU time includes the processes
+that compile aside.
+"""
+
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from time import perf_counter
+
+from fannet.model.network.writing import dense_model
+
+
+def timed(command: list[str], folder: Path) -> str:
+    settings = os.environ | {"FANNET_CACHE_DIR": str(folder / "cache")}
+    before, started = os.times(), perf_counter()
+    subprocess.run(
+        [sys.executable, "-m", "fannet", *command],
+        cwd=folder,
+        env=settings,
+        check=True,
+        capture_output=True,
+    )
+    seconds, after = perf_counter() - started, os.times()
+    cpu = sum(after[2:4]) - sum(before[2:4])
+    return f"{seconds:.1f} s ({cpu:.1f} s of CPU)"
+
+
+def main() -> None:
+    linear = dense_model([[[1.0, 0.0], [0.0, 1.0]]], [[0.0, 0.0]])
+    for command in (["demo"], ["tolerance", "linear.onnx", "rows.csv"]):
+        with tempfile.TemporaryDirectory() as name:
+            folder = Path(name)
+            (folder / "linear.onnx").write_bytes(linear.SerializeToString())
+            (folder / "rows.csv").write_text("a,b,label\n12,10,0\n10,13,1\n")
+            first, second = timed(command, folder), timed(command, folder)
+        print(f"fannet {' '.join(command)}: first {first}, then {second}", flush=True)
+
+
+if __name__ == "__main__":
+    main()
