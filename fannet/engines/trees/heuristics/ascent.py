@@ -12,6 +12,7 @@ from fannet.engines.trees.trusted.pruning import right_of
 from fannet.model.forest.forest import LEAF
 
 _MOVE = np.dtype([("gain", "f8")] + [(name, "i4") for name in ("cell", "was", "low", "high")])
+_MOST_PASSES = 8
 _NEGLIGIBLE = 1e-11
 
 
@@ -114,16 +115,17 @@ def _find_moves(edges: Floats, spans: Table, cells: Ints, climb: Climb) -> int:
 
 @inner
 def ascend(
-    nodes: Table, edges: Floats, spans: Table, cells: Ints, climb: Climb, passes: int
+    nodes: Table, edges: Floats, spans: Table, cells: Ints, climb: Climb, enough: float
 ) -> float:
     """Move `cells`, which the box reaches, uphill. Returns `gain_at` the point that it ends on.
 
-    A pass moves all the inputs that gain, or only the best one if that gains more.
+    A pass moves all the inputs that gain, or only the best one if that gains more. The ascent ends
+    after the first pass that has gained `enough`.
     """
     moves, gain = climb.moves, gain_at(nodes, cells)
     for feature in range(len(spans)):
         moves[feature].low, moves[feature].high = spans[feature].low, spans[feature].high
-    for _ in range(passes):
+    for _ in range(_MOST_PASSES):
         root = 0
         while root < len(nodes):
             _add_profiles(nodes, root, spans, cells, climb)
@@ -138,4 +140,6 @@ def ascend(
             for feature in range(len(spans)):
                 cells[feature] = moves[feature].was
             cells[best], gain = moves[best].cell, alone
+        if gain >= enough:
+            break
     return gain

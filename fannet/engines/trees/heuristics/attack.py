@@ -12,7 +12,6 @@ from fannet.engines.trees.trusted.layout import NEARLY_UNSAFE, Goals, Table, Tre
 from fannet.engines.trees.trusted.pruning import NO_ROOM, extract, prune
 from fannet.regions.box import BOX_ROUNDING
 
-_PASSES = 12
 _SMALL_COPY = 2**12  # nodes; if the top level needs more, a low level is tried first
 
 
@@ -97,7 +96,7 @@ def _lowest_break(
             continue
         clip(trees.edges, spans, cells)
         if copy.bound >= bar:
-            gain = ascend(nodes[: copy.size], trees.edges, spans, cells, climb, _PASSES)
+            gain = ascend(nodes[: copy.size], trees.edges, spans, cells, climb, bar - copy.constant)
             if copy.constant + gain >= bar:
                 break
         if level == below - 1:
@@ -117,7 +116,7 @@ def _lowest_break(
         if copy.bound < bar:
             return below
         clip(trees.edges, spans, cells)
-        gain = ascend(nodes[: copy.size], trees.edges, spans, cells, climb, _PASSES)
+        gain = ascend(nodes[: copy.size], trees.edges, spans, cells, climb, bar - copy.constant)
         if copy.constant + gain < bar:
             return below
 

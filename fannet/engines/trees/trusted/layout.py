@@ -78,12 +78,15 @@ def lay_out(forest: Forest) -> Trees:
 def goals_of(trees: Trees, unsafe: UnsafeSets) -> Goals:
     clauses: Unsafe = unsafe.clauses
     sizes = np.abs(clauses.matrix)
-    own = ARITHMETIC * (sizes @ trees.magnitude + np.abs(clauses.limit)) + np.finfo(float).tiny
+    # No scores come near a limit that is farther out than this, so it may be drawn in to there.
+    far = 2 * (sizes @ (trees.magnitude + trees.allowance) + trees.tie_width) + 1
+    limit = np.minimum(np.maximum(clauses.limit, -far), far)
+    own = ARITHMETIC * (sizes @ trees.magnitude + np.abs(limit)) + np.finfo(float).tiny
     tie = trees.tie_width * sizes.max(axis=1, initial=0) + 4 * own
     rounding = np.maximum(sizes @ trees.allowance + own, tie)
     return Goals(
         floats(-clauses.matrix),
-        floats(clauses.limit - clauses.matrix @ trees.base),
+        floats(limit - clauses.matrix @ trees.base),
         np.column_stack([-rounding, -tie, tie, rounding]),
         *map(integers, (clauses.starts, unsafe.first, unsafe.end)),
     )

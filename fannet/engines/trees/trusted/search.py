@@ -31,7 +31,6 @@ _PROVEN, _WITNESS, _CLOSE, _TIE, _TIMEOUT, _UNKNOWN = (
 )
 _CLOSED, _OPEN, _TOO_LARGE = range(3)
 _WORTH_REPEATING = 0.9  # dropping cells is tried again if it leaves at most this share of a copy
-_PASSES = 3  # of the ascent at each node
 
 
 class Answers(NamedTuple):
@@ -184,7 +183,7 @@ def _visit(trees: Trees, goals: Goals, space: Workspace, point: Floats) -> int:
             chosen = dual.groups[choose_split(dual, groups, space.motion)]
             feature, cut = chosen.feature, chosen.cut
         clip(trees.edges, spans, cells)
-        promising = ascend(own, trees.edges, spans, cells, space.climb, _PASSES) >= bar
+        promising = ascend(own, trees.edges, spans, cells, space.climb, bar) >= bar
 
     if promising:
         clip(trees.edges, spans, cells)
