@@ -44,8 +44,8 @@ def test_a_tied_row_is_settled(voters):
         assert row["tolerance_at_most"] == row["tolerance"] == row["close_call"]["level"] - 1
     frame = result.to_frame().query("status == 'tie'")
     assert frame["tolerance_at_most"].equals(frame["tolerance"])
-    assert "ends at a tied vote" in str(result)
-    assert "Open rows" not in str(result)
+    assert "ends at a tied vote" in str(result.summary())
+    assert "Open rows" not in str(result.summary())
 
 
 @pytest.mark.parametrize("grid", [False, True])
@@ -77,7 +77,7 @@ def test_a_journal_resumes_with_its_ties(voters, tmp_path):
 
 def test_a_cluster_gives_the_local_result(voters, tmp_path):
     with local_cluster(tmp_path, n_workers=1, processes=False) as workers:
-        remote = fannet.certify(*voters, cluster=workers.scheduler_address)
+        remote = fannet.certify(*voters, scheduler=workers.scheduler_address)
     assert remote.to_dict()["rows"] == fannet.certify(*voters).to_dict()["rows"]
 
 
@@ -94,5 +94,5 @@ def test_an_audit_finds_that_petals_matter_most(voters):
 def test_diversify_makes_new_rows(voters):
     table = pd.read_csv(voters[1])
     new = fannet.diversify(*voters, seed=1).to_frame()
-    assert list(new.columns) == list(table.columns)
-    assert len(new.merge(table)) < len(new)
+    assert list(new.columns) == ["synthetic", *table.columns]
+    assert len(new.merge(table)) < len(new) and new["synthetic"].any()
