@@ -59,7 +59,12 @@ def compare_in(
     within: Grouping | None = None,
     risk: float = RISK,
 ) -> Comparison:
-    """`compare`, with the study's patients, level and seed."""
+    """`compare`, with the study's patients, level and seed.
+
+    Where nothing is proven, the sides are compared on the rows that were found to break.
+    """
+    if not study.options.traits.proves:
+        figures = Figures(figures.possible, figures.possible, figures.top)
     return compare(
         figures,
         groups,

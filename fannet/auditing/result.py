@@ -8,7 +8,6 @@ from fannet.auditing.groups import GroupBias
 from fannet.auditing.options import AuditOptions
 from fannet.auditing.verdict import (
     Finding,
-    GapGate,
     Judgement,
     Question,
     Verdict,
@@ -16,7 +15,7 @@ from fannet.auditing.verdict import (
     require_gap,
 )
 from fannet.certifying.figures import Figures
-from fannet.certifying.result import ToleranceResult
+from fannet.certifying.result import Gate, ToleranceResult, UnprovenGate
 from fannet.counting import Flips, RobustnessBias
 from fannet.regions.levels import Level
 from fannet.reported import Reported
@@ -92,15 +91,18 @@ class AuditResult(Reported):
     @cached_property
     def verdict(self) -> Verdict:
         def findings(judgements: list[Judgement]) -> tuple[Finding, ...]:
-            return tuple(Finding(each, self.study.levels, self.only_class) for each in judgements)
+            levels, searched = self.study.levels, not self.study.options.traits.proves
+            return tuple(Finding(each, levels, self.only_class, searched) for each in judgements)
 
         return Verdict(findings(self.losses), findings(self.baselines))
 
-    def require_gap(self, most: float | str, min_group: int | None = None) -> GapGate:
+    def require_gap(self, most: float | str, min_group: int | None = None) -> Gate:
         """A gate that is true if no class or group gap passes `most`, such as 0.1.
 
         A group is left out of each class in which it has under `min_group` patients.
         """
+        if not self.study.options.traits.proves:
+            return UnprovenGate()
         fewest = AuditOptions.of(min_group=min_group).min_group or self.min_group
         groupings = [group.gap for group in self.groups]
         return require_gap(self.class_gap, groupings, self.study, most, fewest)

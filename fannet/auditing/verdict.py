@@ -144,6 +144,7 @@ class Finding(Reported):
     """One answer on the classes, or on one grouping.
 
     only_class: the class that the model gives every row, if it does. There is then no answer.
+    searched: whether it rests on the rows that a search broke, and on no proof.
     """
 
     report_module = "verdicts"
@@ -151,6 +152,7 @@ class Finding(Reported):
     judgement: Judgement
     levels: Levels
     only_class: str | None = None
+    searched: bool = False
 
     @property
     def subject(self) -> str:

@@ -87,13 +87,15 @@ class ToleranceResult(Reported):
             figures = self.by_class[classes[position]]
         return figures.certified(self.study.levels.index_of(level))
 
-    def require_certified(self, share: float | str, at: float | None = None) -> "CertifiedGate":
+    def require_certified(self, share: float | str, at: float | None = None) -> "Gate":
         """Whether each class has that certified accuracy. The gate is true if it passes.
 
         Only proven rows count, and a class with no rows has shown nothing.
         """
         options = self.study.options
         needed, level = read_share(share, "--require-certified"), gate_level(options, at)
+        if not options.traits.proves:
+            return UnprovenGate()
         short = {
             label: figures
             for label, figures in self.by_class.items()
@@ -156,6 +158,13 @@ class CertifiedGate(Gate):
 
     def __bool__(self) -> bool:
         return not self.short
+
+
+class UnprovenGate(Gate):
+    """Any gate, on the results of an engine that proves nothing."""
+
+    def __bool__(self) -> bool:
+        return False
 
 
 def read_share(given: float | str, asked_by: str) -> Fraction:

@@ -20,7 +20,7 @@ BlankSheet = Annotated[
     typer.Option("--save-noise", metavar="FILE", help="Write a blank error sheet for the model."),
 ]
 
-_MODEL_AND_NOISE = "no_label classes threshold noise_file max_events"
+_MODEL_AND_NOISE = "no_label scaler skip_incomplete classes threshold noise_file max_events"
 
 
 @shared_options(only=[*(field.name for field in fields(TableOptions)), *_MODEL_AND_NOISE.split()])

@@ -10,7 +10,7 @@ from typing import Annotated, Any
 
 import typer
 
-from fannet.data.options import flag, name_list
+from fannet.data.options import flag, label_changes, name_list
 from fannet.reported import Reported
 
 Model = Annotated[Path, typer.Argument(metavar="MODEL", help="An ONNX classifier.")]
@@ -57,7 +57,13 @@ def _parameter(field: Field[Any]) -> inspect.Parameter:
     """Values stay text here, so that the options' own checks serve both Python and the shell."""
     about = field.metadata
     switch = about["metavar"] is None
-    kind = bool if switch else list[str] | None if about["convert"] is name_list else str | None
+    kind = (
+        bool
+        if switch
+        else list[str] | None
+        if about["convert"] in (name_list, label_changes)
+        else str | None
+    )
     option = typer.Option(flag(field.name), metavar=about["metavar"], help=about["help"])
     return inspect.Parameter(
         field.name,

@@ -22,7 +22,7 @@ from fannet.data.table import Table
 from fannet.errors import InputError
 from fannet.files import check_output, check_writable
 from fannet.model.model import Model
-from fannet.study.inputs import Inputs, inputs_of, match_table, model_for
+from fannet.study.inputs import Inputs, match_table, model_for, read_inputs
 from fannet.study.study import Study, study_of
 
 FILES = ("comparison.html", "comparison.json", "changed.csv")
@@ -97,13 +97,16 @@ def _own_options(
 
 def _prepare(models: list[Any], data: TableSource, options: list[CompareOptions]) -> list[Study]:
     """The studies, which have the same rows, the same true classes and the same errors."""
+    options[0].require_proofs("compare")
+    if options[0].skip_incomplete:
+        raise InputError("compare takes no --skip-incomplete. Delete those rows from the table.")
     table = read_table(data, options[0])
     loaded = [
         model_for(model, data, table, own) for model, own in zip(models, options, strict=True)
     ]
     options = [_apart_from_groups(table, *own) for own in zip(loaded, options, strict=True)]
     read = [
-        inputs_of(model, table, *match_table(table, model, own), own.jobs)
+        read_inputs(model, table, replace(own, threshold=None, classes=None))
         for model, own in zip(loaded, options, strict=True)
     ]
     every_input = tuple(dict.fromkeys(name for inputs in read for name in inputs.names))

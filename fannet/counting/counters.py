@@ -1,9 +1,12 @@
 """The one place that picks a counter. To add one, give it a line in `open_counter`."""
 
+from fannet.counting.black_box import BlackBoxCounter
 from fannet.counting.counter import Counter
 from fannet.counting.general import GeneralCounter
 from fannet.counting.grid import Grid
 from fannet.counting.network.counter import NetworkCounter
+from fannet.model.blackbox.imputers import CompleteRows
+from fannet.model.blackbox.scorer import BlackBox
 from fannet.model.network.steps import Network
 from fannet.model.scorer import Scorer
 
@@ -12,4 +15,6 @@ def open_counter(scorer: Scorer, grid: Grid) -> Counter:
     """The compiled counter that fits this scorer and grid, or else the general one."""
     if isinstance(scorer, Network) and (counter := NetworkCounter(scorer, grid)).fits:
         return counter
+    if isinstance(scorer, BlackBox | CompleteRows):
+        return BlackBoxCounter(scorer, grid)
     return GeneralCounter(scorer, grid)

@@ -2,16 +2,18 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from decimal import Decimal
 
 import numpy as np
 
 from fannet.arrays import Ints
-from fannet.data.names import as_argument, plain, quoted
-from fannet.data.numbers import MISSING
+from fannet.data.names import as_argument, counted, listed, plain, quoted
+from fannet.data.numbers import MISSING, TEXT
 from fannet.data.table import Table
+from fannet.errors import InputError
 
-_NO_LABEL = MISSING - {"none"}  # a usual name for a class, as in none, mild, severe
+NO_LABEL = MISSING - {"none"}  # a usual name for a class, as in none, mild, severe
 _NUMBER = re.compile(r"[+-]?\d+([.,]\d*)?(e[+-]?\d{1,3})?")
 
 
@@ -36,10 +38,34 @@ def classes_in(table: Table, column: int) -> tuple[str, ...]:
     """The classes that a column holds, each as first spelt: numbers in order, then names."""
     spellings: dict[str | Decimal, str] = {}
     for text in table.distinct(column)[0]:
-        if text.lower() not in _NO_LABEL:
+        if text.lower() not in NO_LABEL:
             spellings.setdefault(label_key(text), text)
     order = sorted(spellings, key=lambda key: (isinstance(key, str), key))
     return tuple(spellings[key] for key in order)
+
+
+def relabelled(table: Table, column: int | None, changes: Sequence[str] | None) -> Table:
+    """`table` with each `old=new` of `changes` made in its labels, all at once."""
+    if not changes:
+        return table
+    if column is None:
+        raise InputError(f"{table.name}: has no true classes for --relabel to change.")
+    old, new = zip(*([part.strip() for part in pair.split("=")] for pair in changes), strict=True)
+    if len(set(map(label_key, old))) < len(old):
+        raise InputError("--relabel changes one label in two ways.")
+    texts, codes = table.distinct(column)
+    found = positions_among(texts, old)
+    labels = [text if k < 0 else new[k] for text, k in zip(texts, found, strict=True)]
+    rows = np.bincount(found[codes] + 1, minlength=len(old) + 1)[1:]
+    told = (f"{a} as {b} ({counted(n, 'row')})" for a, b, n in zip(old, new, rows, strict=True))
+    columns = list(table.columns)
+    columns[column] = np.array(labels, TEXT)[codes]
+    return replace(
+        table,
+        columns=tuple(columns),
+        untidied={k: cells for k, cells in table.untidied.items() if k != column},
+        notes=(*table.notes, f"Labels were read differently: {listed(told, 12)}."),
+    )
 
 
 def match_labels(
@@ -51,7 +77,7 @@ def match_labels(
     if (labels < 0).any():
         row = int(labels.argmin())
         text = texts[codes[row]]
-        if text.lower() in _NO_LABEL:
+        if text.lower() in NO_LABEL:
             cause = "the label is missing. Fill it in, or delete the row."
         else:
             cause = (
@@ -65,7 +91,10 @@ def match_labels(
 def _advice(table: Table, column: int, classes: Sequence[str], predicted: Ints | None) -> str:
     own = classes_in(table, column)
     if len(own) > len(classes) or predicted is None:
-        return "Correct the cell, or name the column of true classes with --label."
+        return (
+            "Correct the cell, or name the column of true classes with --label. To merge grades "
+            "into one class, add such as --relabel 2=1,3=1"
+        )
     if len(own) < len(classes):
         return f"Name all {len(classes)} classes, in the order of the model's, with --classes."
     from scipy.optimize import linear_sum_assignment

@@ -186,7 +186,8 @@ def _check_values(table: Table, column: int, wanted: ModelInput, values: Floats)
             int(missing.argmax()),
             column,
             f"the value is missing ({counted(missing.sum(), 'cell')} in this column), and the "
-            "model has no imputer for it. Fill it in, or delete the row.",
+            "model has no imputer for it. Fill it in, or delete the row. To leave out and count "
+            "all such rows, add --skip-incomplete.",
         )
     if wanted.kind == "integer":
         fractions = ~missing & (values != np.trunc(values))

@@ -4,7 +4,7 @@
 
 import csv
 import difflib
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, fields
 from typing import Any, Self
 
@@ -45,6 +45,32 @@ def name_list(given: Any) -> Names:
     return names
 
 
+def label_changes(given: Any) -> Names:
+    """Texts `old=new`, from a list of them or from a mapping."""
+    if isinstance(given, Mapping):
+        given = [f"{old}={new}" for old, new in given.items()]
+    changes = name_list(given)
+    if not all(len(pair := c.split("=")) == 2 and all(map(str.strip, pair)) for c in changes):
+        raise ValueError("pairs of an old and a new label, such as 2=1,3=1")
+    return changes
+
+
+class GivenLabels(str):
+    """`label=y`: the name of the column that the labels `values` are added to the table as."""
+
+    values: Any
+
+
+def label_column(given: Any) -> str:
+    if isinstance(given, GivenLabels):
+        return given
+    if isinstance(given, str) or not isinstance(given, Iterable):
+        return str(given)
+    column = GivenLabels("label")
+    column.values = given
+    return column
+
+
 def one_of(*choices: str) -> Callable[[Any], str]:
     def convert(given: Any) -> str:
         if str(given).lower() not in choices:
@@ -65,7 +91,16 @@ class TableOptions:
     """Which columns of a table mean what. Values are checked and normalised on construction."""
 
     label: str | None = option(
-        None, str, "COLUMN", "The column of true classes. Default: 'label', else the last one."
+        None,
+        label_column,
+        "COLUMN",
+        "The column of true classes. Default: 'label', else the last one.",
+    )
+    relabel: Names | None = option(
+        None,
+        label_changes,
+        "OLD=NEW",
+        "Read some labels as others, such as 2=1,3=1 to merge grades.",
     )
     inputs: Names | None = option(
         None, name_list, "A,B", "The columns that the model reads, in the model's order."

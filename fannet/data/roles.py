@@ -8,7 +8,7 @@ import numpy as np
 
 from fannet.arrays import Ints
 from fannet.data.names import as_argument
-from fannet.data.options import TableOptions
+from fannet.data.options import GivenLabels, TableOptions
 from fannet.data.table import Table
 from fannet.errors import InputError
 
@@ -35,6 +35,8 @@ def assign_roles(table: Table, options: TableOptions, *, labelled: bool = True) 
     rest = [k for k in range(len(table.columns)) if k != identifier and k not in ignored]
     if not labelled:
         label = None
+    elif isinstance(options.label, GivenLabels):
+        label = len(table.columns) - 1
     elif options.label is not None:
         label = table.find(options.label, "--label")
     elif (named := table.lookup("label")) is not None and named in rest:

@@ -50,6 +50,7 @@ class Table:
     notation: the decimal mark that the user stated, or else the usual one for this source.
     notes: what the reader decided and the user should know.
     untidied: by column, the cells before they were tidied into `columns`; see `written`.
+    origin [rows]: if some rows were left out, the number from 0 that each had before.
     """
 
     name: str
@@ -62,6 +63,7 @@ class Table:
     path: Path | None = None
     file_digest: str | None = None
     untidied: dict[int, NDArray[Any]] = field(default_factory=dict)
+    origin: Ints | None = None
 
     def __len__(self) -> int:
         return len(self.lines)
@@ -103,6 +105,20 @@ class Table:
             else:
                 digest.update(repr(column.tolist()).encode())
         return digest.hexdigest()
+
+    @property
+    def row_numbers(self) -> Ints:
+        """What output calls each row: its place among the user's rows, from 0."""
+        return np.arange(len(self)) if self.origin is None else self.origin
+
+    def take(self, rows: Selection) -> "Table":
+        return replace(
+            self,
+            columns=tuple(cells[rows] for cells in self.columns),
+            lines=self.lines[rows],
+            untidied={column: cells[rows] for column, cells in self.untidied.items()},
+            origin=self.row_numbers[rows],
+        )
 
     def lookup(self, name: str) -> int | None:
         """The column called `name`, if there is one."""

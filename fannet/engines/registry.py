@@ -17,6 +17,7 @@ class Traits(NamedTuple):
     engines: for each kind of scorer that it takes, by class name, where its `Engine` is.
     real_only: it speaks of the stored weights over the reals, and keeps no record of its proofs.
     grid_only: it takes only noise in whole steps.
+    proves: if not, it only seeks counterexamples, and takes the model as a black box.
     installer: where the function is that fetches its outside solver, if that needs fetching.
     """
 
@@ -24,6 +25,7 @@ class Traits(NamedTuple):
     real_only: bool = False
     grid_only: bool = False
     installer: str = ""
+    proves: bool = True
 
 
 DEFAULT_ENGINE = "native"
@@ -32,6 +34,7 @@ ENGINES = {
     "native": Traits(
         {
             "Network": "fannet.engines.native.engine:NativeEngine",
+            "CompleteRows": "fannet.engines.search.complete_rows:CompleteRowsEngine",
             "Forest": "fannet.engines.trees.engine:TreeEngine",
         }
     ),
@@ -42,6 +45,7 @@ ENGINES = {
         grid_only=True,
         installer="fannet.engines.smv.install:install_nusmv",
     ),
+    "search": Traits({"BlackBox": "fannet.engines.search.engine:SearchEngine"}, proves=False),
 }
 
 SECOND_OPINIONS = tuple(name for name, traits in ENGINES.items() if traits.real_only)

@@ -24,8 +24,11 @@ from fannet.model.importers.graph.values import Tensor
 from fannet.model.importers.source import Source, read_source
 from fannet.model.model import Model, Threshold
 from fannet.model.network.steps import Network
-from fannet.model.runtime import Runtime
+from fannet.model.runtime import Feed, Runtime
 from fannet.model.scorer import Scorer
+
+_SEARCH_OFFER = " --engine search can seek counterexamples without reading it, but proves nothing."
+_BEYOND_SEARCH = ("not fitted", "no classifier", "regressor", "several labels", "damaged")
 
 
 def load_model(
@@ -48,13 +51,13 @@ def load_model(
     if isinstance(model, Model):
         loaded = model if given is None else _with_threshold(model, given)
     elif isinstance(model, str | os.PathLike | onnx.ModelProto):
-        name, origin = _identify(model)
-        with _naming(name):
+        name, origin = identify(model)
+        with naming(name), _offering_search(lambda: read_source(origin, nested=True)):
             loaded = _read_model(name, read_source(origin), given)
     elif hasattr(model, "predict") and hasattr(model, "get_params"):
         from fannet.model.importers.pipelines.estimators import export
 
-        with _naming(name := type(model).__name__):
+        with naming(name := type(model).__name__), _offering_search(lambda: None):
             exported = export(model, sample, given)
             source = read_source(exported.model)
             loaded = exported.adopt(_read_model(name, source, exported.threshold))
@@ -62,18 +65,19 @@ def load_model(
         raise InputError(
             f"A {type(model).__name__} is not a model that fannet reads. Pass the path of an ONNX "
             "file, an onnx.ModelProto or a fitted scikit-learn classifier."
+            + (_SEARCH_OFFER if hasattr(model, "predict") else "")
         )
     if classes is None:
         return loaded
-    with _naming(loaded.name):
+    with naming(loaded.name):
         names = _checked_names(list(classes), len(loaded.classes), "class")
     return replace(loaded, classes=names, named_classes=True)
 
 
 def load_network(path: Any) -> tuple[Network, Callable[[Floats], Floats]]:
     """A graph's single output as it is, and a function that runs points through onnxruntime."""
-    name, origin = _identify(path)
-    with _naming(name):
+    name, origin = identify(path)
+    with naming(name):
         source = read_source(origin)
         reading = read_graph(source.model)
         (output, value), *others = reading.outputs.items()
@@ -97,7 +101,7 @@ def load_network(path: Any) -> tuple[Network, Callable[[Floats], Floats]]:
     return assembled.network, run
 
 
-def _identify(model: Any) -> tuple[str, Path | onnx.ModelProto]:
+def identify(model: Any) -> tuple[str, Path | onnx.ModelProto]:
     if isinstance(model, onnx.ModelProto):
         return "ONNX model", model
     path = Path(model).expanduser()
@@ -105,12 +109,24 @@ def _identify(model: Any) -> tuple[str, Path | onnx.ModelProto]:
 
 
 @contextmanager
-def _naming(name: str) -> Iterator[None]:
+def naming(name: str) -> Iterator[None]:
     """Put the model's name before the messages of the reader, which does not know it."""
     try:
         yield
     except InputError as error:
         raise InputError(f"{name}: {error}") from error.__cause__
+
+
+@contextmanager
+def _offering_search(opens: Callable[[], object]) -> Iterator[None]:
+    """Add to a refusal that the model can still be searched, unless it `opens` no better so."""
+    try:
+        yield
+    except InputError as error:
+        opens()
+        if any(cause in str(error) for cause in _BEYOND_SEARCH):
+            raise
+        raise InputError(f"{error}{_SEARCH_OFFER}") from error.__cause__
 
 
 def _read_model(name: str, source: Source, threshold: Threshold | None) -> Model:
@@ -122,13 +138,13 @@ def _read_model(name: str, source: Source, threshold: Threshold | None) -> Model
     # Labels that only count the scores are no names, and truth values count as 0 and 1.
     labels = [as_text(int(x) if isinstance(x, bool) else x) for x in head.labels or range(count)]
     counting = labels == [str(position) for position in range(count)]
-    stated = _stated_names(source.model, "class_names", count, "class")
+    stated = stated_names(source.model, "class_names", count, "class")
     return Model(
         name=name,
         scorer=scorer,
         classes=stated if stated and counting else tuple(labels),
         named_classes=bool(stated) or not counting,
-        columns=lookups.columns(_column_names(source.model, reading), used),
+        columns=lookups.columns(column_names(source.model, reading.feeds), used),
         threshold=head.threshold,
         files=source.files,
         indicators=tuple(lookups.indicators),
@@ -155,7 +171,7 @@ def _scorer(reading: Reading, scores: Scores) -> tuple[Scorer, Flags, Lookups]:
 
 
 def _with_threshold(loaded: Model, threshold: Threshold) -> Model:
-    with _naming(loaded.name):
+    with naming(loaded.name):
         model = onnx.load_model_from_string(loaded.onnx_bytes)
         source = Source(model, loaded.onnx_bytes, loaded.files)
         fresh = _read_model(loaded.name, source, threshold)
@@ -168,18 +184,16 @@ def _with_threshold(loaded: Model, threshold: Threshold) -> Model:
     )
 
 
-def _column_names(model: onnx.ModelProto, reading: Reading) -> list[str | None]:
-    count = reading.tape.columns
-    if stated := _stated_names(model, "feature_names", count, "feature"):
+def column_names(model: onnx.ModelProto, feeds: tuple[Feed, ...]) -> list[str | None]:
+    count = feeds[-1].columns.stop
+    if stated := stated_names(model, "feature_names", count, "feature"):
         return list(stated)
-    if len(reading.feeds) == count > 1:
-        return [feed.name for feed in reading.feeds]
+    if len(feeds) == count > 1:
+        return [feed.name for feed in feeds]
     return [None] * count
 
 
-def _stated_names(
-    model: onnx.ModelProto, key: str, count: int, kind: str
-) -> tuple[str, ...] | None:
+def stated_names(model: onnx.ModelProto, key: str, count: int, kind: str) -> tuple[str, ...] | None:
     """The names in the model's metadata. Other tools use these keys too, not always for JSON."""
     for entry in model.metadata_props:
         if entry.key == key:

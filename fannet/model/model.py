@@ -46,6 +46,7 @@ class Model:
     threshold: None if the label is simply the highest of the model's scores.
     files: the model's file and those of its external data.
     original: the fitted object that the model was exported from, if any. Its word counts.
+    sha256: the `digests`, where `onnx_bytes` is not what the user gave.
     """
 
     name: str
@@ -60,6 +61,7 @@ class Model:
     rule: LabelRule = field(repr=False)
     readouts: tuple[Readout, ...] = field(repr=False)
     original: "OwnPredictions | None" = field(default=None, repr=False)
+    sha256: dict[str, str] | None = field(default=None, repr=False)
 
     @property
     def onnx_bytes(self) -> bytes:
@@ -69,14 +71,7 @@ class Model:
     @cached_property
     def digests(self) -> dict[str, str]:
         """The SHA-256 of each file by its name, or that of `onnx_bytes` if there are no files."""
-        if len(self.files) <= 1:
-            name = self.files[0].name if self.files else self.name
-            return {name: hashlib.sha256(self.onnx_bytes).hexdigest()}
-        folder = self.files[0].parent
-        return {
-            path.relative_to(folder).as_posix(): hashlib.sha256(path.read_bytes()).hexdigest()
-            for path in self.files
-        }
+        return self.sha256 or digests_of(self.name, self.files, self.onnx_bytes)
 
     @cached_property
     def reading_key(self) -> str:
@@ -198,6 +193,15 @@ class Model:
             if result.dtype.kind == "f" and np.isnan(result).any():
                 labels[np.isnan(result).any(axis=1)] = -1
         return labels, [(readout, results[readout.output]) for readout in readouts]
+
+
+def digests_of(name: str, files: tuple[Path, ...], onnx_bytes: bytes) -> dict[str, str]:
+    if len(files) <= 1:
+        return {files[0].name if files else name: hashlib.sha256(onnx_bytes).hexdigest()}
+    return {
+        path.relative_to(files[0].parent).as_posix(): hashlib.sha256(path.read_bytes()).hexdigest()
+        for path in files
+    }
 
 
 def _labelled(labels: Ints) -> Ints | slice | None:

@@ -67,8 +67,14 @@ class Runtime:
         except Exception as error:  # onnxruntime's errors have no narrower common base.
             raise InputError(f"{self.name}: onnxruntime cannot load this model: {error}") from error
 
+    @cached_property
+    def _idle_inputs(self) -> list[Any]:
+        """The inputs that are no columns, since the graph only copies them to its outputs."""
+        fed = {feed.name for feed in self.feeds}
+        return [declared for declared in self.session.get_inputs() if declared.name not in fed]
+
     def __getstate__(self) -> dict[str, Any]:
-        return {key: value for key, value in vars(self).items() if key != "session"}
+        return {k: v for k, v in vars(self).items() if k not in ("session", "_idle_inputs")}
 
     def run(
         self, outputs: list[str], cells: Floats, own: OwnCells | None = None
@@ -112,6 +118,7 @@ class Runtime:
                 for feed, block in zip(self.feeds, blocks, strict=True)
             }
             count = min(size, len(blocks[0]) - first)
+            fed |= {idle.name: _zeros(idle, count) for idle in self._idle_inputs}
             parts.append([_by_row(result, count) for result in session.run(outputs, fed)])
         return [np.concatenate(results)[:rows] for results in zip(*parts, strict=True)]
 
@@ -124,6 +131,14 @@ class Runtime:
             )
         with np.errstate(over="ignore", invalid="ignore"):
             return np.ascontiguousarray(block, dtype=feed.dtype)
+
+
+def _zeros(declared: Any, rows: int) -> NDArray[Any]:
+    kind = declared.type.removeprefix("tensor(").removesuffix(")")
+    shape = [size if isinstance(size, int) else rows for size in declared.shape]
+    if kind == "string":
+        return np.full(shape, "", object)
+    return np.zeros(shape, "float32" if kind == "float" else kind)
 
 
 def _by_row(result: Any, rows: int) -> NDArray[Any]:

@@ -19,6 +19,7 @@ from fannet.engines.registry import open_engine
 from fannet.errors import InputError
 from fannet.files import check_output
 from fannet.model.loading import load_model
+from fannet.model.scaling import with_scaler
 from fannet.predicting.answering import Answerer, Answers
 from fannet.predicting.asking import Asker
 from fannet.predicting.options import PredictOptions
@@ -27,7 +28,14 @@ from fannet.regions.region import Region
 from fannet.reported import Record, Reported, as_file
 from fannet.study.agreement import check_boxes, check_spellings
 from fannet.study.column_order import check_order
-from fannet.study.inputs import Inputs, inputs_of, match_table, model_for
+from fannet.study.inputs import (
+    Inputs,
+    check_scaler,
+    inputs_of,
+    match_table,
+    model_for,
+    scaler_without_table,
+)
 from fannet.study.noise_plan import NoisePlan, build_region, plan_noise
 from fannet.study.study import Study
 from fannet.threads import parts_of
@@ -88,6 +96,12 @@ class Predictor:
         self.model = load_model(
             model, threshold=chosen.threshold, classes=chosen.classes, sample=sample
         )
+        chosen.require_proofs("predict")
+        if chosen.skip_incomplete:
+            raise InputError("predict answers for every row, so it takes no --skip-incomplete.")
+        self._scaler = scaler_without_table(self.model, chosen)
+        if self._scaler:
+            self.model = with_scaler(self.model, self._scaler)
         self._engine = open_engine(chosen.engine, self.model.scorer, jobs=chosen.jobs)
         self._risk = Risk.of(self.model)
         _check_bands(self.model.name, self._risk, chosen.bands)
@@ -125,9 +139,13 @@ class Predictor:
         options, layout = self.options, self._layouts.get(table.headers)
         if layout is None:
             roles, match = match_table(table, self.model, self._without_label(table))
+            if self._scaler:
+                check_scaler(self._scaler, self.model, match)
         else:
             roles, match = layout.inputs.roles, layout.inputs.match
         inputs = inputs_of(self.model, table, roles, match, options.jobs)
+        if self._scaler:
+            inputs = replace(inputs, scaler=self._scaler)
         check_spellings(inputs)
         check_order(inputs, None)
         plan = plan_noise(inputs, options) if layout is None else layout.plan
@@ -167,7 +185,9 @@ def predict(
     path = None if out is None else Path(out).expanduser()
     if path:
         stated = [
-            source for source in (chosen.noise_file, chosen.spread_from) if isinstance(source, Path)
+            source
+            for source in (chosen.noise_file, chosen.spread_from, chosen.scaler)
+            if isinstance(source, Path)
         ]
         check_output(path, [*loaded.files, *filter(None, [table.path]), *stated])
     settled = options | {"threshold": None, "classes": None}

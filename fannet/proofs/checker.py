@@ -3,15 +3,38 @@
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
+from fannet.arrays import Ints
 from fannet.errors import InputError
+from fannet.model.blackbox.imputers import CompleteRows
 from fannet.model.forest.forest import Forest
 from fannet.model.network.steps import Network
 from fannet.model.scorer import Scorer
 from fannet.proofs.forest.checker import ForestChecker
 from fannet.proofs.network.checker import NetworkChecker
-from fannet.proofs.protocol import Checker
+from fannet.proofs.protocol import Checker, Findings, Records
+from fannet.regions.box import Box
 
-CHECKERS: dict[type, Callable[[Any], Checker]] = {Network: NetworkChecker, Forest: ForestChecker}
+
+class CompleteRowsChecker:
+    """A box with a blank has no proof, since the scorer that is checked holds for no such box."""
+
+    def __init__(self, scorer: CompleteRows) -> None:
+        self._scorer, self._checker = scorer, checker_for(scorer.proven)
+
+    def check(self, boxes: Box, labels: Ints, records: Records, stop: Ints) -> Findings:
+        found = self._checker.check(boxes, labels, records, stop)
+        blank = np.flatnonzero(~self._scorer.complete(boxes.upper)).tolist()
+        faults = dict.fromkeys(blank, "it has a blank, which the imputer fills from other values")
+        return found._replace(faults=found.faults | faults)
+
+
+CHECKERS: dict[type, Callable[[Any], Checker]] = {
+    CompleteRows: CompleteRowsChecker,
+    Network: NetworkChecker,
+    Forest: ForestChecker,
+}
 
 
 def checker_for(scorer: Scorer) -> Checker:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple, TextIO
 
 from fannet.auditing.result import AuditResult
-from fannet.report import counts, gaps
+from fannet.report import counts, gaps, searched, skipped
 from fannet.report.document import Block, Grid, Text
 from fannet.report.records import FORMATS, encode
 from fannet.report.tolerance import class_blocks, closing_blocks, headline, tolerance_record
@@ -41,12 +41,16 @@ SECTIONS = [
     Section(counts.random_noise_keys, counts.random_noise_blocks, in_template=True),
     Section(counts.bias_keys, counts.bias_blocks, in_template=True),
     Section(counts.sensitivity_keys, counts.sensitivity_blocks, in_template=True),
+    Section(skipped.group_keys, skipped.group_blocks),
 ]
 
 
 @as_blocks.register(AuditResult)
 def audit_summary(result: AuditResult) -> list[Block]:
     study, certified = result.study, result.certification
+    if not study.options.traits.proves:
+        title = Text(f"Robustness search of {study.model.name} on {study.table.name}", "title")
+        return [title, *searched.audit_blocks(result), *result.verdict.summary()]
     return [
         Text(f"Robustness audit of {study.model.name} on {study.table.name}", "title"),
         *warning_blocks(certified.warnings),

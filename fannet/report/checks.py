@@ -58,7 +58,7 @@ def cross_check_record(check: CrossCheck) -> Record:
         "confirmed": check.confirmed,
         "findings": [
             {
-                "row": row,
+                "row": int(check.study.table.row_numbers[row]),
                 "level": check.study.levels[level],
                 "kind": kind,
                 "text": text,
@@ -109,7 +109,7 @@ def certificate_record(result: CheckResult) -> Record:
     return {
         "format": FORMATS["check"],
         "passed": bool(result),
-        "faults": [fault._asdict() for fault in result.faults],
+        "faults": [_fault_record(study, fault) for fault in result.faults],
         "claim": claim,
         "proofs": result.proofs,
         "bounds": result.bounds,
@@ -150,6 +150,12 @@ def certificate_summary(result: CheckResult) -> list[Block]:
     ]
 
 
+def _fault_record(study: Study | None, fault: Any) -> dict[str, Any]:
+    if study is not None and fault.row is not None:
+        fault = fault._replace(row=int(study.table.row_numbers[fault.row]))
+    return fault._asdict()
+
+
 def _confirmed_record(study: Study, figures: Figures) -> dict[str, Any]:
     levels = study.levels
     ends = zip(figures.proven.tolist(), figures.possible.tolist(), strict=True)
@@ -159,7 +165,7 @@ def _confirmed_record(study: Study, figures: Figures) -> dict[str, Any]:
             "tolerance": None if low < 0 else levels[low],
             "tolerance_at_most": levels[high] if 0 <= high < levels.top else None,
         }
-        for row, (low, high) in enumerate(ends)
+        for row, (low, high) in zip(study.table.row_numbers.tolist(), ends, strict=True)
     ]
     return {**figures_record(study, figures, np.ones(len(study), bool)), "rows": rows}
 

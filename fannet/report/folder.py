@@ -40,7 +40,7 @@ def write_report(
     with replacing(audit_json, study.files) as scratch, scratch.open("w", encoding="utf-8") as file:
         result.write_json(file, **gate_keys(gate))
     records, added = list(row_records(study, result.certification.outcomes)), row_columns(result)
-    broken = [record["row"] for record in records if record["counterexample"]]
+    broken = [row for row, record in enumerate(records) if record["counterexample"]]
     originals = dict(zip(broken, _originals(study, broken), strict=True))
     write_table(rows_csv, *_rows_table(study, records, added), study.files)
     write_table(examples_csv, *_counterexamples_table(study, records, originals), study.files)

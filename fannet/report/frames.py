@@ -21,7 +21,7 @@ def tolerance_frame(result: "ToleranceResult") -> pd.DataFrame:
     study, outcomes = result.study, result.outcomes
     classes, levels, broken = study.model.classes, study.levels, outcomes.broken > 0
     columns = {
-        "row": outcomes.row.copy(),
+        "row": study.table.row_numbers[outcomes.row],
         **({} if study.ids is None else {"id": study.ids}),
         "label": _texts(classes, study.labels if study.labelled else np.full(len(study), -1)),
         "predicted": _texts(classes, study.predicted),

@@ -5,7 +5,7 @@ import math
 from fannet.auditing.gaps import Comparison, Gap
 from fannet.auditing.verdict import GapCheck, GapFault, GapGate
 from fannet.certifying.figures import Figures
-from fannet.certifying.result import CertifiedGate, Gate
+from fannet.certifying.result import CertifiedGate, Gate, UnprovenGate
 from fannet.report.document import Block, Text
 from fannet.report.gaps import (
     almost_none_text,
@@ -35,6 +35,12 @@ def gate_text(gate: Gate) -> str:
 @as_blocks.register(Gate)
 def gate_summary(gate: Gate) -> list[Block]:
     return [Text(str(gate), "plain" if gate else "warning")]
+
+
+@as_record.register(UnprovenGate)
+def unproven_gate_record(gate: UnprovenGate) -> Record:
+    failure = "A search gives none. Use another --engine, with a model that it takes."
+    return {"passed": False, "requirement": "this gate asks for proofs.", "failures": [failure]}
 
 
 @as_record.register(CertifiedGate)

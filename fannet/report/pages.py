@@ -16,7 +16,7 @@ from fannet.certifying.figures import Between
 from fannet.certifying.result import Gate, ToleranceResult
 from fannet.counting import BiasFigure, Method
 from fannet.data.names import counted
-from fannet.report import audit, charts, counts, gaps
+from fannet.report import audit, charts, counts, gaps, searched
 from fannet.report.charts import Chart, Series, line_chart
 from fannet.report.document import Block, Grid
 from fannet.report.gaps import judged_text, member
@@ -60,6 +60,15 @@ def render(template: str, study: Study, **values: Any) -> str:
 def audit_page(result: AuditResult, gate: Gate | None = None) -> str:
     """`report.html`, for people to hand on. It is given totals only, and never a row."""
     study, certified, levels = result.study, result.certification, result.study.levels
+    if not study.options.traits.proves:
+        return render(
+            "searched.html",
+            study,
+            today=date.today().isoformat(),
+            verdict=[*result.verdict.summary(), *([] if gate is None else gate.summary())],
+            blocks=searched.audit_blocks(result),
+            hashes=_facts(_hashes(result)),
+        )
     groups = [
         {
             "title": group.grouping.title,

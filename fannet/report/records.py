@@ -19,6 +19,7 @@ from fannet.model.model import Model
 from fannet.report.document import to_html
 from fannet.reported import Record, Reported, as_html, as_json, as_record
 from fannet.study.inputs import Inputs
+from fannet.study.options import Options
 from fannet.study.study import Study
 
 FORMATS = {
@@ -95,7 +96,8 @@ def study_record(study: Study) -> Record:
         "fixed": dict(study.fixed),
         "missing_cells": int(study.missing.sum()),
         "frozen_cells": int(study.frozen.sum()),
-        "immovable_rows": np.flatnonzero(study.frozen.all(axis=1)).tolist(),
+        "immovable_rows": study.table.row_numbers[study.frozen.all(axis=1)].tolist(),
+        **intake_keys(study.inputs, options),
         "threshold": model.threshold and asdict(model.threshold),
         "model": model_record(model),
         "data": table_record(study.table),
@@ -106,6 +108,19 @@ def study_record(study: Study) -> Record:
         "warnings": list(study.warnings),
         "notes": list(study.notes),
     }
+
+
+def intake_keys(inputs: Inputs, options: Options) -> Record:
+    """What `--scaler`, `--relabel` and `--skip-incomplete` did, if they were given."""
+    keys: Record = {}
+    if inputs.scaler:
+        keys["scaler"] = inputs.scaler.record()
+    if options.relabel:
+        keys["relabel"] = list(options.relabel)
+    if skipped := inputs.skipped:
+        rows = np.flatnonzero(skipped.rows).tolist()
+        keys["skipped"] = {"rows": rows, "by_class": skipped.by_class}
+    return keys
 
 
 def finite(value: float | None) -> float | None:
@@ -178,9 +193,10 @@ def _some_row_records(study: Study, outcomes: Outcomes) -> list[Record]:
     labels, predicted = study.labels[rows].tolist(), study.predicted[rows].tolist()
     status, proven = outcomes.status.tolist(), outcomes.proven.tolist()
     unsafe = outcomes.first_unsafe().tolist()
+    numbers = study.table.row_numbers[rows].tolist()
     records: list[Record] = [
         {
-            "row": row,
+            "row": numbers[k],
             **({} if study.ids is None else {"id": study.ids[row]}),
             "label": classes[labels[k]] if study.labelled else None,
             "predicted": classes[predicted[k]],

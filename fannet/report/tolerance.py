@@ -69,6 +69,10 @@ def _frame(result: ToleranceResult) -> "pd.DataFrame":
 @as_blocks.register(ToleranceResult)
 def tolerance_summary(result: ToleranceResult) -> list[Block]:
     study, outcomes, figures = result.study, result.outcomes, result.figures
+    if not study.options.traits.proves:
+        from fannet.report.searched import tolerance_blocks
+
+        return tolerance_blocks(result)
     return [
         Text(f"Noise tolerance of {study.model.name} on {study.table.name}", "title"),
         *warning_blocks(result.warnings),
@@ -179,7 +183,9 @@ def weakest_blocks(study: Study, outcomes: Outcomes, figures: Figures) -> list[B
     for row in weak[:_WEAKEST_ROWS].tolist():
         outcome, point = outcomes[row], outcomes[row].close
         tolerance = tolerance_text(Between(outcome.proven, int(figures.possible[row])), levels)
-        told = f"{study.row_name(row)}, class {classes[study.labels[row]]}: tolerance {tolerance}."
+        told = f"{study.row_name(row)}, class {classes[study.labels[row]]}: "
+        found = "found to break." if outcome.broken else "not found to break."
+        told += f"tolerance {tolerance}." if study.options.traits.proves else found
         if point is not None:
             tie = "tie the vote" if outcome.status == Status.TIE else "nearly tie"
             told += f" At {levels.text(outcome.proven + 1)} these values {tie}:"

@@ -46,6 +46,8 @@ class Words(NamedTuple):
     kind: str
 
 
+_CAN_BREAK = "the correct rows that can be broken"
+
 WORDS = {
     Question.LOSS: Words("Whom does noise harm?", "loss to noise", "correct "),
     Question.BASELINE: Words("Whom does the model get wrong anyway?", "accuracy without noise", ""),
@@ -117,7 +119,11 @@ def _sentences(finding: Finding) -> tuple[str, str]:
         why = why_undefined(judgement.measured, kind=words.kind)
         return headline, f"In this table, {why}."
     too_few_rows = f"Too few rows to tell whether {who} differ in {words.measure}."
-    if gap is None:
+    searched = finding.searched and judgement.question is Question.LOSS
+    if searched and state is State.TOO_FEW_CERTIFIED:
+        headline = f"Too many rows were found to break to compare {who}."
+        detail = "Nearly every correct row was, so a small gap shows nothing."
+    elif gap is None:
         headline, detail = too_few_rows, ""
     elif state is State.BIASED:
         headline, detail = _worse_off(judgement, gap), _shown_gap(judgement, gap, levels)
@@ -135,6 +141,9 @@ def _sentences(finding: Finding) -> tuple[str, str]:
         no_gap = f"No clear gap in {words.measure} between {who}."
         headline = no_gap if state is State.NO_CLEAR_GAP else too_few_rows
         detail = _unclear_gap(judgement, gap, levels)
+    if searched:
+        detail = detail.replace(_CAN_BREAK, "the correct rows found to break")
+        detail += " This rests on a search, which may miss rows that break."
     detail = " ".join(filter(None, [detail, *_small_sides(judgement)]))
     return headline, detail
 
@@ -182,7 +191,7 @@ def _unclear_gap(judgement: Judgement, gap: Gap, levels: Levels) -> str:
 
 def _pair(judgement: Judgement, gap: Gap, levels: Levels) -> str:
     if judgement.question is Question.LOSS:
-        when, rows = f"At {levels.text(gap.level)} noise", "the correct rows that can be broken"
+        when, rows = f"At {levels.text(gap.level)} noise", _CAN_BREAK
     else:
         when, rows = "Without noise", "the misclassified rows"
     return pair_text(judgement.compared, gap, when, rows, failing_text)

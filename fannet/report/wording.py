@@ -116,8 +116,11 @@ def scope_blocks(study: Study, arithmetic: str) -> list[Block]:
         ("Held fixed", fixed or "no input"),
         ("Columns", columns_text(study.inputs)),
         ("Decision", decision_text(study.model)),
-        ("Proofs", f"these rows only, for {_ARITHMETIC[arithmetic]}"),
     ]
+    if study.inputs.scaler:
+        facts.append(("Scaler", f"{study.inputs.scaler.name}, in float64 before the model"))
+    if study.options.traits.proves:
+        facts.append(("Proofs", f"these rows only, for {_ARITHMETIC[arithmetic]}"))
     sheet = sheet_blocks([error for _, error in study.plan.errors], study.plan.max_events)
     return [
         Text("What was checked", "heading"),

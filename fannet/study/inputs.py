@@ -8,16 +8,23 @@ from typing import Any
 import numpy as np
 
 from fannet.arrays import Flags, Floats, Ints
+from fannet.data.labels import relabelled
 from fannet.data.matching import Match, is_all_inputs, match_columns, read_cells
 from fannet.data.names import NameIndex, quoted
 from fannet.data.options import did_you_mean
-from fannet.data.reading import TableSource, as_frame, read_table
+from fannet.data.reading import TableSource, as_frame, pandas_frame, read_table
 from fannet.data.roles import Roles, assign_roles
+from fannet.data.scaler import Scaler, read_scaler
+from fannet.data.skipping import Skipped, find_incomplete
 from fannet.data.table import Table
 from fannet.errors import DisagreementError, InputError
-from fannet.model.columns import OwnCells
+from fannet.model.blackbox.imputers import with_own_imputers, with_plain_imputers
+from fannet.model.blackbox.opening import object_digest
+from fannet.model.columns import Column, OwnCells
 from fannet.model.loading import load_model
 from fannet.model.model import Mismatch, Model
+from fannet.model.scaling import with_scaler
+from fannet.study.black_box import open_black_box, unopened
 from fannet.study.options import Options
 from fannet.threads import for_rows
 
@@ -32,6 +39,8 @@ class Inputs:
     points [rows, scorer.inputs]: as it returns them. They may be the same array; change neither.
     own: the categorical cells as the table has them, which is how the user's model gets them.
     read_elsewhere: the inputs of models that this one is compared with. A noise file may name them.
+    scaler: what `--scaler` gave. `model` includes it.
+    skipped: the rows that `--skip-incomplete` left out of `table`.
     """
 
     model: Model
@@ -42,6 +51,8 @@ class Inputs:
     points: Floats
     own: OwnCells
     read_elsewhere: tuple[str, ...] = ()
+    scaler: Scaler | None = None
+    skipped: Skipped | None = None
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -173,21 +184,78 @@ class Inputs:
 
 def read_inputs(model: Any, data: TableSource, options: Options) -> Inputs:
     """Read the model and the table, and match the one's inputs to the other's columns."""
-    if isinstance(model, str | os.PathLike):  # a fault in the model is told before the table's
-        model = load_model(model, threshold=options.threshold, classes=options.classes)
-        loaded, table = model, read_table(data, options, borrow=True)
+    proves, plain = options.traits.proves, model
+    if proves and isinstance(model, str | os.PathLike):  # its faults are told before the table's
+        loaded: Any = load_model(model, threshold=options.threshold, classes=options.classes)
+        table = read_table(data, options, borrow=True)
     else:
         table = read_table(data, options, borrow=True)
-        loaded = model_for(model, data, table, options)
-    return inputs_of(loaded, table, *match_table(table, loaded, options), options.jobs)
+        if proves:
+            plain = with_plain_imputers(model)
+            loaded = model_for(plain, data, table, options)
+        else:
+            loaded = unopened(model, table, options)
+    roles, match = match_table(table, loaded, options)
+    table, skipped = relabelled(table, roles.label, options.relabel), None
+    if options.skip_incomplete:
+        skipped = find_incomplete(table, roles.label, match, loaded.columns)
+        table = replace(table.take(~skipped.rows), notes=(*table.notes, skipped.note))
+    if proves:
+        loaded, scaler = scaled(loaded, match, options)
+        if plain is not model:
+            if scaler:
+                raise InputError("--scaler cannot go before this imputer. Add it to the pipeline.")
+            loaded = with_own_imputers(loaded, model, object_digest(model))
+    else:
+        frame = pandas_frame(data)
+        box = loaded.with_cells(table, match.columns, frame)
+        scaler = scaler_for(box.columns, match, options)
+        loaded = open_black_box(box, table, roles, match, scaler, options, frame)
+    inputs = inputs_of(loaded, table, roles, match, options.jobs)
+    return replace(inputs, scaler=scaler, skipped=skipped)
 
 
 def model_for(model: Any, data: Any, table: Table, options: Options) -> Model:
     """The model as read. The table tells a fitted object's text columns from its numeric ones."""
     sample = None
-    if hasattr(model, "fit"):
-        sample = data if hasattr(data, "dtypes") else as_frame(table)
+    if hasattr(model, "fit") and (sample := pandas_frame(data)) is None:
+        sample = as_frame(table)
     return load_model(model, threshold=options.threshold, classes=options.classes, sample=sample)
+
+
+def scaled(model: Model, match: Match, options: Options) -> tuple[Model, Scaler | None]:
+    """The model with `--scaler` in front of it, if that is given, and the scaler."""
+    if (scaler := scaler_for(model.columns, match, options)) is None:
+        return model, None
+    return with_scaler(model, scaler), scaler
+
+
+def scaler_for(columns: tuple[Column, ...], match: Match, options: Options) -> Scaler | None:
+    if options.scaler is None:
+        return None
+    return read_scaler(options.scaler, options.decimal).for_inputs(columns, match)
+
+
+def scaler_without_table(model: Model, options: Options) -> Scaler | None:
+    """`--scaler` before any table is seen. If nothing names the inputs, its own order holds."""
+    if options.scaler is None:
+        return None
+    scaler, own = (
+        read_scaler(options.scaler, options.decimal),
+        [c.name or "" for c in model.columns],
+    )
+    names = tuple(own) if all(own) else options.inputs or scaler.features
+    if names is not None and len(names) != len(own):
+        raise InputError(f"{scaler.name}: needs a row for each of the model's {len(own):,} inputs.")
+    numbered = tuple(f"column{j + 1}" for j in range(len(own)))
+    found = scaler.for_inputs(model.columns, Match("name", (), names or numbered, ()))
+    return replace(found, features=names)
+
+
+def check_scaler(scaler: Scaler, model: Model, match: Match) -> None:
+    """Refuse a table that is matched by position, and whose order is not the scaler's."""
+    if match.by == "position" and not all(column.name for column in model.columns):
+        scaler.for_inputs(model.columns, match)
 
 
 def match_table(table: Table, model: Model, options: Options) -> tuple[Roles, Match]:

@@ -126,6 +126,8 @@ def save_blank_sheet(found: Inspection, path: Path) -> None:
 
 
 def _refusal(engine: str, model: Model) -> str | None:
+    if not ENGINES[engine].proves:  # it runs any model
+        return None
     try:
         open_engine(engine, model.scorer, jobs=1)
     except (FannetError, ImportError) as error:

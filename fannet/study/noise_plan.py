@@ -230,7 +230,9 @@ def _from_spreads(
     source, cells = None, inputs.cells[:, noisy]
     if options.spread_from is not None:
         layout = TableOptions(
-            label=options.label, no_header=options.no_header, decimal=options.decimal
+            label=options.label and str(options.label),
+            no_header=options.no_header,
+            decimal=options.decimal,
         )
         source = read_table(options.spread_from, layout)
         names = [inputs.table.names[inputs.match.columns[j] or 0] for j in noisy]

@@ -87,6 +87,16 @@ class Options(TableOptions):
         "SCORE",
         "The score above which a two-class model gives its second class.",
     )
+    scaler: Any = option(
+        None,
+        _table,
+        "TABLE",
+        "The scaling that the model expects but does not hold, in columns feature, mean and "
+        "scale, or feature, min and max.",
+    )
+    skip_incomplete: bool = option(
+        False, switch, None, "Leave out, and count, the rows with a missing input or label."
+    )
     features: Names | None = option(
         None, name_list, "A,B", "The noisy inputs. Default: every numeric one."
     )
@@ -128,7 +138,10 @@ class Options(TableOptions):
     )
     grid: bool = option(False, switch, None, "Allow only noise that is a whole number of steps.")
     engine: str = option(
-        DEFAULT_ENGINE, one_of(*ENGINES), "NAME", "native (the default), smt or smv."
+        DEFAULT_ENGINE,
+        one_of(*ENGINES),
+        "NAME",
+        "native (the default), smt, smv, or search, which takes any model and proves nothing.",
     )
     timeout: float = option(
         None,
@@ -170,6 +183,10 @@ class Options(TableOptions):
     def traits(self) -> Traits:
         return ENGINES[self.engine]
 
+    def require_proofs(self, purpose: str) -> None:
+        if not self.traits.proves:
+            raise InputError(f"{purpose} needs proofs, and --engine {self.engine} gives none.")
+
     @cached_property
     def levels(self) -> Levels:
         kind = "file" if self.noise_file is not None else self.noise or "relative"
@@ -207,3 +224,8 @@ class RunOptions(Options):
     scheduler: Any = option(
         None, _scheduler, "ADDRESS", "Search on the workers of this Dask scheduler."
     )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.certificate or self.cross_check:
+            self.require_proofs("--certificate" if self.certificate else "--cross-check")

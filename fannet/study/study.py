@@ -79,7 +79,8 @@ class Study:
     @property
     def files(self) -> list[Path]:
         """The files that were read, which no output may replace."""
-        return [*self.model.files, *filter(None, [self.table.path]), *self.plan.files]
+        tables = [self.table.path, self.inputs.scaler and self.inputs.scaler.path]
+        return [*self.model.files, *filter(None, tables), *self.plan.files]
 
     @cached_property
     def correct(self) -> Flags:
@@ -141,12 +142,13 @@ class Study:
 
     def row_name(self, row: int) -> str:
         """`Row 20`, with its id or its place in the file."""
+        number = self.table.row_numbers[row]
         if self.ids is not None and self.ids[row]:
-            return f"Row {row} ({self.table.names[self.inputs.roles.id or 0]} {self.ids[row]})"
-        if self.table.path is None or self.table.lines[row] == row:
-            return f"Row {row}"
+            return f"Row {number} ({self.table.names[self.inputs.roles.id or 0]} {self.ids[row]})"
+        if self.table.path is None or self.table.lines[row] == number:
+            return f"Row {number}"
         word = "line" if self.table.line_word == "line" else "sheet row"
-        return f"Row {row} ({word} {self.table.lines[row]})"
+        return f"Row {number} ({word} {self.table.lines[row]})"
 
 
 def prepare(model: Any, data: TableSource, options: Options) -> Study:

@@ -95,7 +95,7 @@ def test_rows_past_the_first_chunk_keep_their_lines(saved):
         ('a,b,note\n1,2,"open\nshort\n', "line 2: opens a quote that is not closed"),
         ('a\tnote\tb\n1\t"5 inch\t0\n6\ty\t1\n2\tz"\t0\n', "line 2: opens a quote"),
         ('a,note,b\n1,",0\n2,",1\n3,x,1\n', "line 2: opens a quote"),
-        ("a b label\n1 2 x\n", "Separate columns"),
+        ("a b label\n1 2 x\n1 2\n", "has 2 cells"),
         ("größe,label\n1,x\n".encode("latin-1"), 'Save it as "CSV UTF-8"'),
         (CLEAN.encode("utf-16"), 'Save it as "CSV UTF-8"'),
     ],

@@ -29,7 +29,11 @@ from fannet.study.options import Options
 from fannet.study.study import Study, labels_and_predictions
 
 # No option that names a file is among these: a certificate makes nothing be read or written.
-_SETTINGS = (*(f.name for f in fields(TableOptions)), "classes", "threshold", "features", "fixed")
+_SETTINGS = (
+    *(f.name for f in fields(TableOptions) if f.name != "relabel"),
+    *("classes", "threshold", "features", "fixed"),
+)
+_LATER_SETTINGS = ("no_label", "relabel", "skip_incomplete")  # which older certificates lack
 _KINDS = ("relative", "absolute", "range", "std", "file")
 _NUMBER, _NOTHING = (int, float), (type(None),)
 _OTHER_CLASS = -2  # a class that the model does not have
@@ -56,7 +60,8 @@ def claim_record(study: Study, arithmetic: str) -> Record:
         "max_noise": levels[levels.top],
         "at": None if at is None else levels[at],
         "grid": study.options.grid,
-        "settings": {name: getattr(study.options, name) for name in (*_SETTINGS, "no_label")},
+        "settings": {name: getattr(study.options, name) for name in _SETTINGS + _LATER_SETTINGS},
+        "scaler": study.inputs.scaler and study.inputs.scaler.record(),
     }
 
 
@@ -143,7 +148,11 @@ class Claims:
                 """The recorded ones, whatever this release would choose by default."""
                 return levels
 
-        given["no_label"] = settings.get("no_label") is True
+        given |= {
+            name: self.get(name, kinds, settings) for name in _LATER_SETTINGS if name in settings
+        }
+        if "scaler" in self.record:  # numbers only, and never a path
+            given["scaler"] = self.get("scaler", (dict, *_NOTHING))
         given.update(noise=noise, grid=grid, at=levels[at] if at > 0 else None)
         try:
             return Recorded.of(**given, engine=None, jobs=jobs)

@@ -24,6 +24,7 @@ from fannet.mitigation.rebalancing.tunable import Tunable
 from fannet.mitigation.rebalancing.tuning import Plan
 from fannet.model.loading import load_model
 from fannet.model.saving import describe_estimator, store_names
+from fannet.model.scaling import without_scaler
 from fannet.study.options import Options
 from fannet.study.study import Study
 
@@ -68,6 +69,9 @@ def rebalance_table(
     stages: Stages,
 ) -> RebalanceResult:
     shared = {name: getattr(options, name) for name in Options.__dataclass_fields__}
+    options.require_proofs("rebalance")
+    if options.scaler is not None and hasattr(model, "predict"):
+        raise InputError("With --scaler, rebalance takes ONNX. Pass fannet.to_onnx(model).")
     request = prepare_audit(model, data, AuditOptions(**shared, group=options.group))
     study, sides = request.study, Sides.of(request.study, *request.groupings)
     if out is not None:
@@ -89,8 +93,10 @@ def rebalance_table(
         if obstacle := _refutation(before, after):
             found, after = _unchanged(study, found.choice, obstacle), before
     if out is not None:
-        write_file(out, found.model.SerializeToString(), study.files, public=True)
-    return RebalanceResult(found.model, options.recall_allowance, found.choice, before, after)
+        write_file(out, without_scaler(found.model).SerializeToString(), study.files, public=True)
+    return RebalanceResult(
+        without_scaler(found.model), options.recall_allowance, found.choice, before, after
+    )
 
 
 def _repair(

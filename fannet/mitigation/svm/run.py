@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 import onnx
-from onnx import helper
 
 from fannet.auditing.grouping import Grouping, group_rows
 from fannet.data.labelled import Labelled, read_labelled
@@ -17,6 +16,7 @@ from fannet.data.names import quoted
 from fannet.data.reading import TableSource, read_table
 from fannet.errors import InputError
 from fannet.files import check_output, write_file
+from fannet.mitigation.encoding import with_encoders
 from fannet.mitigation.folds import deal_folds
 from fannet.mitigation.svm.figures import theorem_bounds
 from fannet.mitigation.svm.options import SvmOptions
@@ -96,7 +96,11 @@ def _read(data: TableSource, options: SvmOptions) -> tuple[Labelled, Grouping]:
     if not (options.use_group or options.inputs) and grouped:
         options = replace(options, ignore=tuple({*(options.ignore or ()), *grouped}))
     columns = {term.column for term in grouping.terms}
-    rows = None if label in columns else read_labelled(table, options, allow_missing=True)
+    rows = (
+        None
+        if label in columns
+        else read_labelled(table, options, allow_missing=True, allow_text=True)
+    )
     if rows is None or rows.label_column in columns:
         raise InputError(f"--group {options.group} names the column of true classes. Name another.")
     if len(rows.classes) != 2:
@@ -175,16 +179,4 @@ def _as_onnx(
         feature_names=rows.names,
         class_names=rows.classes,
     )
-    if np.isnan(rows.cells).any():
-        imputer = helper.make_node(
-            "Imputer",
-            ["input"],
-            ["imputed"],
-            domain="ai.onnx.ml",
-            imputed_value_floats=scaling.fill.tolist(),
-            replaced_value_float=math.nan,
-        )
-        model.graph.node[0].input[0] = "imputed"
-        model.graph.node.insert(0, imputer)
-        model.opset_import.append(helper.make_opsetid("ai.onnx.ml", 1))
-    return model
+    return with_encoders(model, rows, list(range(len(rows.names))), scaling.fill)

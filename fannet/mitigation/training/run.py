@@ -16,6 +16,7 @@ from fannet.data.options import Names
 from fannet.data.reading import TableSource, read_table
 from fannet.errors import InputError
 from fannet.files import check_output, write_file
+from fannet.mitigation.encoding import fills_of, with_encoders
 from fannet.mitigation.training.fitting import fit, set_aside
 from fannet.mitigation.training.options import Recipe, TrainOptions
 from fannet.reported import Reported
@@ -81,10 +82,13 @@ def train_table(source: TableSource, out: Path | None, options: TrainOptions) ->
     marks = find_marks(table, options)
     if out is not None:
         check_output(out, filter(None, [table.path]))
-    data, recipe = read_labelled(table, marks.ignored_by(options)), options.recipe
+    data = read_labelled(table, marks.ignored_by(options), allow_missing=True, allow_text=True)
+    recipe = options.recipe
     _check(data, options)
     held_out = _held_out(data, marks.rows, recipe.validation, options.seed)
-    cells, labels = data.cells[~held_out], data.labels[~held_out]
+    fills = fills_of(data.cells[~held_out])
+    filled = np.where(np.isnan(data.cells), fills, data.cells)
+    cells, labels = filled[~held_out], data.labels[~held_out]
     columns = list(range(len(data.names)))
     if options.select is not None:
         from fannet.mitigation.training.selection import mrmr
@@ -106,8 +110,8 @@ def train_table(source: TableSource, out: Path | None, options: TrainOptions) ->
         classes=len(data.classes),
     )
     features = tuple(data.names[j] for j in columns)
-    right = network.predict(data.cells[:, columns]) == data.labels
-    model = network.to_onnx(features, data.classes)
+    right = network.predict(filled[:, columns]) == data.labels
+    model = with_encoders(network.to_onnx(features, data.classes), data, columns, fills[columns])
     result = TrainResult(model, features, recipe, options.seed, data, right, held_out)
     if out is not None:
         result.write(out)

@@ -50,6 +50,9 @@ def diversify_table(
     options: DiversifyOptions,
     progress: Progress | None = None,
 ) -> DiversifyResult:
+    options.require_proofs("diversify")
+    if options.skip_incomplete:
+        raise InputError("--skip-incomplete would drop rows from the table that diversify writes.")
     table = read_table(train, options)
     marks = find_marks(table, options)
     if marks.column is None and table.lookup(MARK) is not None:

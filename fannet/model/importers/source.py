@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import onnx
 from google.protobuf.message import DecodeError
@@ -24,11 +24,14 @@ class Source(NamedTuple):
     files: tuple[Path, ...]
 
 
-def read_source(given: Path | onnx.ModelProto) -> Source:
-    """Errors do not name the model's own file: the caller does that."""
+def read_source(given: Path | onnx.ModelProto, *, nested: bool = False) -> Source:
+    """Errors do not name the model's own file: the caller does that.
+
+    nested: take loops, branches, local functions and sparse tensors too.
+    """
     if isinstance(given, onnx.ModelProto):
         check_limit(given.ByteSize(), MAX_FILE_BYTES, "bytes")
-        if any(_external_tensors(given)):
+        if any(_external_tensors(given, nested)):
             raise InputError("its weights are in external files; pass the path of the model.")
         return Source(given, given.SerializeToString(), ())
 
@@ -43,18 +46,33 @@ def read_source(given: Path | onnx.ModelProto) -> Source:
         raise InputError(f"is not an ONNX model, or is cut short. {_EXPORT_ADVICE}") from error
 
     files, size = {given: None}, len(content)
-    for tensor in _external_tensors(model):
+    for tensor in _external_tensors(model, nested):
         files[_load_external(tensor, given.parent, size)] = None
         size += len(tensor.raw_data)
     return Source(model, model.SerializeToString() if len(files) > 1 else content, tuple(files))
 
 
-def _external_tensors(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
-    """Also refuses every structure in which a tensor could lie unseen."""
+def _tensors_in(message: Any) -> Iterator[onnx.TensorProto]:
+    """Every tensor in a part of a model, however deep."""
+    pending = [message]
+    while pending:
+        part = pending.pop()
+        if isinstance(part, onnx.TensorProto):
+            yield part
+            continue
+        for declared, value in part.ListFields():
+            if declared.message_type:
+                pending += [value] if hasattr(value, "ListFields") else value
+
+
+def _external_tensors(model: onnx.ModelProto, nested: bool) -> Iterator[onnx.TensorProto]:
+    """Unless `nested`, this also refuses every structure in which a tensor could lie unseen."""
     graph = model.graph
     if not (graph.output and model.opset_import):
         raise InputError(f"is not an ONNX model, or is cut short. {_EXPORT_ADVICE}")
     check_limit(len(graph.node), MAX_NODES, "operators")
+    if nested:
+        return (t for t in _tensors_in(model) if t.data_location == onnx.TensorProto.EXTERNAL)
     if model.functions or graph.sparse_initializer:
         raise InputError(
             "it holds local functions or sparse tensors. Export it with dense weights, and "

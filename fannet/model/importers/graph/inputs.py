@@ -16,10 +16,12 @@ _TYPES = {
     TensorProto.STRING: object,
 }
 
+_ENTRYWISE = {"Add", "Sub", "Mul", "Div", "Cast", "Identity", "Max", "Min", "Clip"}
+
 
 def read_inputs(graph: onnx.GraphProto) -> tuple[tuple[Feed, ...], int | None]:
     """The feeds, and the batch size if it is fixed."""
-    stored = {tensor.name for tensor in graph.initializer}
+    stored = {tensor.name for tensor in graph.initializer} | idle_inputs(graph)
     feeds: list[Feed] = []
     batches: list[int | None] = []
     for declared in graph.input:
@@ -34,6 +36,8 @@ def read_inputs(graph: onnx.GraphProto) -> tuple[tuple[Feed, ...], int | None]:
                 "Export the model with float32, float64, integer or text inputs."
             )
         sizes = [max(dimension.dim_value, 0) for dimension in kind.shape.dim]
+        if sizes[1:] == [0]:
+            sizes[1] = _width_from_weights(graph, declared.name)
         if not sizes or not all(sizes[1:]):
             raise InputError(
                 f"the input {declared.name!r} does not say how many values a row has. "
@@ -61,3 +65,40 @@ def read_inputs(graph: onnx.GraphProto) -> tuple[tuple[Feed, ...], int | None]:
         )
     check_limit(batches[0] or 1, MAX_BATCH, "rows in its fixed batch")
     return tuple(feeds), batches[0]
+
+
+def idle_inputs(graph: onnx.GraphProto) -> set[str]:
+    """The inputs that are only copied to an output, as ML.NET does with the label."""
+    outputs, copied, read = {output.name for output in graph.output}, set(), set()
+    for node in graph.node:
+        if node.op_type == "Identity" and outputs.issuperset(node.output):
+            copied.update(node.input)
+        else:
+            read.update(node.input)
+    read |= {
+        name
+        for node in graph.node
+        if node.op_type == "Identity" and read.intersection(node.output)
+        for name in node.input
+    }
+    names = {declared.name for declared in graph.input}
+    idle = (names & copied) - read
+    return idle if idle != names else set()
+
+
+def _width_from_weights(graph: onnx.GraphProto, name: str) -> int:
+    """The width that the first weights give to an input [rows, width]; 0 if none do."""
+    shapes = {tensor.name: list(tensor.dims) for tensor in graph.initializer}
+    carried = {name}
+    for node in graph.node:
+        if not carried.intersection(node.input):
+            continue
+        shape = next((shapes[given] for given in node.input if given in shapes), [])
+        if node.op_type in ("MatMul", "Gemm") and shape and node.input[0] in carried:
+            flipped = any(setting.name == "transB" and setting.i for setting in node.attribute)
+            return shape[-1 if flipped else 0]
+        if node.op_type in _ENTRYWISE:
+            if shape and shape[-1] > 1:
+                return shape[-1]
+            carried.update(node.output)
+    return 0

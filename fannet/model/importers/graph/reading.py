@@ -14,6 +14,7 @@ from fannet.model.importers.graph import (
     bends,
     decisions,
     encoders,
+    mlnet,
     moves,
     products,
     spelled_out,
@@ -22,17 +23,18 @@ from fannet.model.importers.graph import (
     windows,
 )
 from fannet.model.importers.graph.advice import unsupported
-from fannet.model.importers.graph.inputs import read_inputs
+from fannet.model.importers.graph.inputs import idle_inputs, read_inputs
 from fannet.model.importers.graph.tape import FLOAT32, FLOAT64, Tape
 from fannet.model.importers.graph.values import Choice, Known, Node, Tensor, Value, refusal
 from fannet.model.runtime import Feed, open_session
 
 _READERS = {
     name: reader
-    for module in (arithmetic, bends, decisions, encoders, moves, products, trees, windows)
+    for module in (arithmetic, bends, decisions, encoders, mlnet, moves, products, trees, windows)
     for name, reader in module.READERS.items()
 }
 _ML_OPERATORS = {
+    *mlnet.READERS,
     "ArrayFeatureExtractor", "Imputer", "LabelEncoder", "LinearClassifier", "Normalizer",
     "OneHotEncoder", "SVMClassifier", "Scaler", "ZipMap", *trees.READERS,
 }  # fmt: skip
@@ -65,6 +67,7 @@ def read_graph(model: onnx.ModelProto) -> Reading:
         feed.name: Tensor(cast[feed.start : feed.columns.stop].reshape(feed.shape), feed.dtype)
         for feed in feeds
     }
+    values |= {name: Known(np.zeros((1, 1), np.float32)) for name in idle_inputs(model.graph)}
     opset = max((o.version for o in model.opset_import if o.domain in ("", "ai.onnx")), default=1)
     with np.errstate(all="ignore"):
         for stored in model.graph.initializer:
@@ -137,6 +140,12 @@ def _read_node(
     standard = proto.domain in (["ai.onnx.ml"] if operator in _ML_OPERATORS else ["", "ai.onnx"])
     failed = next((value for value in inputs if isinstance(value, InputError)), None)
     varies = any(not isinstance(value, Known | Choice | None) for value in inputs)
+    if not failed and mlnet.cuts_label(model.graph, proto) and isinstance(inputs[0], Tensor):
+        settings = {attribute.name: _attribute(attribute) for attribute in proto.attribute}
+        try:
+            return [mlnet.read_cut(Node(operator, inputs, settings, 1, opset, tape))]
+        except InputError as error:
+            return [error]
     if not standard or operator not in _READERS.keys() | (() if varies else _RUNTIME_CONSTANTS):
         return [unsupported(operator, failed)]
     if failed:

@@ -1,0 +1,1 @@
+"""Models that fannet only runs, and does not read."""

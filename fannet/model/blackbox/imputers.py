@@ -1,0 +1,169 @@
+"""Pipelines with `KNNImputer` or `IterativeImputer`, which leave a complete row alone.
+
+On complete rows such a pipeline equals one with any other imputer, and is read and proven as that.
+On a row with a blank it is a black box.
+"""
+
+import copy
+from dataclasses import dataclass, field, fields, replace
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+
+from fannet.arrays import Flags, Floats, Ints
+from fannet.model.blackbox.scorer import Answers, BlackBox
+from fannet.model.columns import OwnCells
+from fannet.model.model import Mismatch, Model
+from fannet.model.scorer import Scorer
+
+if TYPE_CHECKING:
+    from fannet.model.original import OwnPredictions
+
+_IMPUTERS = ("KNNImputer", "IterativeImputer")
+
+
+@dataclass(frozen=True, eq=False)
+class CompleteRows:
+    """Scores by `proven` where no coordinate of `blanks` is set, and by `searched` elsewhere."""
+
+    proven: Scorer
+    searched: BlackBox
+    blanks: tuple[int, ...]
+
+    revised = True
+
+    @property
+    def inputs(self) -> int:
+        return self.proven.inputs
+
+    @property
+    def outputs(self) -> int:
+        return self.proven.outputs
+
+    @property
+    def precision(self) -> Literal["float32", "float64"]:
+        return self.proven.precision
+
+    @property
+    def values_per_row(self) -> int:
+        return self.proven.values_per_row
+
+    @property
+    def decision_offset(self) -> Floats | float:
+        return self.proven.decision_offset
+
+    def complete(self, points: Floats) -> Flags:
+        return ~points[..., list(self.blanks)].any(axis=-1)
+
+    def evaluate(self, points: Floats) -> Floats:
+        scores, rest = np.array(self.proven.evaluate(points)), ~self.complete(points)
+        scores[rest] = self.searched.evaluate(points[rest])
+        return scores
+
+    def rounding_reach(self, points: Floats) -> Floats:
+        return self.proven.rounding_reach(points)
+
+    def loss_gradient(self, points: Floats, targets: Ints) -> Floats:
+        return self.proven.loss_gradient(points, targets)
+
+    def outline(self) -> list[dict[str, Any]]:
+        return self.proven.outline()
+
+    def fingerprint(self) -> list[Any]:
+        return [*self.proven.fingerprint(), *self.searched.fingerprint()]
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class _ImputingModel(Model):
+    """Its export has another imputer, so that speaks for complete rows only."""
+
+    scorer: CompleteRows = field(repr=False)
+
+    def predict_as_onnx(self, points: Floats) -> Ints:
+        labels, rest = super().predict_as_onnx(points), ~self.scorer.complete(points)
+        labels[rest] = self.scorer.searched.answers(points[rest]).labels
+        return labels
+
+    def probabilities(self, points: Floats) -> Floats | None:
+        answers = self.scorer.searched.answers(points)
+        return answers.scores if answers.probable else None
+
+    def compare(self, points: Floats, own: OwnCells) -> tuple[Ints, Mismatch | None]:
+        labels, complete = np.empty(len(points), np.int64), self.scorer.complete(points)
+        labels[~complete] = self.predict(points[~complete])
+        kept = {column: cells[complete] for column, cells in own.items()}
+        labels[complete], found = super().compare(points[complete], kept)
+        return labels, found and found._replace(row=int(np.flatnonzero(complete)[found.row]))
+
+
+@dataclass(frozen=True, eq=False)
+class _OwnAnswers:
+    own: "OwnPredictions"
+
+    def answer(self, cells: Floats) -> Answers:
+        from fannet.model.decision import Readout
+
+        probable = hasattr(self.own.estimator, "predict_proba")
+        scores = None
+        if probable or hasattr(self.own.estimator, "decision_function"):
+            scores = self.own.scores(cells, {}, Readout("", "softmax" if probable else "raw", ()))[
+                1
+            ]
+            scores = np.hstack([-scores, scores]) if scores.shape[1] == 1 else scores
+        return Answers(self.own.labels(cells, {}), scores, probable)
+
+
+def with_plain_imputers(estimator: Any) -> Any:
+    """A copy with `SimpleImputer` in place of those imputers; `estimator` itself if it has none."""
+    if not hasattr(estimator, "get_params"):
+        return estimator
+    stand_ins = {id(imputer): _stand_in(imputer) for imputer in _imputers_in(estimator)}
+    return copy.deepcopy(estimator, stand_ins) if stand_ins else estimator
+
+
+def with_own_imputers(model: Model, estimator: Any, identity: str) -> Model:
+    """`model`, which was read from `with_plain_imputers(estimator)`, as `estimator` runs."""
+    assert model.original
+    scorer, own = model.scorer, replace(model.original, estimator=estimator)
+    marks = enumerate(model.indicators, len(model.columns))
+    blanks = tuple(place for place, indicator in marks if indicator.category is None)
+    box = BlackBox(
+        _OwnAnswers(own), scorer.inputs, scorer.outputs, model.indicators, "float64", identity
+    )
+    parts = {part.name: getattr(model, part.name) for part in fields(model)}
+    return _ImputingModel(**parts | {"scorer": CompleteRows(scorer, box, blanks), "original": own})
+
+
+def _imputers_in(estimator: Any) -> list[Any]:
+    """The fitted ones, at any depth, for which NaN means missing."""
+    found, seen, pending = [], set(), [estimator]
+    while pending:
+        part = pending.pop()
+        if id(part) in seen:
+            continue
+        seen.add(id(part))
+        kind = type(part)
+        if kind.__name__ in _IMPUTERS and kind.__module__.startswith("sklearn."):
+            marker = part.missing_values
+            if hasattr(part, "n_features_in_") and isinstance(marker, float) and np.isnan(marker):
+                found.append(part)
+        elif isinstance(part, list | tuple):
+            pending += part
+        elif kind.__module__.startswith(("sklearn.", "imblearn.")) and hasattr(part, "__dict__"):
+            pending += vars(part).values()
+    return found
+
+
+def _stand_in(imputer: Any) -> Any:
+    """One that adds the same indicators. If a column was empty in training, it is refused."""
+    from sklearn.impute import SimpleImputer
+
+    count = imputer.n_features_in_
+    plain = SimpleImputer(add_indicator=imputer.add_indicator).fit(np.ones((1, count)))
+    plain.indicator_ = imputer.indicator_
+    if hasattr(imputer, "feature_names_in_"):
+        plain.feature_names_in_ = imputer.feature_names_in_
+    added = len(imputer.indicator_.features_) if imputer.add_indicator else 0
+    if len(imputer.get_feature_names_out()) != count + added:
+        plain.statistics_[:] = np.nan
+    return plain

@@ -1,0 +1,168 @@
+"""Any object with `predict`."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from fannet.arrays import Floats
+from fannet.errors import InputError
+from fannet.model.blackbox.scorer import Answers
+from fannet.model.decision import Threshold
+from fannet.model.original import _SILENCE
+
+_SCORE_METHODS = ("predict_proba", "decision_function")
+_MOST_CLASSES = 100
+
+
+@dataclass(frozen=True, eq=False)
+class Caller:
+    """Calls an object's methods on cells.
+
+    names: the columns of the DataFrame that it is given; None if it takes an array.
+    values: for each categorical column, the value of each category, and last a missing one.
+    dtypes: the type that the user's own DataFrame has for such a column.
+    """
+
+    estimator: Any
+    names: tuple[str, ...] | None
+    values: dict[int, list[Any]]
+    dtypes: dict[int, Any]
+
+    def __call__(self, method: str, cells: Floats) -> Any:
+        """The result as [rows, entries]."""
+        try:
+            with _SILENCE:
+                answers = getattr(self.estimator, method)(self._rows(cells))
+            return np.asarray(answers).reshape(len(cells), -1)
+        except Exception as error:  # The object is the user's own, and may raise anything.
+            name = type(self.estimator).__name__
+            raise InputError(f"{name}: its own {method} fails on these rows: {error}") from error
+
+    def _rows(self, cells: Floats) -> Any:
+        if self.names is None and not self.values:
+            return cells.copy()
+        table = pd.DataFrame(cells.copy(), copy=False)
+        for column, values in self.values.items():
+            index = np.nan_to_num(cells[:, column], nan=-1).astype(np.int64)
+            given = pd.Series(np.array(values, dtype=object)[index], dtype=object)
+            dtype = self.dtypes.get(column)
+            table[column] = given.infer_objects() if dtype is None else given.astype(dtype)
+        if self.names is None:
+            return table.to_numpy()
+        return table.set_axis(list(self.names), axis="columns")
+
+
+@dataclass(frozen=True, eq=False)
+class ObjectClassifier:
+    """label: the method that gives labels, unless a `threshold` on the `scores` method does."""
+
+    call: Caller
+    classes: tuple[Any, ...]
+    label: str | None
+    scores: str | None
+    probable: bool
+    threshold: Threshold | None
+
+    def answer(self, cells: Floats) -> Answers:
+        scores = None
+        if self.scores:
+            scores = self.call(self.scores, cells).astype(np.float64)
+            if scores.shape[1] == 1:
+                scores = np.hstack([self.probable - scores, scores])
+        if self.label and not self.threshold:
+            given = self.call(self.label, cells)[:, 0]
+            labels = pd.Index(self.classes).get_indexer(given).astype(np.int64)
+        else:
+            assert scores is not None
+            labels = scores.argmax(axis=1)
+            if self.threshold:
+                labels = (scores[:, 1] > self.threshold.value).astype(np.int64)
+            labels[np.isnan(scores).any(axis=1)] = -1
+        return Answers(labels, scores, self.probable)
+
+
+def open_object(
+    call: Caller, cells: Floats, labels: tuple[str, ...], threshold: Threshold | None
+) -> ObjectClassifier:
+    """See what `predict` gives for the complete rows `cells`: labels, or scores as in Keras.
+
+    An object that does not list its classes has those that it gives, and the table's `labels`.
+    """
+    estimator, given = call.estimator, call("predict", cells)
+    name, listed = type(estimator).__name__, getattr(estimator, "classes_", None)
+    fractions = given.dtype.kind == "f" and (given % 1 != 0).any()
+    label: str | None = "predict"
+    if listed is None and (given.shape[1] > 1 or fractions):
+        label, method, classes = None, "predict", tuple(range(max(2, given.shape[1])))
+        probable = bool(((given >= 0) & (given <= 1)).all())
+        if given.shape[1] == 1 and threshold is None:
+            if not probable:
+                raise InputError(
+                    f"{name}: its predict gives numbers, not classes. Give a threshold that parts "
+                    "two classes."
+                )
+            threshold = Threshold(0.5, "assumed, since the model gives one probability")
+        return _checked(ObjectClassifier(call, classes, label, method, probable, threshold), name)
+    if given.shape[1] > 1:
+        raise InputError(f"{name}: it gives several labels to a row, and fannet needs one.")
+    classes = _classes(given[:, 0], labels) if listed is None else tuple(np.ravel(listed).tolist())
+    widths = {1, 2} if len(classes) == 2 else {len(classes)}
+    methods = (m for m in _SCORE_METHODS if hasattr(estimator, m))
+    scores = next((m for m in methods if call(m, cells[:2]).shape[1] in widths), None)
+    probable = scores == "predict_proba"
+    return _checked(ObjectClassifier(call, classes, label, scores, probable, threshold), name)
+
+
+def coded_columns(estimator: Any, count: int) -> set[int]:
+    """The columns that a scikit-learn pipeline's opening encoders read as codes."""
+    for wrapped in ("best_estimator_", "estimator_"):
+        if hasattr(estimator, wrapped):
+            return coded_columns(getattr(estimator, wrapped), count)
+    for members in ("calibrated_classifiers_", "named_estimators_"):
+        if parts := getattr(estimator, members, None):
+            inner = parts.values() if isinstance(parts, dict) else [parts[0].estimator]
+            return set().union(*(coded_columns(part, count) for part in inner))
+    if hasattr(estimator, "categories_"):
+        return set(range(count))
+    if hasattr(estimator, "steps"):
+        steps = (step for _, step in estimator.steps if not hasattr(step, "statistics_"))
+        return coded_columns(next(steps, None), count)
+    coded = set()
+    if hasattr(estimator, "transformers_"):
+        from fannet.model.importers.pipelines.preprocessing import _positions
+
+        for _, part, picked in estimator.transformers_:
+            columns = _positions(estimator, picked)
+            coded |= {columns[k] for k in coded_columns(part, len(columns))}
+    return coded
+
+
+def _classes(given: Any, labels: tuple[str, ...]) -> tuple[Any, ...]:
+    from fannet.data.labels import label_key
+
+    seen = set(given.tolist())
+    known = {label_key(str(value)) for value in seen}
+    for text in labels:
+        key = label_key(text)
+        if key in known:
+            continue
+        if given.dtype.kind in "OUT":
+            seen.add(text)
+        elif not isinstance(key, str):
+            seen.add(given.dtype.type(key).item())
+    return tuple(sorted(seen))
+
+
+def _checked(classifier: ObjectClassifier, name: str) -> ObjectClassifier:
+    count = len(classifier.classes)
+    if (
+        not 2
+        <= count
+        <= max(_MOST_CLASSES, len(getattr(classifier.call.estimator, "classes_", ())))
+    ):
+        raise InputError(f"{name}: it seems to have {count:,} classes. Give it classes_.")
+    if classifier.threshold and not (classifier.scores and count == 2):
+        raise InputError(f"{name}: a threshold needs the scores of two classes.")
+    return classifier

@@ -1,0 +1,125 @@
+"""A `Scorer` and a `Model` that know nothing of a classifier but what it answers."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple, Protocol
+
+import numpy as np
+
+from fannet.arrays import Floats, Ints
+from fannet.errors import InputError
+from fannet.model.columns import Indicator, OwnCells, decode
+from fannet.model.model import Mismatch, Model
+
+_LEAD = 1000.0
+"""What the model's own label adds to its score. No two hints are as far apart."""
+_ROWS_OF_WORK = 16  # A search tries many points for each row.
+
+
+class Answers(NamedTuple):
+    """labels [rows]: class positions; -1 where the model fails.
+    scores [rows, classes]: if the model gives any. They are probabilities if `probable`.
+    """
+
+    labels: Ints
+    scores: Floats | None = None
+    probable: bool = False
+
+
+class Classifier(Protocol):
+    def answer(self, cells: Floats) -> Answers:
+        """Run the user's model. Raises `InputError` if that fails on any of the rows."""
+
+
+@dataclass(frozen=True, eq=False)
+class BlackBox:
+    """The label wins by a wide lead. The rest of a score only hints at where the label changes.
+
+    identity: text that differs between models.
+    """
+
+    classifier: Classifier
+    inputs: int
+    outputs: int
+    indicators: tuple[Indicator, ...]
+    precision: Literal["float32", "float64"]
+    identity: str
+
+    decision_offset = 0.0
+    revised = True
+
+    @property
+    def values_per_row(self) -> int:
+        return self.inputs + self.outputs
+
+    def answers(self, points: Floats) -> Answers:
+        """A batch on which the model fails is halved, until the points at fault are alone."""
+        if not len(points):
+            return Answers(np.zeros(0, np.int64))
+        try:
+            return self.classifier.answer(decode(points, self.indicators))
+        except InputError:
+            if len(points) == 1:
+                return Answers(np.full(1, -1))
+        halves = [self.answers(half) for half in np.array_split(points, 2)]
+        scores = [
+            np.full((len(half.labels), self.outputs), np.nan)
+            if half.scores is None
+            else half.scores
+            for half in halves
+        ]
+        labels = np.concatenate([half.labels for half in halves])
+        return Answers(labels, np.vstack(scores), any(half.probable for half in halves))
+
+    def evaluate(self, points: Floats) -> Floats:
+        labels, scores, probable = self.answers(points)
+        hints = np.zeros((len(points), self.outputs))
+        if scores is not None:
+            hints = np.log(np.maximum(scores, 1e-40)) if probable else np.arcsinh(scores)
+            hints = np.clip(np.nan_to_num(hints), -_LEAD / 4, _LEAD / 4)
+        hints[np.arange(len(points)), labels] += _LEAD
+        hints[labels < 0] = np.nan
+        return hints
+
+    def rounding_reach(self, points: Floats) -> Floats:
+        return np.zeros((len(points), self.outputs))
+
+    def loss_gradient(self, points: Floats, targets: Ints) -> Floats:
+        """By central differences of a hundredth of each value."""
+        gradient, own = np.zeros(points.shape), np.eye(self.outputs, dtype=bool)[targets]
+        for j in range(self.inputs - len(self.indicators)):
+            for sign in (1, -1):
+                moved = points.copy()
+                moved[:, j] += sign * np.abs(points[:, j]) / 100
+                scores = self.evaluate(moved)
+                gradient[:, j] += sign * (np.where(own, -np.inf, scores).max(axis=1) - scores[own])
+        return np.nan_to_num(gradient)
+
+    def outline(self) -> list[dict[str, Any]]:
+        return [{"operator": "BlackBox", "reads": [0], "width": self.outputs}]
+
+    def fingerprint(self) -> list[Any]:
+        return [self.identity]
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class BlackBoxModel(Model):
+    """Its scorer is the user's model itself, so the two cannot disagree."""
+
+    scorer: BlackBox = field(repr=False)
+
+    @property
+    def row_width(self) -> int:
+        return _ROWS_OF_WORK * self.scorer.inputs
+
+    def predict(self, points: Floats) -> Ints:
+        return self.scorer.answers(points).labels
+
+    def predict_as_onnx(self, points: Floats) -> Ints:
+        return self.predict(points)
+
+    def probabilities(self, points: Floats) -> Floats | None:
+        answers = self.scorer.answers(points)
+        return answers.scores if answers.probable else None
+
+    def compare(self, points: Floats, own: OwnCells) -> tuple[Ints, Mismatch | None]:
+        return self.predict(points), None

@@ -1,0 +1,47 @@
+"""Matching a table to a model that is only run, for an engine that needs no more."""
+
+from dataclasses import replace
+from typing import Any
+
+from fannet.data.labels import classes_in
+from fannet.data.matching import Match, read_cells
+from fannet.data.roles import Roles, assign_roles, without_row_names
+from fannet.data.scaler import Scaler
+from fannet.data.table import Table
+from fannet.model.blackbox.opening import Unopened
+from fannet.model.columns import Column
+from fannet.model.loading import load_model
+from fannet.model.model import Model
+from fannet.study.options import Options
+
+
+def unopened(model: Any, table: Table, options: Options) -> Unopened:
+    """An object that does not say how many inputs it has takes every column with no other role."""
+    box = Unopened.of(model)
+    if box.columns:
+        return box
+    roles = assign_roles(table, options, labelled=not options.no_label)
+    count = len(roles.inputs or without_row_names(table, roles.rest))
+    return replace(box, columns=(Column(),) * count)
+
+
+def open_black_box(
+    box: Unopened,
+    table: Table,
+    roles: Roles,
+    match: Match,
+    scaler: Scaler | None,
+    options: Options,
+    frame: Any,
+) -> Model:
+    """`frame` is the user's DataFrame, if the table is one."""
+    labels = () if roles.label is None else classes_in(table, roles.label)
+    model = box.open(
+        read_cells(table, match, box.columns, options.jobs)[0],
+        names=match.names if any(table.headers) else None,
+        frame=frame,
+        labels=labels,
+        threshold=options.threshold,
+        scaler=scaler,
+    )
+    return load_model(model, classes=options.classes)
