@@ -51,7 +51,7 @@ def _signed_sum(node: Node) -> Value:
     return Tensor(result, dtype)
 
 
-def _multiply(node: Node) -> Value:
+def multiply(node: Node) -> Value:
     moving = 0 if isinstance(node.operand(0), Tensor) else 1
     tensor = node.real(moving)
     cells, factor = node.broadcast(tensor.array, node.numbers(1 - moving))
@@ -60,7 +60,7 @@ def _multiply(node: Node) -> Value:
     return Tensor(result, tensor.dtype)
 
 
-def _divide(node: Node) -> Value:
+def divide(node: Node) -> Value:
     tensor = node.real(0)
     cells, divisor = node.broadcast(tensor.array, node.numbers(1))
     if not divisor.all():
@@ -152,10 +152,8 @@ def _average(node: Node) -> Value:
 READERS: dict[str, Reader] = {
     "Add": _signed_sum,
     "BatchNormalization": _batch_norm,
-    "Div": _divide,
     "GlobalAveragePool": _average,
     "Mean": _signed_sum,
-    "Mul": _multiply,
     "Neg": _negate,
     "ReduceMean": _average,
     "ReduceSum": lambda node: total(node, reduced(node), None),

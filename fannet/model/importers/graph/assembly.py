@@ -7,10 +7,11 @@ import numpy as np
 
 from fannet.arrays import Flags, Floats, Ints
 from fannet.model.columns import Indicator
+from fannet.model.importers.graph.curves import function_in
 from fannet.model.importers.graph.heads import Scores
 from fannet.model.importers.graph.lookups import Lookups
 from fannet.model.importers.graph.reading import Reading
-from fannet.model.importers.graph.rounding import Allowance, allowances
+from fannet.model.importers.graph.rounding import Allowance, allowances, share_error
 from fannet.model.importers.graph.tape import (
     FLOAT32,
     ZERO,
@@ -20,13 +21,16 @@ from fannet.model.importers.graph.tape import (
     Lookup,
     Squash,
     Tape,
+    Unread,
 )
 from fannet.model.importers.graph.values import refusal
 from fannet.model.limits import MAX_ENTRIES, MAX_INPUTS, MAX_NEURONS, check_limit
 from fannet.model.network.activations import Relu
+from fannet.model.network.products import balanced
 from fannet.model.network.steps import Affine, Link, Network, Step
 
 _EXACT = Allowance(0.0, np.zeros(1))
+_CAN_FAIL = ("log", "sqrt", "reciprocal", "exp")
 
 
 class Assembled(NamedTuple):
@@ -61,7 +65,8 @@ def assemble(reading: Reading, scores: Scores) -> Assembled:
     writer.finish(scores)
     precision: Any = reading.dtype.name
     revised = any(error.rewritten for error in errors.values())
-    return Assembled(Network(len(inputs), tuple(writer.steps), precision, revised), used, lookups)
+    network = Network(len(inputs), tuple(writer.steps), precision, revised)
+    return Assembled(balanced(network), used, lookups)
 
 
 def _prune(
@@ -76,9 +81,11 @@ def _prune(
         entries = needed[whole.span].nonzero()[0]
         if not len(entries):
             continue
-        if isinstance(whole, Squash):
-            raise refusal(whole.operator, "before the last layer. Use it on the final scores only.")
         own = whole.first + entries
+        if isinstance(whole, Unread):
+            raise refusal(whole.operator, whole.reason)
+        if isinstance(whole, Squash):
+            whole = _as_shares(whole, tape)
         draft = (
             lookups.as_linear(whole, entries)
             if isinstance(whole, Lookup)
@@ -88,6 +95,8 @@ def _prune(
         needed[draft.cells] = True
         weighted = linear.weight != 0 if linear else np.ones(draft.cells.shape, dtype=bool)
         matters[draft.cells[weighted & matters[own][:, None]]] = True
+        if function_in(draft) in _CAN_FAIL:  # Zero times an infinite value is NaN.
+            matters[draft.cells] = True
         if not (linear and linear.imputes):
             bare[draft.cells[bare[own]]] = True
         kept.append((draft, own))
@@ -97,6 +106,14 @@ def _prune(
         used[indicator.column] |= matters[tape.size + place]
     lookups.finish(needed[: tape.columns], bare[: tape.columns])
     return kept[::-1], used
+
+
+def _as_shares(head: Squash, tape: Tape) -> Linear:
+    """A head that the scores are computed from."""
+    if head.shares is None:
+        raise refusal(head.operator, "before the last layer. Use it on the final scores only.")
+    draft = _selection(head.operator, head.shares, np.zeros(len(head.shares)))
+    return replace(draft, absolute_error=share_error(len(head.shares), tape.narrowest))
 
 
 def _narrowed(draft: Draft, entries: Ints) -> Draft:

@@ -33,8 +33,7 @@ def sigmoid(node: Node, tensor: Tensor) -> Tensor:
     return _bend(node, tensor, partial(Sigmoid, absolute_error=error))
 
 
-def _tanh(node: Node) -> Value:
-    tensor = node.real(0)
+def tanh(node: Node, tensor: Tensor) -> Tensor:
     error = rounding.TANH_UNITS * rounding.unit(tensor.dtype)
     return _bend(node, tensor, partial(Tanh, absolute_error=error))
 
@@ -122,5 +121,5 @@ READERS: dict[str, Reader] = {
     "PRelu": _leak,
     "Relu": lambda node: _bend(node, node.real(0), Relu),
     "Sigmoid": lambda node: sigmoid(node, node.real(0)),
-    "Tanh": _tanh,
+    "Tanh": lambda node: tanh(node, node.real(0)),
 }

@@ -4,8 +4,10 @@ from typing import Literal
 
 import numpy as np
 
-from fannet.model.importers.graph.advice import NO_CURVES
+from fannet.model.importers.graph import curves
 from fannet.model.importers.graph.bends import sigmoid
+from fannet.model.importers.graph.kernels import kernel_values, platt_probabilities
+from fannet.model.importers.graph.normalising import MOST_SHARES, softmax_shares
 from fannet.model.importers.graph.products import linear_map
 from fannet.model.importers.graph.scores import is_distribution
 from fannet.model.importers.graph.tape import FLOAT32, Squash
@@ -29,7 +31,12 @@ def _across_classes(node: Node, default_axis: int, flattens: bool = False) -> Te
 def _squashed(
     node: Node, tensor: Tensor, form: Literal["softmax", "log_softmax", "same"]
 ) -> Tensor:
-    draft = Squash(operator=node.operator, cells=tensor.array.reshape(-1, 1), form=form)
+    cells, shares = tensor.array.reshape(-1, 1), None
+    if form == "same":
+        shares = cells[:, 0]
+    elif form == "softmax" and len(cells) <= MOST_SHARES:
+        shares = softmax_shares(node, tensor)
+    draft = Squash(operator=node.operator, cells=cells, form=form, shares=shares)
     return Tensor(node.tape.append(draft).reshape(tensor.array.shape), tensor.dtype)
 
 
@@ -47,7 +54,7 @@ def _log(node: Node) -> Value:
         if np.array_equal(tensor.array.ravel(), whole):
             logits = Tensor(draft.cells.reshape(tensor.array.shape), tensor.dtype)
             return _squashed(node, logits, "log_softmax")
-    raise node.refuse(f"except on a softmax. {NO_CURVES}")
+    return curves.plain("log", node, absolute=True)
 
 
 def _normalise(node: Node) -> Value:
@@ -128,23 +135,24 @@ def _linear_classifier(node: Node) -> list[Value]:
 
 
 def _support_vectors(node: Node) -> list[Value]:
-    """Two classes and a linear kernel. The stored sum is positive for the first class."""
+    """Two classes. The stored sum is positive for the first, and the label goes by its sign."""
     settings, labels = node.attributes, _labels(node)
     vectors = sum(settings.get("vectors_per_class", []))
-    if settings.get("kernel_type", "LINEAR") != "LINEAR" or len(labels) != 2 or not vectors:
-        raise node.refuse(
-            "except with a linear kernel and two classes. Try LinearSVC or MLPClassifier."
-        )
+    if len(labels) != 2 or not vectors:
+        raise node.refuse("except with two classes. Wrap SVC in OneVsRestClassifier.")
     support = node.stored("support_vectors", vectors, -1)
-    kernels = linear_map(node, _float32_row(node).array, support, None)
+    values = kernel_values(node, _float32_row(node).array, support)
     weight, bias = node.stored("coefficients", 1, -1), node.stored("rho", -1)
-    margin = linear_map(node, kernels, weight, bias, sign=-1.0).item()
-    if "prob_a" in settings:
-        use = "as a source of probabilities, which SVC takes from Platt scaling."
+    margin = linear_map(node, values, weight, bias, sign=-1.0)
+    shown: Value
+    if (transform := settings.get("post_transform", "NONE")) != "NONE":
+        shown = node.refuse(f"as a source of scores with post_transform {transform}.")
+    elif settings.get("prob_a"):
+        shown = Tensor(platt_probabilities(node, margin), FLOAT32)
     else:
-        use = "as a source of scores."
-    shown = node.refuse(f"{use} Use LogisticRegression for a threshold.")
-    return [Choice(Decision((margin,), 0.0), labels), shown]
+        opposite = node.tape.mix("Neg", [(-1.0, margin)], FLOAT32, 0)
+        shown = Tensor(np.hstack([margin, opposite]), FLOAT32)
+    return [Choice(Decision((margin.item(),), 0.0), labels), shown]
 
 
 def _zip_map(node: Node) -> Value:

@@ -50,7 +50,7 @@ class Lookups:
         cast = any(
             self._dtypes[code.column] != self._narrowest
             for code in codes
-            if code.otherwise is Keep.VALUE
+            if code.otherwise is Keep.VALUE and not code.uncast
         )
         return Linear(
             operator=draft.operator,
@@ -131,7 +131,8 @@ class Lookups:
         if code.otherwise is Keep.VALUE:
             if code.truncated or table.keys() - {None}:
                 raise refusal(operator, "as a way to change numbers.")
-            terms, constant = {self._tape.columns + code.column: 1.0}, 0.0
+            cell = code.column if code.uncast else self._tape.columns + code.column
+            terms, constant = {cell: 1.0}, 0.0
         else:
             terms, constant = {}, float(code.otherwise)
         if code.table.keys() - table.keys() - {None} or not _is_number(constant):

@@ -12,10 +12,13 @@ from fannet.errors import InputError
 from fannet.model.importers.graph import (
     arithmetic,
     bends,
+    curves,
     decisions,
     encoders,
+    gates,
     mlnet,
     moves,
+    normalising,
     products,
     spelled_out,
     tree_nodes,
@@ -24,13 +27,27 @@ from fannet.model.importers.graph import (
 )
 from fannet.model.importers.graph.advice import unsupported
 from fannet.model.importers.graph.inputs import idle_inputs, read_inputs
-from fannet.model.importers.graph.tape import FLOAT32, FLOAT64, Tape
+from fannet.model.importers.graph.rounding import REARRANGED, REARRANGED_ROUNDINGS
+from fannet.model.importers.graph.tape import FLOAT32, FLOAT64, Linear, Tape
 from fannet.model.importers.graph.values import Choice, Known, Node, Tensor, Value, refusal
 from fannet.model.runtime import Feed, open_session
 
 _READERS = {
     name: reader
-    for module in (arithmetic, bends, decisions, encoders, mlnet, moves, products, trees, windows)
+    for module in (
+        arithmetic,
+        bends,
+        curves,
+        decisions,
+        encoders,
+        gates,
+        mlnet,
+        moves,
+        normalising,
+        products,
+        trees,
+        windows,
+    )
     for name, reader in module.READERS.items()
 }
 _ML_OPERATORS = {
@@ -84,6 +101,11 @@ def read_graph(model: onnx.ModelProto) -> Reading:
             for place, name in enumerate(proto.output):
                 extra = place >= len(results)
                 values[name] = _extra_output(proto, results[0]) if extra else results[place]
+
+    if any(entry.key == REARRANGED for entry in model.metadata_props):
+        for draft in tape.drafts:
+            if isinstance(draft, Linear) and draft.dtype == FLOAT64 and draft.roundings:
+                draft.roundings += REARRANGED_ROUNDINGS
 
     computed = [*tape.drafts, *(value for value in values.values() if isinstance(value, Tensor))]
     if any(getattr(part, "dtype", FLOAT64) == FLOAT32 for part in computed):

@@ -19,6 +19,12 @@ from fannet.model.importers.graph.tape import FLOAT32, FLOAT64, Linear
 # Absolute errors, in units of roundoff. docs/models.md has the measurements behind them.
 SIGMOID_UNITS = 16
 TANH_UNITS = 32
+CURVE_UNITS = 16  # Of the result, for a root or an exponential. Some add as many of 1.
+GATE_UNITS = 32  # Of the input, for GELU and SiLU.
+
+REARRANGED, REARRANGED_ROUNDINGS = "fannet_rearranged", 4_096
+"""A graph with this metadata key stands for a fitted object, whose float64 formulas differ from
+the graph's in their order. Each float64 sum is allowed this many more roundings, to cover both."""
 
 _UNIT = {FLOAT32: 2.0**-24, FLOAT64: 2.0**-53}
 _SMALLEST_NORMAL = {FLOAT32: 2.0**-126, FLOAT64: 2.0**-1022}
@@ -30,7 +36,7 @@ def unit(dtype: np.dtype) -> float:
     return _UNIT[dtype]
 
 
-def gamma(roundings: int, dtype: np.dtype) -> float:
+def gamma(roundings: float, dtype: np.dtype) -> float:
     """The largest relative error of several roundings, itself rounded upwards."""
     share = roundings * _UNIT[dtype]
     return share / (1 - share) * (1 + 2.0**-40) if share < 0.5 else math.inf
@@ -48,6 +54,11 @@ def softmax_gap(classes: int, dtype: np.dtype) -> float:
     roundings of the exponential, and of a logarithm that is at most `log(classes)`.
     """
     return 24 * _UNIT[dtype] * (1 + math.log(classes))
+
+
+def share_error(classes: int, dtype: np.dtype) -> float:
+    """How far rounding can move one result of a softmax, or of rescaling shares to a sum of 1."""
+    return (2 * classes + 2 * SIGMOID_UNITS + 8) * _UNIT[dtype]
 
 
 def logit(probability: float) -> float:
@@ -112,12 +123,17 @@ def allowances(feeders: dict[Linear, list[Linear]]) -> dict[Linear, Allowance]:
     factors = factor_errors(feeders)
     return {
         draft: _widened(
-            _allowance(draft, carried[draft], later[draft]),
+            _with_own_errors(draft, _allowance(draft, carried[draft], later[draft])),
             factors.get(draft, 0.0),
             dropped_bias(draft),
         )
         for draft in feeders
     }
+
+
+def _with_own_errors(draft: Linear, allowance: Allowance) -> Allowance:
+    relative = allowance.relative + draft.relative_error * (1 + allowance.relative)
+    return Allowance(relative, allowance.absolute + draft.absolute_error)
 
 
 def _widened(allowance: Allowance, relative: float, absolute: float) -> Allowance:

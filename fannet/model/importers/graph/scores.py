@@ -9,7 +9,8 @@ from fannet.arrays import Floats
 from fannet.model.decision import Form
 from fannet.model.importers.graph.tape import ZERO, Bend, Linear, Squash, Tape, Trees
 from fannet.model.importers.graph.values import Tensor, Value
-from fannet.model.network.activations import Sigmoid
+from fannet.model.network.activations import Elementwise, Sigmoid
+from fannet.model.network.products import Product
 
 
 class View(NamedTuple):
@@ -74,8 +75,12 @@ def ranges(tape: Tape) -> tuple[Floats, Floats]:
             low[draft.span], high[draft.span] = np.sort(sums, axis=0)
         elif isinstance(draft, Bend):
             step = draft.make(operator="", sources=())
+            if isinstance(step, Elementwise | Product):  # These need not rise.
+                continue
             for side in (low, high):
                 side[draft.span] = step.evaluate(side[draft.cells.T.ravel()])
+        elif isinstance(draft, Squash) and draft.form != "log_softmax":
+            low[draft.span], high[draft.span] = 0.0, 1.0
         elif isinstance(draft, Trees):
             low[draft.span], high[draft.span] = draft.ensemble.output_range
     return low, high

@@ -44,6 +44,7 @@ class Linear(Draft):
     imputes: whether it stands for an imputer, which a missing value does not get past.
     fills: for an imputer after a scaler, the value that each entry gives a missing cell.
     bias_size: the sum of the magnitudes that the runtime makes the bias from, if there are several.
+    relative_error, absolute_error: what the operator strays by, besides its `roundings`.
     """
 
     weight: Floats
@@ -57,6 +58,8 @@ class Linear(Draft):
     imputes: bool = False
     fills: Floats | None = None
     bias_size: Floats | None = None
+    relative_error: float = 0.0
+    absolute_error: float = 0.0
     weight_link: Link | None = None
     bias_link: Link | None = None
 
@@ -71,12 +74,21 @@ class Bend(Draft):
 
 @dataclass(eq=False, kw_only=True)
 class Squash(Draft):
-    """A head, which no step can express. Entry `i` belongs to the logit `cells[i, 0]`.
+    """A head, which is stripped off the scores. Entry `i` belongs to the logit `cells[i, 0]`.
 
     The form "same" rescales probabilities that already sum to 1.
+    shares: cells with the same numbers, for a head that something goes on to compute with.
     """
 
     form: Literal["softmax", "log_softmax", "same"]
+    shares: Ints | None = None
+
+
+@dataclass(eq=False, kw_only=True)
+class Unread(Draft):
+    """An operator that is read only as a part of another. Alone, it is refused for `reason`."""
+
+    reason: str
 
 
 @dataclass(eq=False, kw_only=True)
@@ -100,6 +112,7 @@ class Code(NamedTuple):
 
     truncated: whether the column's own value has been cast to an integer.
     narrowed: whether a Cast operator has rounded it to float32.
+    uncast: whether it is read as the table has it, since a later draft answers for its rounding.
     """
 
     column: int
@@ -107,6 +120,7 @@ class Code(NamedTuple):
     otherwise: Any = Keep.VALUE
     truncated: bool = False
     narrowed: bool = False
+    uncast: bool = False
 
     def at(self, key: Any) -> Any:
         return self.table.get(key, key if self.otherwise is Keep.VALUE else self.otherwise)
@@ -140,6 +154,12 @@ class Tape:
     @property
     def size(self) -> int:
         return self.drafts[-1].span.stop if self.drafts else self.columns
+
+    @property
+    def narrowest(self) -> np.dtype:
+        """The narrowest floating-point type so far."""
+        single = any(getattr(draft, "dtype", FLOAT64) == FLOAT32 for draft in self.drafts)
+        return FLOAT32 if single else FLOAT64
 
     def reserve(self, entries: int) -> None:
         """Count an array that is about to be made."""
