@@ -66,7 +66,7 @@ class OwnPredictions:
 
     def scores(self, cells: Floats, own: OwnCells, like: Readout) -> tuple[Readout, Floats]:
         """The estimator's counterpart of an output of its export, and what that holds."""
-        raw = like.form == "raw" and hasattr(self.estimator, "decision_function")
+        raw = not like.probabilities and hasattr(self.estimator, "decision_function")
         method = "decision_function" if raw else "predict_proba"
         scores = self._call(method, cells, own).astype(np.float64)
         if scores.shape[1] == 1:  # With two classes, the score is that of the second.

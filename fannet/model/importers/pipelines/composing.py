@@ -170,8 +170,8 @@ def deciding_method(estimator: Any) -> str:
         return _first_method(final, "decision_function", "predict_proba")
     if checked_role(final) != "linear":
         return "predict_proba"
-    logistic = name.startswith("LogisticRegression") and len(final.classes_) == 2
-    return "predict_proba" if logistic else "decision_function"
+    logistic = name.startswith("LogisticRegression")
+    return "predict_proba" if logistic and len(final.classes_) == 2 else "decision_function"
 
 
 def _first_method(estimator: Any, *methods: str) -> str:

@@ -1,12 +1,21 @@
 """skl2onnx converters for the transformers that it lacks, or exports with other results."""
 
+import warnings
+from collections.abc import Callable
 from typing import Any
 
-from onnx import TensorProto
+import onnx
+from onnx import TensorProto, helper, numpy_helper
+from skl2onnx import convert_sklearn
 from skl2onnx.common.data_types import FloatTensorType
 from sklearn.base import BaseEstimator
 from sklearn.impute import MissingIndicator
-from sklearn.preprocessing import OrdinalEncoder
+from sklearn.pipeline import Pipeline
+from sklearn.preprocessing import OrdinalEncoder, PolynomialFeatures, PowerTransformer
+
+from fannet.errors import InputError
+from fannet.model.importers.pipelines import column_functions
+from fannet.model.importers.pipelines.writer import OPSETS, Writer
 
 
 class Selection(BaseEstimator):
@@ -71,6 +80,25 @@ def _convert_ordinals(scope: Any, operator: Any, container: Any) -> None:
     nodes.add("Concat", results, operator.output_full_names[0], axis=1)
 
 
+def _written(write: Callable[[Writer, Any, str], str]) -> Callable[[Any, Any, Any], None]:
+    """The converter for a transformer whose nodes `write` gives to a `Writer`."""
+
+    def convert(scope: Any, operator: Any, container: Any) -> None:
+        writer = Writer(scope.get_unique_variable_name("written"))
+        result = write(writer, operator.raw_operator, writer.join(operator.input_full_names))
+        writer.nodes.append(helper.make_node("Identity", [result], operator.output_full_names[:1]))
+        for stored in writer.stored:
+            values = numpy_helper.to_array(stored).ravel()
+            container.add_initializer(stored.name, stored.data_type, list(stored.dims), values)
+        for node in writer.nodes:
+            settings = {own.name: helper.get_attribute_value(own) for own in node.attribute}
+            name, version = scope.get_unique_operator_name(node.op_type), OPSETS[node.domain]
+            ends = list(node.input), list(node.output)
+            container.add_node(node.op_type, *ends, node.domain, version, name, **settings)
+
+    return convert
+
+
 def _shape(operator: Any) -> None:
     width = len(operator.raw_operator.get_feature_names_out())
     operator.outputs[0].type = FloatTensorType([None, width])
@@ -80,9 +108,26 @@ _CONVERTERS = {
     MissingIndicator: _convert_indicators,
     OrdinalEncoder: _convert_ordinals,
     Selection: _convert_selection,
+    column_functions.ColumnFunction: _written(column_functions.write_function),
+    PolynomialFeatures: _written(column_functions.write_polynomial),
+    PowerTransformer: _written(column_functions.write_power),
 }
-CUSTOM = {
-    "custom_conversion_functions": _CONVERTERS,
-    "custom_shape_calculators": dict.fromkeys(_CONVERTERS, _shape),
-}
-"""Keywords for `skl2onnx.convert_sklearn`."""
+
+
+def convert(steps: list[Any], inputs: list[Any], method: str | None = None) -> onnx.ModelProto:
+    """Export prepared steps. Given a `method`, the last is a classifier, and shows those scores."""
+    raw = {"raw_scores": True} if method == "decision_function" else {}
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return convert_sklearn(
+                Pipeline([(f"step{n}", step) for n, step in enumerate(steps)]),
+                "estimator",
+                inputs,
+                target_opset=OPSETS,
+                options={id(steps[-1]): {"zipmap": False, **raw}} if method else None,
+                custom_conversion_functions=_CONVERTERS,
+                custom_shape_calculators=dict.fromkeys(_CONVERTERS, _shape),
+            )
+    except Exception as error:  # The converters raise errors of every kind.
+        reason = str(error).strip().partition("\n")[0][:300].rstrip(".")
+        raise InputError(f"skl2onnx cannot export it: {reason}.") from error

@@ -1,7 +1,7 @@
 """Exports a fitted scikit-learn classifier, with what skl2onnx would drop or get wrong."""
 
 import copy
-import warnings
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,27 +9,26 @@ import numpy as np
 import onnx
 import pandas as pd
 from scipy.sparse import issparse
-from skl2onnx import convert_sklearn
 from skl2onnx.common.data_types import FloatTensorType, StringTensorType
 from sklearn.base import is_regressor
 from sklearn.compose import ColumnTransformer
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
-from sklearn.ensemble import VotingClassifier
 from sklearn.feature_selection import RFE
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import FixedThresholdClassifier
 from sklearn.multiclass import OneVsRestClassifier
 from sklearn.neural_network import MLPClassifier
-from sklearn.pipeline import Pipeline
 
 from fannet.errors import InputError
 from fannet.model import original
 from fannet.model.decision import Threshold
-from fannet.model.importers.pipelines import converters, preprocessing
+from fannet.model.importers.pipelines import composing, converters, preprocessing
 from fannet.model.importers.pipelines.supported import checked_role, flatten
+from fannet.model.importers.pipelines.writer import mark_rearranged
 from fannet.model.model import Model
 
-_OPSETS = {"": 18, "ai.onnx.ml": 2}
+_Graph = tuple[onnx.ModelProto, dict[int, dict[str, Any]]]
+"""An export, and its `Prepared.originals`."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,6 +55,35 @@ def export(estimator: Any, sample: Any, given: Threshold | None) -> Exported:
     threshold, method = given, _usual_method(final)
     if wrapper is not None and given is None:
         threshold, method = _own_threshold(wrapper, final)
+    if composing.is_composed(final, method if threshold else None):
+        method = method if threshold else composing.deciding_method(final)
+        model, originals = _composed(estimator, transformers, final, method, sample)
+    else:
+        model, originals = _converted(estimator, transformers, final, method, sample, threshold)
+    mark_rearranged(model)
+    cut = (method, given.value) if given else None
+    predictions = original.OwnPredictions(estimator, final.classes_.tolist(), {}, cut)
+    return Exported(model, threshold, predictions, originals)
+
+
+def _composed(
+    estimator: Any, transformers: list[Any], final: Any, method: str, sample: Any
+) -> _Graph:
+    graph, width = composing.Composer(_stand_in), [*transformers, final][0].n_features_in_
+    scores = graph.final_scores(final, graph.transformed(transformers, list(range(width))), method)
+    dropped = set(range(width)) - graph.read
+    text = _text_columns(estimator, width, graph.originals, dropped, sample)
+    return graph.finish(scores, method, len(final.classes_), width, text), graph.originals
+
+
+def _converted(
+    estimator: Any,
+    transformers: list[Any],
+    final: Any,
+    method: str,
+    sample: Any,
+    threshold: Threshold | None,
+) -> _Graph:
     stand_in = _stand_in(final, method)
     if stand_in is None and threshold is not None and len(final.classes_) == 2:
         raise InputError(
@@ -66,27 +94,10 @@ def export(estimator: Any, sample: Any, given: Threshold | None) -> Exported:
     if stand_in is None:
         method = "decision_function"
         stand_in = _stand_in(final, method)
-
     prepared = preprocessing.prepare(transformers)
-    steps = [(f"step{n}", step) for n, step in enumerate([*prepared.transformers, stand_in])]
-    options = {"raw_scores": True} if method == "decision_function" else {}
     inputs = _inputs(estimator, (transformers or [final])[0], prepared, sample)
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            model = convert_sklearn(
-                Pipeline(steps),
-                "estimator",
-                inputs,
-                target_opset=_OPSETS,
-                options={id(stand_in): {"zipmap": False, **options}},
-                **converters.CUSTOM,
-            )
-    except Exception as error:  # The converters raise errors of every kind.
-        reason = str(error).strip().partition("\n")[0][:300].rstrip(".")
-        raise InputError(f"skl2onnx cannot export it: {reason}.") from error
-    cut = (method, given.value) if given else None
-    predictions = original.OwnPredictions(estimator, final.classes_.tolist(), {}, cut)
-    return Exported(model, threshold, predictions, prepared.originals)
+    model = converters.convert([*prepared.transformers, stand_in], inputs, method)
+    return model, prepared.originals
 
 
 def _unwrap(estimator: Any) -> tuple[list[Any], Any, Any]:
@@ -134,8 +145,6 @@ def _stand_in(final: Any, method: str) -> Any:
         network = copy.copy(final)
         network.classes_ = np.arange(count)
         return network
-    if isinstance(final, VotingClassifier):
-        return _voting_stand_in(final)
 
     parts = _linear_parts(final)
     if count > 2 and hasattr(final, "support_vectors_"):
@@ -182,26 +191,6 @@ def _inexact(final: Any) -> str:
     return f"{type(first).__name__} ({how})"
 
 
-def _voting_stand_in(final: VotingClassifier) -> VotingClassifier:
-    if len(final.classes_) > 2:
-        raise InputError("VotingClassifier is supported with two classes only. Use one member.")
-    voting = copy.copy(final)
-    voting.classes_, voting.flatten_transform, voting.estimators_ = np.arange(2), False, []
-    for member in final.estimators_:
-        checked_role(member, "linear", "classifier")
-        stand_in = _stand_in(member, "predict_proba")
-        if stand_in is None:
-            raise InputError(
-                f"its vote takes the probabilities of {_inexact(member)}, which cannot be exported "
-                "exactly. Use LogisticRegression in its place."
-            )
-        voting.estimators_.append(stand_in)
-    if final.weights is not None:
-        present = [member != "drop" for _, member in final.estimators]
-        voting.weights = np.array(final.weights, dtype=float)[present]
-    return voting
-
-
 def _own_threshold(wrapper: Any, final: Any) -> tuple[Threshold, str]:
     """A wrapper's threshold as one on the second class, and the method whose result it cuts."""
     method = wrapper.response_method
@@ -237,14 +226,21 @@ def _tuned_positive_class(wrapper: Any) -> Any:
         ) from error
 
 
+def _text_columns(
+    estimator: Any, count: int, encoded: Iterable[int], dropped: set[int], sample: Any
+) -> set[int]:
+    """A column that nothing reads is taken as text, unless the `sample` has numbers there."""
+    names = getattr(estimator, "feature_names_in_", range(count))
+    numeric = set(sample.select_dtypes("number")) if isinstance(sample, pd.DataFrame) else set()
+    return {*encoded, *(j for j in dropped if names[j] not in numeric)}
+
+
 def _inputs(estimator: Any, first: Any, prepared: preprocessing.Prepared, sample: Any) -> list[Any]:
     """The graph's inputs. Every number is real, since the estimator takes fractions anywhere."""
     count = first.n_features_in_
     if not isinstance(first, ColumnTransformer):
         kind = StringTensorType if prepared.originals else FloatTensorType
         return [("input", kind([None, count]))]
-    names = getattr(estimator, "feature_names_in_", range(count))
-    numeric = set(sample.select_dtypes("number")) if isinstance(sample, pd.DataFrame) else set()
-    text = {*prepared.originals, *(j for j in prepared.dropped if names[j] not in numeric)}
+    text = _text_columns(estimator, count, prepared.originals, prepared.dropped, sample)
     kinds = [StringTensorType if column in text else FloatTensorType for column in range(count)]
     return [(f"column{column}", kind([None, 1])) for column, kind in enumerate(kinds)]

@@ -24,6 +24,7 @@ from sklearn.preprocessing import (
 
 from fannet.errors import InputError
 from fannet.model.importers.graph.lookups import as_text
+from fannet.model.importers.pipelines.column_functions import ColumnFunction
 from fannet.model.importers.pipelines.converters import Selection
 from fannet.model.importers.pipelines.supported import checked_role, flatten, is_nan
 
@@ -54,7 +55,7 @@ def prepare(transformers: list[Any]) -> Prepared:
     for name, steps, picked in _column_branches(first):
         prepared.dropped -= set(picked)
         parts.append((name, _joined(_on_cells(steps, picked, prepared)), picked))
-    prepared.transformers = [_changed(first, transformers_=parts), *map(_exportable, rest)]
+    prepared.transformers = [_changed(first, transformers_=parts), *map(exportable, rest)]
     return prepared
 
 
@@ -125,7 +126,7 @@ def _on_cells(steps: list[Any], columns: list[int], prepared: Prepared) -> list[
     imputers = steps[:1] if steps and isinstance(steps[0], SimpleImputer) else []
     encoder, *rest = steps[len(imputers) :] or [None]
     if not isinstance(encoder, OneHotEncoder | OrdinalEncoder):
-        return [*map(_exportable, steps)]
+        return [*map(exportable, steps)]
 
     known = [categories.tolist() for categories in encoder.categories_]
     fills: list[Any] = [np.nan] * len(columns)
@@ -142,7 +143,7 @@ def _on_cells(steps: list[Any], columns: list[int], prepared: Prepared) -> list[
     for column, values, fill in zip(columns, known, fills, strict=True):
         _check_categories(encoder, values, fill)
         prepared.originals[column] = {_text(value): value for value in values}
-    return [*on_text, _text_encoder(encoder, known), *map(_exportable, rest)]
+    return [*on_text, _text_encoder(encoder, known), *map(exportable, rest)]
 
 
 def _check_categories(encoder: Any, values: list[Any], fill: Any) -> None:
@@ -185,7 +186,7 @@ def _fills(imputer: SimpleImputer) -> np.ndarray:
     return imputer.statistics_
 
 
-def _exportable(step: Any) -> Any:
+def exportable(step: Any) -> Any:
     """A step on numbers, as one with the same results that skl2onnx exports faithfully."""
     name = type(step).__name__
     if checked_role(step, "transformer", "selector") == "selector":
@@ -197,17 +198,19 @@ def _exportable(step: Any) -> Any:
         )
     if isinstance(step, ColumnTransformer):
         parts = [
-            (key, _joined([Selection(columns), *map(_exportable, steps)]))
+            (key, _joined([Selection(columns), *map(exportable, steps)]))
             for key, steps, columns in _column_branches(step)
         ]
         return FeatureUnion(parts, transformer_weights=step.transformer_weights)
     if isinstance(step, FeatureUnion):
         branches = [
-            (key, _joined([*map(_exportable, _branch(part))]))
+            (key, _joined([*map(exportable, _branch(part))]))
             for key, part in step.transformer_list
             if part != "drop"
         ]
         return _changed(step, transformer_list=branches)
+    if isinstance(step, FunctionTransformer) and step.func is not None:
+        return _column_function(step)
     if isinstance(step, SimpleImputer):
         return _numeric_imputer(step)
     if isinstance(step, MaxAbsScaler) and getattr(step, "clip", False):
@@ -221,6 +224,14 @@ def _exportable(step: Any) -> Any:
                 "rounding errors. Lower n_components."
             )
     return step
+
+
+def _column_function(step: FunctionTransformer) -> ColumnFunction:
+    if step.kw_args:
+        raise InputError("FunctionTransformer is not supported with kw_args. Leave them out.")
+    if not hasattr(step, "n_features_in_"):
+        raise InputError("its FunctionTransformer is not fitted. Call fit first.")
+    return ColumnFunction(step.func, step.n_features_in_)
 
 
 def _numeric_imputer(imputer: SimpleImputer) -> Any:

@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 
 from fannet.errors import InputError
-from fannet.model.importers.graph.advice import NO_CURVES
+from fannet.model.importers.pipelines.column_functions import FUNCTIONS
 
 Role = Literal[
     "pipeline", "frozen", "search", "threshold", "selector", "transformer", "linear", "classifier"
@@ -78,6 +78,7 @@ _SVC = (
     "degree gamma coef0 shrinking probability tol cache_size class_weight verbose max_iter "
     "decision_function_shape break_ties random_state"
 )
+_KERNELS = ["linear", "rbf", "poly", "sigmoid"]
 _SVD = "n_components n_oversamples power_iteration_normalizer random_state tol"
 _PIPELINE = Step("pipeline", "steps transform_input memory verbose")
 
@@ -111,7 +112,7 @@ _SCIKIT_LEARN = {
     "FunctionTransformer": Step(
         "transformer",
         "inverse_func validate accept_sparse check_inverse feature_names_out kw_args inv_kw_args",
-        func=[None],
+        func=lambda func: func is None or any(func is known for known in FUNCTIONS),
     ),
     "StandardScaler": Step("transformer", "copy", with_mean=_FLAG, with_std=_FLAG),
     "RobustScaler": Step(
@@ -119,6 +120,10 @@ _SCIKIT_LEARN = {
     ),
     "MinMaxScaler": Step("transformer", "copy feature_range", clip=_FLAG),
     "MaxAbsScaler": Step("transformer", "copy", clip=_FLAG),
+    "PowerTransformer": Step(
+        "transformer", "copy", method=["yeo-johnson", "box-cox"], standardize=_FLAG
+    ),
+    "PolynomialFeatures": Step("transformer", "degree interaction_only include_bias order"),
     "SimpleImputer": Step(
         "transformer",
         "copy strategy fill_value",
@@ -200,11 +205,26 @@ _SCIKIT_LEARN = {
         "max_iter",
         multi_class=["ovr", "crammer_singer"],
     ),
-    "SVC": Step("linear", f"{_SVC} C", kernel=["linear"]),
-    "NuSVC": Step("linear", f"{_SVC} nu", kernel=["linear"]),
+    "SVC": Step("linear", f"{_SVC} C", kernel=_KERNELS),
+    "NuSVC": Step("linear", f"{_SVC} nu", kernel=_KERNELS),
     "OneVsRestClassifier": Step("classifier", "estimator n_jobs verbose"),
     "VotingClassifier": Step(
         "classifier", "estimators weights n_jobs flatten_transform verbose", voting=["soft"]
+    ),
+    "BaggingClassifier": Step(
+        "classifier",
+        "estimator n_estimators max_samples max_features bootstrap bootstrap_features oob_score "
+        "warm_start n_jobs random_state verbose",
+    ),
+    "StackingClassifier": Step(
+        "classifier", "estimators final_estimator cv stack_method n_jobs passthrough verbose"
+    ),
+    "CalibratedClassifierCV": Step(
+        "classifier", "estimator cv n_jobs ensemble", method=["sigmoid"]
+    ),
+    "GaussianNB": Step("classifier", "priors var_smoothing"),
+    "QuadraticDiscriminantAnalysis": Step(
+        "classifier", "solver shrinkage priors reg_param store_covariance tol covariance_estimator"
     ),
     "MLPClassifier": Step(
         "classifier",
@@ -226,8 +246,8 @@ _USUAL = (
     "MLPClassifier or a linear classifier."
 )
 _ADVICE = {
-    "func": NO_CURVES,
-    "kernel": "Use kernel='linear', or MLPClassifier.",
+    "func": f"Use one of numpy's {', '.join(function.__name__ for function in FUNCTIONS)}.",
+    "kernel": "Use the kernel 'linear', 'rbf', 'poly' or 'sigmoid'.",
     "missing_values": "Mark missing cells with NaN: noise could reach a number.",
 }
 
