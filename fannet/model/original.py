@@ -69,8 +69,8 @@ class OwnPredictions:
         raw = not like.probabilities and hasattr(self.estimator, "decision_function")
         method = "decision_function" if raw else "predict_proba"
         scores = self._call(method, cells, own).astype(np.float64)
-        if scores.shape[1] == 1:  # With two classes, the score is that of the second.
-            return Readout(method, like.form, (1,)), scores
+        if scores.shape[1] == 1 or like.positions == (1,):  # That of the second of two classes.
+            return Readout(method, like.form, (1,)), scores[:, -1:]
         return Readout(method, like.form, tuple(range(scores.shape[1]))), scores
 
     def with_threshold(self, value: float) -> "OwnPredictions":

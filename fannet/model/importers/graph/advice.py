@@ -2,24 +2,19 @@
 
 from fannet.errors import InputError
 
-NO_CURVES = "Train on the measured columns themselves, with a scaler and MLPClassifier for curves."
 _ADVICE = {
     ("Regressor",): "It predicts a number, and fannet needs a classifier.",
     ("Quantize", "QLinear", "Integer"): "Use the float model from before quantisation.",
-    ("Normalization", "LRN"): "Use batch normalisation, which is affine once trained.",
-    ("Gelu", "Erf", "Elu", "Selu", "Celu", "Softplus", "Softsign", "Swish", "Mish"): (
-        "Train with ReLU, leaky ReLU, tanh or sigmoid activations."
-    ),
-    ("Exp", "Reciprocal"): (
-        "If it calibrates or averages probabilities, use the classifier inside, with a threshold."
+    ("Normalization", "LRN"): "Use batch or layer normalisation.",
+    ("Celu", "Softsign", "HardSwish", "Mish"): (
+        "Train with ReLU, leaky ReLU, tanh, sigmoid, GELU, SiLU, ELU or softplus activations."
     ),
     ("LSTM", "GRU", "RNN", "Attention"): "Use dense or convolutional layers.",
     ("Fused", "Nchwc", "Reorder"): "Use the model as exported, before onnxruntime optimised it.",
-    ("Pow", "Sqrt", "Binarizer"): NO_CURVES,
 }
 _GENERAL = (
     "fannet reads scalers, imputers, encoders, trees, dense and convolutional layers, pooling, "
-    "and ReLU, leaky ReLU, clip, tanh and sigmoid activations."
+    "the usual activations, logarithms, powers, products and ratios."
 )
 
 

@@ -190,12 +190,21 @@ def _sum_of_squares(node: Node) -> Value:
     return arithmetic.total(node, rounded(node, squares, node.operand(0).dtype, 1, 0), None)
 
 
+def _product_along(node: Node) -> Value:
+    groups, dtype = arithmetic.reduced(node), node.operand(0).dtype
+    cells = groups[..., 0]
+    for place in range(1, groups.shape[-1]):
+        cells = rounded(node, times(node, cells, groups[..., place]), dtype, 1, 0)
+    return Tensor(cells, dtype)
+
+
 READERS: dict[str, Reader] = {
     "Div": _divide,
     "Elu": _elu,
     "Exp": partial(plain, "exp"),
     "Pow": _power,
     "Reciprocal": partial(plain, "reciprocal"),
+    "ReduceProd": _product_along,
     "ReduceSumSquare": _sum_of_squares,
     "Selu": _elu,
     "Softplus": partial(plain, "softplus", absolute=True),

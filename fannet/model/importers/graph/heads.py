@@ -185,6 +185,17 @@ def _score_output(reading: Reading) -> tuple[str, Tensor]:
     return name, tensor
 
 
+def _platt_readouts(reading: Reading) -> list[Readout]:
+    """The outputs that hold an SVC's two probabilities, which its label does not go by."""
+    found = []
+    for name, value in reading.outputs.items():
+        if isinstance(value, Tensor) and value.array.size == 2:
+            draft, entry = reading.tape.locate(reading.tape.before_casts(_cells(value)[1]))
+            if draft is not None and (draft.operator, entry) == ("Platt", 1):
+                found.append(Readout(name, "raw", (0, 1), bool(value.keys), blended=True))
+    return found
+
+
 def _with_threshold(reading: Reading, head: Head, threshold: Threshold) -> Head:
     """The head that gives the second class when onnxruntime's score for it is above a threshold."""
     if len(head.scores.logits) != 2:
@@ -192,6 +203,7 @@ def _with_threshold(reading: Reading, head: Head, threshold: Threshold) -> Head:
             f"a threshold parts two classes, but the model has {len(head.scores.logits)}."
         )
     showing = [readout for readout in head.readouts if 1 in readout.positions]
+    showing = showing or _platt_readouts(reading)
     if not showing:
         for value in reading.outputs.values():
             if isinstance(value, InputError):

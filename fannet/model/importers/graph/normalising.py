@@ -6,12 +6,31 @@ import numpy as np
 
 from fannet.arrays import Ints
 from fannet.model.importers.graph import curves, rounding
+from fannet.model.importers.graph.arithmetic import reduced
 from fannet.model.importers.graph.bends import sigmoid
 from fannet.model.importers.graph.tape import FLOAT32, FLOAT64, Linear, spread
 from fannet.model.importers.graph.values import Node, Reader, Tensor, Value
 
 MOST_SHARES = 32
 """A softmax over more values is read only as a model's head."""
+
+
+def _log_sum(node: Node, first: Ints, second: Ints) -> Ints:
+    """Record the exact `log(exp(first) + exp(second))`."""
+    mix = partial(node.tape.mix, node.operator)
+    lead = mix([(1.0, second), (-1.0, first)], FLOAT64, 0)
+    return mix([(1.0, first), (1.0, curves.curve(node, "softplus", lead))], FLOAT64, 0)
+
+
+def _log_sum_along(node: Node) -> Value:
+    """The runtime takes the highest value out first, so only its last sum rounds by its size."""
+    groups, dtype = reduced(node), node.operand(0).dtype
+    cells, count = groups[..., 0], groups.shape[-1]
+    for place in range(1, count):
+        cells = _log_sum(node, cells, groups[..., place])
+    return Tensor(
+        curves.rounded(node, cells, dtype, 2, 2 * count + 2 * rounding.CURVE_UNITS), dtype
+    )
 
 
 def softmax_shares(node: Node, tensor: Tensor) -> Ints:
@@ -21,19 +40,15 @@ def softmax_shares(node: Node, tensor: Tensor) -> Ints:
     """
     logits, mix = tensor.array.reshape(-1, 1), partial(node.tape.mix, node.operator)
 
-    def log_sum(first: Ints, second: Ints) -> Ints:
-        lead = mix([(1.0, second), (-1.0, first)], FLOAT64, 0)
-        return mix([(1.0, first), (1.0, curves.curve(node, "softplus", lead))], FLOAT64, 0)
-
     if len(logits) == 2:
         lead = mix([(1.0, logits[1]), (-1.0, logits[0])], FLOAT64, 0)
         second = sigmoid(node, Tensor(lead, tensor.dtype)).array
         return np.concatenate([mix([(-1.0, second)], FLOAT64, 0, 1.0), second])
     before, after = [logits[0]], [logits[-1]]
     for place in range(1, len(logits) - 1):
-        before.append(log_sum(before[-1], logits[place]))
-        after.insert(0, log_sum(after[0], logits[-1 - place]))
-    inner = log_sum(np.concatenate(before[:-1]), np.concatenate(after[1:]))
+        before.append(_log_sum(node, before[-1], logits[place]))
+        after.insert(0, _log_sum(node, after[0], logits[-1 - place]))
+    inner = _log_sum(node, np.concatenate(before[:-1]), np.concatenate(after[1:]))
     others = np.concatenate([after[0], inner, before[-1]])
     leads = mix([(1.0, logits[:, 0]), (-1.0, others)], FLOAT64, 0)
     return sigmoid(node, Tensor(leads, tensor.dtype)).array
@@ -107,4 +122,8 @@ def _variance_of(node: Node, cell: int) -> tuple[int, int] | None:
     return int(draft.cells[entry, 1]) if draft and centred else -1, mean.cells.shape[1]
 
 
-READERS: dict[str, Reader] = {"LayerNormalization": _layer_norm, "Sqrt": _root}
+READERS: dict[str, Reader] = {
+    "LayerNormalization": _layer_norm,
+    "ReduceLogSumExp": _log_sum_along,
+    "Sqrt": _root,
+}

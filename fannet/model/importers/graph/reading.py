@@ -60,8 +60,8 @@ _NUMPY_CONSTANTS = {*moves.READERS, "Cast", "CastLike"}
 _RUNTIME_CONSTANTS = {
     "Abs", "Add", "And", "Ceil", "Clip", "Div", "Equal", "Exp", "Floor", "Greater",
     "GreaterOrEqual", "LabelEncoder", "Less", "LessOrEqual", "Log", "Max", "Min", "Mod", "Mul",
-    "Neg", "Not", "Or", "Pow", "Reciprocal", "ReduceProd", "Relu", "Sigmoid", "Sqrt", "Sub", "Sum",
-    "Tanh", "Where",
+    "Neg", "Not", "Or", "Pow", "Reciprocal", "ReduceProd", "ReduceSum", "Relu", "Sigmoid",
+    "Sqrt", "Sub", "Sum", "Tanh", "Where",
 }  # fmt: skip
 
 
@@ -219,8 +219,9 @@ def _read_constant(
     if node.operator not in _RUNTIME_CONSTANTS:
         raise node.refuse("on constants or labels alone. Export with constant folding turned on.")
     arrays = {name: v.array for name, v in zip(proto.input, node.inputs, strict=True) if v}
+    shapes = [array.shape for array in arrays.values()][: 1 if "Reduce" in node.operator else None]
     # Starting a session costs about as much as a few thousand entries do.
-    node.tape.reserve(5_000 + math.prod(np.broadcast_shapes(*(a.shape for a in arrays.values()))))
+    node.tape.reserve(5_000 + math.prod(np.broadcast_shapes(*shapes)))
     stored = [numpy_helper.from_array(array, name) for name, array in arrays.items()]
     result = helper.make_empty_tensor_value_info(proto.output[0])
     alone = helper.make_model(

@@ -29,6 +29,9 @@ Source = list[int] | str
 StandIn = Callable[[Any, str], Any]
 """Given a classifier and a method, one with the same scores that skl2onnx exports, or None."""
 
+SHARES = "class_probabilities"
+"""The output that holds `predict_proba`."""
+
 _ONE = np.float32(1)
 
 
@@ -117,13 +120,10 @@ class Composer(Writer):
             )
         if classes == 2 and method == "decision_function":
             scores = self.join([self.add("Neg", scores), scores])
+        shown = SHARES if method == "predict_proba" else "scores"
         outputs = {
             "label": (self.add("ArgMax", scores, axis=1, keepdims=0), TensorProto.INT64, []),
-            "probabilities" if method == "predict_proba" else "scores": (
-                scores,
-                TensorProto.FLOAT,
-                [classes],
-            ),
+            shown: (scores, TensorProto.FLOAT, [classes]),
         }
         if classes == 2:  # This still shows the score once a threshold has left the first out.
             outputs["second"] = (self.pick(scores, [1]), TensorProto.FLOAT, [1])

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -41,6 +41,13 @@ class Exported:
     originals: dict[int, dict[str, Any]]
 
     def adopt(self, loaded: Model) -> Model:
+        readouts = tuple(  # The graph alone does not show that ratios of shares are probabilities.
+            replace(own, blended=True)
+            if (own.output, own.form) == (composing.SHARES, "raw")
+            else own
+            for own in loaded.readouts
+        )
+        loaded = replace(loaded, readouts=readouts)
         return original.adopt(loaded, self.predictions, self.originals)
 
 
