@@ -242,7 +242,7 @@ def _median_seconds(model: Any, rows: pd.DataFrame, options: dict[str, Any]) -> 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("kinds", nargs="*", choices=KINDS, metavar="KIND")
+    parser.add_argument("kinds", nargs="*", metavar="KIND", help=", ".join(KINDS))
     parser.add_argument("--tables", nargs="+", choices=TABLES, default=list(TABLES)[:3])
     parser.add_argument("--rows", type=int, default=100)
     arguments = parser.parse_args()

@@ -6,7 +6,6 @@ import pytest
 import skl2onnx
 from imblearn.over_sampling import RandomOverSampler
 from imblearn.pipeline import make_pipeline as make_sampling_pipeline
-from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import make_column_selector, make_column_transformer
 from sklearn.decomposition import PCA, TruncatedSVD
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
@@ -35,7 +34,6 @@ from sklearn.preprocessing import (
     MinMaxScaler,
     OneHotEncoder,
     OrdinalEncoder,
-    PolynomialFeatures,
     RobustScaler,
     StandardScaler,
 )
@@ -102,12 +100,8 @@ def assert_predicts_alike(estimator, table, **options):
 )
 def test_classifiers(final, labels):
     pipeline = make_pipeline(StandardScaler(), final).fit(NUMBERS, labels)
-    if isinstance(final, VotingClassifier) and labels is THREE:
-        with pytest.raises(InputError, match="two classes only"):
-            load_model(pipeline)
-    else:
-        model = assert_predicts_alike(pipeline, NUMBERS)
-        assert [column.name for column in model.columns] == list(NUMBERS)
+    model = assert_predicts_alike(pipeline, NUMBERS)
+    assert [column.name for column in model.columns] == list(NUMBERS)
 
 
 @pytest.mark.parametrize(
@@ -280,8 +274,9 @@ def test_a_threshold_on_a_two_class_softmax(method):
 def test_a_threshold_for_platt_scaling_never_cuts_the_raw_score():
     machine = SVC(kernel="linear", probability=True).fit(NUMBERS, TWO)
     for model in (machine, skl2onnx.to_onnx(machine, NUMBERS.to_numpy("f")[:1])):
-        with pytest.raises(InputError, match="Platt scaling"):
-            load_model(model, threshold=0.3)
+        loaded = load_model(model, threshold=0.3)
+        above = machine.predict_proba(NUMBERS)[:, 1] > 0.3
+        assert (loaded.predict_as_onnx(NUMBERS.to_numpy(float)) == above).all()
     saved = fannet.to_onnx(machine)
     with pytest.raises(InputError, match="threshold cannot be applied"):
         load_model(saved, threshold=0.3)
@@ -303,7 +298,7 @@ def test_a_threshold_for_platt_scaling_never_cuts_the_raw_score():
         ([SimpleImputer(add_indicator=True), OneHotEncoder()], [1, np.nan], "add_indicator"),
         ([make_union(StandardScaler(copy=False), "passthrough")], [1, 2], "copy=False"),
         ([make_union("passthrough", "passthrough"), PCA(whiten=True)], [1, 2], "no variance"),
-        ([FunctionTransformer(np.log)], [1, 2], "func=log.*measured columns"),
+        ([FunctionTransformer(np.sin)], [1, 2], "func=sin.*log, log1p"),
     ],
 )
 @pytest.mark.filterwarnings("ignore:Skipping features")
@@ -335,9 +330,7 @@ def test_the_estimator_is_left_as_it_was():
         (TunedThresholdClassifierCV(LogisticRegression()), None, "not fitted"),
         (network(), np.column_stack([RISK > 0, RISK > 1]), "several labels"),
         (RandomForestClassifier(2), TWO, "step RandomForestClassifier"),
-        (SVC(), TWO, "kernel='rbf'"),
-        (CalibratedClassifierCV(LogisticRegression(), cv=2), TWO, "step CalibratedClassifierCV"),
-        (make_pipeline(PolynomialFeatures(), LinearSVC()), TWO, "not supported"),
+        (SVC(kernel=lambda a, b: np.asarray(a) @ np.asarray(b).T), TWO, "kernel=<lambda>"),
         (make_pipeline(FunctionTransformer(np.abs), LinearSVC()), TWO, "func=absolute"),
         (FixedThresholdClassifier(SGDClassifier(loss="modified_huber")), TWO, "response_method"),
     ],

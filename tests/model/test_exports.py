@@ -11,15 +11,13 @@ from fannet.model.loading import load_model, load_network
 from tests.model.graphs import EXPORTS, points_of
 
 INDEX = {entry["name"]: entry for entry in json.loads((EXPORTS / "index.json").read_text())}
-ACCEPTED = [name for name in INDEX if INDEX[name]["expect"] != "refuse"]
 REFUSED = {
-    "refuse_calibrated_mlp": "Exp",
     "refuse_dynamic_quantised": "DynamicQuantizeLinear",
     "refuse_keras_tf_lost_mean": "tf2onnx.convert --saved-model",
-    "refuse_pt_layernorm_gelu": "LayerNormalization, Gelu",
     "refuse_pt_training_mode": "Dropout",
     "refuse_regressor": "regressor",
 }
+ACCEPTED = [name for name in INDEX if name not in REFUSED]
 
 
 def load(name, **options):
@@ -40,7 +38,7 @@ def test_accepted(name):
     model.check_agreement(noisy)
 
 
-@pytest.mark.parametrize("name", [name for name in INDEX if INDEX[name]["expect"] == "refuse"])
+@pytest.mark.parametrize("name", REFUSED)
 def test_refused(name):
     with pytest.raises(InputError, match=f"model.onnx: .*{REFUSED[name]}"):
         load(name)

@@ -19,9 +19,8 @@ REFUSED = {
     "Cast.*float16": lambda g: g.Cast(g.Cast(g.x, to=10), to=1),
     "Cast.*change numbers": lambda g: g.Cast(g.Cast(g.x, to=7), to=1),
     "Div.*divisor of 0": lambda g: g.Div(g.x, [1.0, 0.0, 1.0, 1.0]),
-    "Div.*depends on the row": lambda g: g.Div(1.0, g.x),
-    "Mul.*depends on the row": lambda g: g.Mul(g.x, g.Sigmoid(g.x)),
-    "Elu.*Train with ReLU": lambda g: g.Elu(g.x),
+    "Erf.*part of a GELU": lambda g: g.Mul(g.x, g.Erf(g.x)),
+    "Softsign.*Train with ReLU": lambda g: g.Softsign(g.x),
     "Relu is not supported": lambda g: g.Relu(g.x, domain="ai.onnx.ml"),
     "RandomNormal": lambda g: g.Add(g.x, g.RandomNormal(shape=[4])),
     "Imputer.*number standing": lambda g: g.Imputer(
@@ -30,7 +29,7 @@ REFUSED = {
     "BatchNormalization.*training": lambda g: g.BatchNormalization(
         g.x, *np.ones((4, 4)), training_mode=1
     ),
-    "Softmax.*before the last layer": lambda g: g.dense(g.Softmax(g.x), 4, 2),
+    "Softmax.*before the last layer": lambda g: g.dense(g.LogSoftmax(g.x), 4, 2),
     "Softmax.*along this axis": lambda g: g.Softmax(g.x, axis=0),
     "ArgMax.*single score": lambda g: g.ArgMax(g.dense(g.x, 4, 1), axis=1),
     "ReduceMean.*across rows": lambda g: g.Sub(g.x, g.ReduceMean(g.x, [0])),
