@@ -214,6 +214,12 @@ def _changes(study: Study, row: int, point: Floats) -> list[tuple[str, ...]]:
         j for j in events if study.model.columns[j].kind == "category" or np.isnan(cells[1, j])
     }
     recorded, given = study.inputs.named([row, row], np.array([centre, point]))
+
+    def cell(value: object) -> str:
+        if value is None:
+            return "missing"
+        return f"{value:.5g}" if isinstance(value, float) else str(value)
+
     lines: list[tuple[str, ...]] = [
         (
             f"  {name}",

@@ -94,7 +94,7 @@ def _sheet(inputs: Inputs | None, options: Options) -> Sheet:
     if inputs is None:
         errors = list(read_noise_file(options.noise_file, options.decimal).errors)
         note = "Give a table too, to have the noise file matched to it and to the model."
-        return Sheet(errors, options.max_events or 1, notes=(note,))
+        return Sheet(errors, 1 if options.max_events is None else options.max_events, notes=(note,))
     plan = plan_noise(inputs, options)
     build_region(inputs, plan, options.levels, grid=False)  # for what it refuses
     reached = [int(rows_where(inputs.table, error.when).sum()) for _, error in plan.errors]

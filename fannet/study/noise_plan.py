@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from fannet.arrays import Floats
-from fannet.data.names import as_argument, listed, quoted
+from fannet.data.names import NameIndex, as_argument, listed, quoted
 from fannet.data.noise_file import NoiseFile, NoiseSize, StatedError, read_noise_file
 from fannet.data.options import TableOptions, did_you_mean
 from fannet.data.reading import read_table
@@ -259,6 +259,10 @@ def _from_noise_file(
     if wrong := first_misfit(inputs, sheet.errors, matched):
         raise sheet.fault(*wrong)
     given = [(j, error) for j, error in zip(matched, sheet.errors, strict=True) if j is not None]
+    notes = [f"{source.name}: {note}" for note in source.notes]
+    if options.max_events == 0:
+        given = [(j, error) for j, error in given if not error.event]
+        notes.append("The noise file's events are not applied, since --max-events is 0.")
     named, active = set(matched), {j for j, error in given if error.moves or error.event}
     for row, j in enumerate(matched):
         if options.features and j is not None and j not in fixed and j not in active:
@@ -266,7 +270,13 @@ def _from_noise_file(
             raise sheet.fault(row, "noise", cause)
 
     # A name that matches nothing beside an input with no size is most likely a misspelling.
-    unknown = [error.feature for j, error in zip(matched, sheet.errors, strict=True) if j is None]
+    elsewhere = NameIndex(inputs.read_elsewhere)
+    strays = {
+        row: error
+        for row, error in enumerate(sheet.errors)
+        if matched[row] is None and not elsewhere.matches(error.feature)
+    }
+    unknown = list(dict.fromkeys(error.feature for error in strays.values()))
     unsized = [inputs.names[j] for j in noisy if j not in named]
     if unsized and (unknown or options.features):
         stray = f", and names {quoted(unknown)}, which the model does not read" if unknown else ""
@@ -275,12 +285,11 @@ def _from_noise_file(
             "or hold those inputs with --fixed."
         )
     spare = [inputs.names[j] for j in fixed if j not in named and fixed[j] == _CATEGORY]
-    for row, (j, error) in enumerate(zip(matched, sheet.errors, strict=True)):
-        if j is None and error.event and spare:
+    for row, error in strays.items():
+        if error.event and spare:
             hint = did_you_mean(error.feature, spare) or " Correct or remove the row."
             raise sheet.fault(row, "feature", f"the model does not read {error.feature!r}.{hint}")
 
-    notes = [f"{source.name}: {note}" for note in source.notes]
     if unknown:
         notes.append(f"The model does not read {quoted(unknown)} of the noise file.")
     if overruled := [f"{inputs.names[j]!r} ({fixed[j]})" for j in sorted(active) if j in fixed]:

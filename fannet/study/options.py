@@ -117,7 +117,7 @@ class Options(TableOptions):
     )
     max_events: int | None = option(
         None,
-        whole_number(1, 100),
+        whole_number(0, 100),
         "N",
         "How many of a noise file's events may happen to a row at once. Default: 1.",
     )
