@@ -193,7 +193,7 @@ def _replay_figure(flips: Flips, pool: Pool) -> BiasFigure:
         nothing = Shares(*np.full((3, size), np.nan))
         reason = f"no counterexample was found up to {study.levels.text(top)}"
         if study.plan.uncounted:
-            reason += " without shared errors or events"
+            reason += " without events"
         return _figure(
             study, nothing, Method.EXACT if pool.complete else Method.SAMPLED, (1, top), reason
         )
@@ -219,12 +219,12 @@ def _lean_sums(flips: Flips, pool: Pool) -> Floats:
         starts = np.flatnonzero(np.diff(pool.rows, prepend=-1))
         rows, sizes = pool.rows[starts], np.diff(starts, append=len(pool.rows))
         shares = (1 / pool.levels).astype(np.float32)
-        for axis, steps in enumerate(pool.vectors.T):
-            steps = np.ascontiguousarray(steps)
+        for axis, feature in enumerate(np.searchsorted([*study.plan.sizes], flips.grid.noisy)):
+            steps = np.ascontiguousarray(pool.vectors[:, axis])
             terms = (steps > 0, steps < 0, steps * shares)
             by_row = [sizes, *(np.add.reduceat(term, starts, dtype=float) for term in terms)]
             moving = flips.grid.moving[rows, axis]
-            sums[:, :, axis].T[:] = [
+            sums[:, :, feature].T[:] = [
                 np.bincount(study.labels[rows], t * moving, len(sums)) for t in by_row
             ]
     return sums

@@ -13,6 +13,8 @@ from fannet.model.scorer import Scorer
 
 def open_counter(scorer: Scorer, grid: Grid) -> Counter:
     """The compiled counter that fits this scorer and grid, or else the general one."""
+    if grid.region.shared:
+        return GeneralCounter(scorer, grid)
     if isinstance(scorer, Network) and (counter := NetworkCounter(scorer, grid)).fits:
         return counter
     if isinstance(scorer, BlackBox | CompleteRows):

@@ -77,7 +77,11 @@ def fgsm_pool(counter: Counter, rows: Ints) -> Pool:
     grid, eligible = counter.grid, len(rows)
     rows = _thin(grid, rows, _load(counter, len(rows) * grid.top, len(rows) * grid.top))
     uphill = gradient_signs(counter.scorer, grid.region.centre[rows], grid.targets[rows])
-    signs = uphill[:, grid.noisy].clip(grid.sides[rows, 0], grid.sides[rows, 1]).astype(np.int16)
+    signs = (
+        grid.along_axes(rows, uphill)
+        .clip(grid.sides[rows, 0], grid.sides[rows, 1])
+        .astype(np.int16)
+    )
     vectors = signs[:, np.newaxis] * np.arange(1, grid.top + 1, dtype=np.int16)[:, np.newaxis]
     rivals = rivals_of(counter, rows, vectors)
     positions, columns = np.nonzero(rivals >= 0)

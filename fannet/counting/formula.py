@@ -35,4 +35,5 @@ def b_r_range(low: ArrayLike, high: ArrayLike) -> tuple[float, float]:
     others = ~np.eye(len(least), dtype=bool)
     below = least - np.where(others, most, 0.0).sum(axis=1) / (len(least) - 1)
     above = most - np.where(others, least, 0.0).sum(axis=1) / (len(least) - 1)
-    return float(np.maximum(below, -above).max(initial=0.0)), float(np.maximum(above, -below).max())
+    lowest, highest = np.maximum(below, -above).max(initial=0.0), np.maximum(above, -below).max()
+    return abs(float(lowest)), abs(float(highest))  # never -0

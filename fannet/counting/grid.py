@@ -1,6 +1,7 @@
-"""The noise vectors that are counted: whole steps on each noisy feature of each row.
+"""The noise vectors that are counted: whole steps on each error of each row.
 
-They hold each input's own errors alone. Shared errors stay at 0, and no event happens.
+A vector has an axis for each input with errors of its own, and then one for each shared error.
+Events have no size and no stated frequency, so they are not counted.
 """
 
 from dataclasses import dataclass
@@ -11,18 +12,19 @@ from numpy.typing import NDArray
 
 from fannet.arrays import Flags, Floats, Ints
 from fannet.regions.region import Region
+from fannet.regions.shifts import Shifts
 from fannet.study.study import Study
 from fannet.threads import row_parts
 
 Vectors = NDArray[np.int16]
-"""Noise in whole steps, with the noisy features on the last axis."""
+"""Noise in whole steps, with the features on the last axis."""
 
 
 @dataclass(frozen=True, eq=False)
 class Grid:
     """At level `k` a feature takes the steps `-k..k`, or `0..k` or `-k..0` if it is one-sided.
 
-    noisy [features]: the inputs that have noise.
+    noisy: the inputs that have errors of their own. The `features` are these and the shared errors.
     targets [rows]: the class that each row should keep.
     """
 
@@ -45,21 +47,25 @@ class Grid:
 
     @property
     def features(self) -> int:
-        return len(self.noisy)
+        return len(self.noisy) + len(self.region.shared)
 
     @cached_property
     def moving(self) -> Flags:
         """[rows, features]: the cells that noise can move."""
-        return self.region.movable()[:, self.noisy]
+        region, rows = self.region, np.arange(len(self.region))
+        shared = [one.moves(region.centre, rows).any(axis=1) for one in region.shared]
+        return np.column_stack([region.independent.movable()[:, self.noisy], *shared])
 
     @cached_property
     def sides(self) -> NDArray[np.int8]:
         """[rows, 2, features]: each cell's lowest step at level 1, -1 or 0, and its highest."""
         sides = np.empty((len(self.region), 2, self.features), np.int8)
+        own = len(self.noisy)
+        sides[:, 0, own:], sides[:, 1, own:] = [one.least for one in self.region.shared], 1
         for rows in row_parts(*self.region.centre.shape):
             falls, rises = (move[:, self.noisy] > 0 for move in self.region.moves(rows))
-            sides[rows, 0] = np.where(rises & ~falls, 0, -1)
-            sides[rows, 1] = np.where(falls & ~rises, 0, 1)
+            sides[rows, 0, :own] = np.where(rises & ~falls, 0, -1)
+            sides[rows, 1, :own] = np.where(falls & ~rises, 0, 1)
         return sides
 
     @cached_property
@@ -78,8 +84,22 @@ class Grid:
         one = len(lowest) - both
         return [(2 * level + 1) ** both * (level + 1) ** one for level in range(1, self.top + 1)]
 
-    def points(self, row: int, vectors: Vectors | Ints) -> Floats:
-        """The inputs [count, inputs] that `vectors` [count, features] make of a row."""
-        steps = np.zeros((len(vectors), self.region.centre.shape[1]))
-        steps[:, self.noisy] = vectors
-        return self.region.points(row, steps)
+    def points(self, rows: int | Ints, vectors: Vectors | Ints | Floats) -> Floats:
+        """The inputs [count, inputs] that `vectors` [count, features] make of one row, or of each."""
+        own, steps = len(self.noisy), np.zeros((len(vectors), self.region.centre.shape[1]))
+        steps[:, self.noisy] = vectors[:, :own]
+        if not self.region.shared:
+            return self.region.points(rows, steps)
+        unit = self._unit(np.atleast_1d(rows))
+        shift = (vectors[:, np.newaxis, own:] @ unit.shared)[:, 0]
+        return unit.moved(steps * np.where(steps < 0, unit.down, unit.up) + shift)
+
+    def along_axes(self, rows: Ints, directions: Floats) -> Floats:
+        """[rows, features]: whether a step up on each axis goes with `directions` [rows, inputs]."""
+        if not self.region.shared:
+            return np.sign(directions[:, self.noisy])
+        shared = np.einsum("rsi,ri->rs", self._unit(rows).shared, directions)
+        return np.sign(np.hstack([directions[:, self.noisy], shared]))
+
+    def _unit(self, rows: Ints) -> Shifts:
+        return self.region.shifts(rows, np.ones_like(rows), np.zeros_like(rows))

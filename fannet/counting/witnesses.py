@@ -12,6 +12,7 @@ from fannet.certifying.budget import Budget
 from fannet.certifying.outcomes import Outcomes
 from fannet.certifying.prover import Prover
 from fannet.certifying.search import search_rows
+from fannet.counting.grid import Grid
 from fannet.engines.protocol import UnsafeSets
 from fannet.engines.registry import DEFAULT_ENGINE, open_engine
 from fannet.errors import InputError
@@ -26,7 +27,8 @@ class Witnesses:
 
     def __init__(self, study: Study, outcomes: Outcomes) -> None:
         self.study, self.region = study, replace(study.region.independent, grid=True)
-        self.vectors = np.zeros((len(study), len(study.features)), np.int16)
+        self.grid = Grid.of(study)
+        self.vectors = np.zeros((len(study), self.grid.features), np.int16)
         self.levels = np.full(len(study), study.region.top + 1)
         self._broken = self.levels.copy()
         self._take(outcomes)
@@ -64,6 +66,11 @@ class Witnesses:
     def _offer(self, rows: Ints, levels: Ints, points: Floats) -> None:
         """Keep the grid vectors nearest to `points` that the model misclassifies."""
         region, reach = self.region, levels[:, np.newaxis]
+        shared = np.zeros((len(rows), 0))
+        if self.grid.region.shared:
+            shifts = self.grid.region.shifts(rows, levels, np.zeros_like(rows))
+            fractions = shifts.fractions_of(points)
+            points, shared = points - shifts.shift(fractions), np.round(fractions * reach)
         unit = np.where(points < region.centre[rows], *region.moves(rows))
         exact = (points - region.centre[rows]) / np.where(unit > 0, unit, np.inf)
         # A whole number is rounded towards its centre, so the nearest step may be the farther one.
@@ -72,9 +79,10 @@ class Witnesses:
         )
         misses = [np.abs(region.points(rows, steps) - points) for steps in (near, far)]
         steps = np.where(misses[0] <= misses[1], near, far)
-        predicted = self.study.model.predict(region.points(rows, steps))
+        steps = np.hstack([steps[:, self.grid.noisy], shared])
+        predicted = self.study.model.predict(self.grid.points(rows, steps))
         levels = np.abs(steps).max(axis=1).astype(np.int64)
         kept = (predicted != self.study.labels[rows]) & (predicted >= 0)
         kept &= (levels > 0) & (levels <= self.levels[rows])
         self.levels[rows[kept]] = levels[kept]
-        self.vectors[rows[kept]] = steps[kept][:, list(self.study.plan.sizes)]
+        self.vectors[rows[kept]] = steps[kept]

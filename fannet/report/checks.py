@@ -190,6 +190,8 @@ def _tolerances(study: Study, figures: Figures) -> Grid:
 
 def _noise_blocks(study: Study) -> list[Block]:
     """What the scope leaves out of the claim: every noisy feature, and its own size of noise."""
+    if study.plan.errors:  # the scope has the whole sheet
+        return []
     if study.levels.kind in ("relative", "absolute"):
         heading = Text(f"All {len(study.features):,} noisy features", "heading")
         many = len(study.features) > NAMED_IN_SCOPE

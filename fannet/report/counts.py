@@ -43,6 +43,7 @@ def counts_record(flips: Flips) -> Record:
         "confidence": CONFIDENCE if flips.method is Method.SAMPLED else None,
         "draws": flips.draws if flips.method is not Method.EXACT else None,
         "grid_sizes": flips.grid_sizes,
+        "leaves_out_events": bool(flips.study.region.events),
         "rows": {method.value: count for method, count in flips.rows_by_method.items()},
     }
 
@@ -132,6 +133,7 @@ def random_noise_blocks(result: "AuditResult") -> list[Block]:
         Text("The worst noise beside random noise, on the correct rows", "heading"),
         breaking_grid(result),
         Text(f"Random noise is on whole steps, and {COUNTS_ARE[result.flips.method]}.", "item"),
+        *(Text(note, "item") for note in filter(None, [result.study.plan.uncounted])),
     ]
 
 
@@ -192,7 +194,7 @@ def breaking_grid(result: "AuditResult") -> Grid:
         "Class",
         "Noise",
         "Rows that can be broken",
-        "Share of random noise that breaks them",
+        f"Share of random noise{', with no event,' if study.region.events else ''} that breaks them",
     ]
     return Grid(headers, lines, "<>>>")
 
@@ -208,9 +210,8 @@ def b_r_grid(result: "AuditResult") -> Grid:
     bias, levels = result.bias, result.study.levels
 
     def line(name: str, figure: BiasFigure) -> list[str]:
-        noise = " to ".join(
-            dict.fromkeys(levels.text(levels.index_of(end)) for end in figure.noise)
-        )
+        first, last = map(levels.index_of, figure.noise)
+        noise = levels_text(first, last, levels)
         return [name, noise, figure.text, figure.weaker or "none"]
 
     indices = sorted({result.focus, levels.top})
@@ -283,7 +284,8 @@ def _no_examples_text(result: "AuditResult") -> str:
         who = "FGSM" if result.bias.detector == "fgsm" else "The search"
         return f"{who} found no example on whole steps. That is no proof that no row flips."
     top = study.levels.text(study.levels.top)
-    return f"Up to {top}, no noise on whole steps flips a correct row."
+    alone = " without an event" if study.region.events else ""
+    return f"Up to {top}, no noise on whole steps flips a correct row{alone}."
 
 
 def features_by_harm(result: "AuditResult") -> list[str]:

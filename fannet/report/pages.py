@@ -115,7 +115,7 @@ def audit_page(result: AuditResult, gate: Gate | None = None) -> str:
         counts_are=counts.COUNTS_ARE[result.flips.method],
         breaking=counts.breaking_grid(result),
         b_r=counts.b_r_grid(result),
-        weaker_notes=counts.weaker_class_notes(result),
+        weaker_notes=[*filter(None, [study.plan.uncounted]), *counts.weaker_class_notes(result)],
         flips=counts.flip_grid(result) if matrix.any() else None,
         flip_shades=(matrix / np.maximum(matrix.sum(axis=1, keepdims=True), 1)).tolist(),
         example_notes=counts.example_notes(result),

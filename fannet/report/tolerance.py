@@ -208,32 +208,10 @@ def weakest_blocks(study: Study, outcomes: Outcomes, figures: Figures) -> list[B
 def _changes(study: Study, row: int, point: Floats) -> list[tuple[str, ...]]:
     """What `point` changes in the row. The change that does most harm alone comes first."""
     centre = study.region.centre[row]
-    cells = study.model.decode(np.array([centre, point]))
-    events = {event.column for event in study.region.events}
-    coded = {
-        j for j in events if study.model.columns[j].kind == "category" or np.isnan(cells[1, j])
-    }
-    recorded, given = study.inputs.named([row, row], np.array([centre, point]))
-
-    def cell(value: object) -> str:
-        if value is None:
-            return "missing"
-        return f"{value:.5g}" if isinstance(value, float) else str(value)
-
-    lines: list[tuple[str, ...]] = [
-        (
-            f"  {name}",
-            str(recorded[name]),
-            "→",
-            "missing" if given[name] is None else str(given[name]),
-            "",
-        )
-        for name in (study.inputs.names[j] for j in sorted(coded))
-        if given[name] != recorded[name]
-    ]
-    moved = np.setdiff1d(np.flatnonzero((point != centre)[: cells.shape[1]]), sorted(coded)).astype(
-        int
-    )
+    cells = study.model.decode(point[np.newaxis])[0]
+    numbers = ~np.isnan(cells) & [column.kind != "category" for column in study.model.columns]
+    moved = np.flatnonzero((point != centre)[: len(cells)] & numbers)
+    lines = _replacements(study, row, point)
     if not len(moved):
         return lines
     alone = np.tile(centre, (len(moved), 1))
@@ -250,6 +228,17 @@ def _changes(study: Study, row: int, point: Floats) -> list[tuple[str, ...]]:
         lines.append((f"  {study.inputs.names[j]}", before, "→", after, f"({change})"))
     if len(moved) > shown:
         lines.append((f"  and {len(moved) - shown} more", "", "", "", ""))
+    return lines
+
+
+def _replacements(study: Study, row: int, point: Floats) -> list[tuple[str, ...]]:
+    """The cells that are lost in `point`, and the categories that are switched."""
+    recorded, given = study.inputs.named([row, row], np.array([study.region.centre[row], point]))
+    lines: list[tuple[str, ...]] = []
+    for name, new in given.items():
+        if new != (old := recorded[name]) and not isinstance(new, int | float):
+            before = f"{old:.5g}" if isinstance(old, float) else str(old)
+            lines.append((f"  {name}", before, "→", "missing" if new is None else new, ""))
     return lines
 
 

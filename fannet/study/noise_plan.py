@@ -62,15 +62,11 @@ class NoisePlan:
     @property
     def uncounted(self) -> str:
         """A sentence on the errors that counts of noise vectors leave out, if there are any."""
-        shared = dict.fromkeys(error.shared for _, error in self.errors if error.shared)
-        left = [f"the shared error {name!r}" for name in shared]
-        if any(error.event for _, error in self.errors):
-            left.append("events")
-        if not left:
+        if not any(error.event for _, error in self.errors):
             return ""
         return (
-            "Counts, random noise and B_R are of each input's own errors alone, and leave out "
-            f"{listed(left)}. Tolerances and certified rows cover the whole sheet."
+            "Random noise, its counts and B_R leave out the events, since the noise file does not "
+            "say how often they happen. Tolerances and the rows that can be broken include them."
         )
 
     @property
