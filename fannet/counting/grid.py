@@ -4,7 +4,7 @@ A vector has an axis for each input with errors of its own, and then one for eac
 Events have no size and no stated frequency, so they are not counted.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -36,10 +36,11 @@ class Grid:
 
     @classmethod
     def of(cls, study: Study) -> "Grid":
-        noisy = np.array(list(study.plan.sizes))
-        return cls(
-            study.region.independent, noisy, study.labels, study.options.seed, study.options.jobs
-        )
+        plan, options, region = study.plan, study.options, replace(study.region, events=())
+        noisy = sorted({j for j, error in plan.errors if error.moves and not error.shared})
+        if not (noisy or region.shared):  # there is no sheet, or it has events alone
+            noisy = list(plan.sizes)
+        return cls(region, np.array(noisy, np.int64), study.labels, options.seed, options.jobs)
 
     @property
     def top(self) -> int:
@@ -85,7 +86,7 @@ class Grid:
         return [(2 * level + 1) ** both * (level + 1) ** one for level in range(1, self.top + 1)]
 
     def points(self, rows: int | Ints, vectors: Vectors | Ints | Floats) -> Floats:
-        """The inputs [count, inputs] that `vectors` [count, features] make of one row, or of each."""
+        """The inputs [count, inputs] that `vectors` [count, features] make of their rows."""
         own, steps = len(self.noisy), np.zeros((len(vectors), self.region.centre.shape[1]))
         steps[:, self.noisy] = vectors[:, :own]
         if not self.region.shared:
@@ -95,7 +96,7 @@ class Grid:
         return unit.moved(steps * np.where(steps < 0, unit.down, unit.up) + shift)
 
     def along_axes(self, rows: Ints, directions: Floats) -> Floats:
-        """[rows, features]: whether a step up on each axis goes with `directions` [rows, inputs]."""
+        """[rows, features]: 1 where a step up goes with `directions` [rows, inputs]."""
         if not self.region.shared:
             return np.sign(directions[:, self.noisy])
         shared = np.einsum("rsi,ri->rs", self._unit(rows).shared, directions)

@@ -15,6 +15,8 @@ _TOLERANCE = 2.0**-40
 """How far a member may lie from the exact set, as a share of its size. Float64 holds hardly any
 point of a slanted line exactly."""
 _SHORT_OF_ONE = 1 - 2.0**-20
+_MAGNIFIED = 2.0**24
+_CLEAR = 1e-5  # a violation, or room to spare, that the solver cannot have got wrong
 
 
 class Shifts(NamedTuple):
@@ -123,12 +125,20 @@ def _solve(shared: Floats, low: Floats, high: Floats, least: Floats) -> Floats:
     matrix = (shared[:, moving] / sizes[moving]).T
     matrix = np.vstack([matrix, -matrix])
     limits = np.concatenate([high[moving] / sizes[moving], -low[moving] / sizes[moving]])
-    finite = np.isfinite(limits)
-    # The last variable is the largest violation. Making it negative keeps clear of the edges.
-    found = linprog(
-        np.append(np.zeros(len(least)), 1.0),
-        A_ub=np.column_stack([matrix[finite], -np.ones(finite.sum())]),
-        b_ub=limits[finite],
-        bounds=[*((lowest, 1.0) for lowest in least), (-1.0, None)],
-    )
-    return found.x[:-1] if found.success else np.zeros(len(least))
+    matrix, limits = matrix[np.isfinite(limits)], limits[np.isfinite(limits)]
+    fractions = np.zeros(len(least))
+    # The solver's own tolerance is too coarse, so a second pass corrects the first, magnified.
+    for scale in (1.0, _MAGNIFIED):
+        room = zip((least - fractions) * scale, (1 - fractions) * scale, strict=True)
+        # The last variable is the largest violation. Making it negative keeps clear of the edges.
+        found = linprog(
+            np.append(np.zeros(len(least)), 1.0),
+            A_ub=np.column_stack([matrix, -np.ones(len(matrix))]),
+            b_ub=(limits - matrix @ fractions) * scale,
+            bounds=[*room, (-1.0, None)],
+        )
+        if found.success:
+            fractions = fractions + found.x[:-1] / scale
+        if not found.success or abs(found.x[-1]) > _CLEAR:
+            break
+    return fractions

@@ -190,11 +190,12 @@ def breaking_grid(result: "AuditResult") -> Grid:
             random = _random_text(shares, level, result.flips.methods[level - 1])
             name = label if level == indices[0] else ""
             lines.append([name, levels.text(level), _broken(figures, level), random])
+    alone = ", with no event," if study.region.events else ""
     headers = [
         "Class",
         "Noise",
         "Rows that can be broken",
-        f"Share of random noise{', with no event,' if study.region.events else ''} that breaks them",
+        f"Share of random noise{alone} that breaks them",
     ]
     return Grid(headers, lines, "<>>>")
 

@@ -1,11 +1,14 @@
 """Error sheets, against the closed form for linear models and a scan of the model's own predict."""
 
 import itertools
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
 import pytest
+from skl2onnx import to_onnx
 from sklearn.compose import make_column_transformer
+from sklearn.ensemble import GradientBoostingClassifier
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression
 from sklearn.neural_network import MLPClassifier
@@ -145,3 +148,33 @@ def test_tolerances_agree_with_a_scan(name, family, seed, tmp_path):
     with attack_switch(False):
         again = fannet.certify(model, table, **options).to_frame()
     assert again["tolerance"].tolist() == found["tolerance"].tolist()
+
+
+@pytest.mark.parametrize("seed", seeds(1))
+@pytest.mark.parametrize("name", ["one-sided", "when", "shared", "two shared"])
+def test_trees_agree_with_a_scan(name, seed, tmp_path):
+    inputs, random = [*NUMBERS, "flag"], np.random.default_rng(seed)
+    cells = np.column_stack([random.uniform(2.5, 7.5, (150, 3)), random.integers(0, 2, 150)])
+    trees = GradientBoostingClassifier(n_estimators=15, random_state=seed)
+    trees.fit(cells, (cells @ [1, -1, 0.4, 0.7] > 2.3).astype(int))
+    graph = to_onnx(trees, cells[:1].astype(np.float32))
+    model = SimpleNamespace(predict=lambda rows: trees.predict(rows[inputs].to_numpy()))
+    rows = pd.DataFrame(cells[:10], columns=inputs).assign(sex=[*"FM"] * 5)
+    table = rows.assign(label=model.predict(rows))
+    sheet = [*SHEETS[name], {"feature": "flag", "event": "switch", "when": "sex=F"}]
+    options = {"noise_file": pd.DataFrame(sheet), "inputs": inputs, "jobs": 1, **LEVELS}
+    found = fannet.certify(graph, table, certificate=tmp_path / "run.cert", **options).to_frame()
+    assert set(found["status"]) == {"decided"}
+    assert not flips(model, rows, sheet, found["tolerance"], 1, 13).any()
+    assert fannet.check(tmp_path / "run.cert", graph, table, jobs=1)
+
+
+@pytest.mark.parametrize("name", ["shared", "events", "everything"])
+def test_the_search_engine_finds_what_the_proofs_allow(name):
+    model, rows = fitted("linear", 0)
+    table, errors = rows.assign(label=model.predict(rows)), pd.DataFrame(SHEETS[name])
+    proven, searched = (
+        fannet.certify(model, table, noise_file=errors, engine=engine, **LEVELS).to_frame()
+        for engine in ("native", "search")
+    )
+    assert searched["tolerance_at_most"].equals(proven["tolerance_at_most"])

@@ -94,7 +94,7 @@ def test_counterexamples_say_which_error_did_it(ward, sheet):
     errors = sheet("feature,noise,shared", "a,12%,analyser A", "b,12%,analyser A")
     result = fannet.certify(difference(1), rows, noise_file=errors, step=100)
     assert result.to_frame()["counterexample_cause"][0] == "analyser A 12% high"
-    assert "At 1× the stated error (analyser A 12% high)" in " ".join(str(result).split())
+    assert "At 1× the stated error (analyser A 12% high)" in str(result.summary())
 
 
 @pytest.mark.parametrize("name", SHEETS)
@@ -161,7 +161,7 @@ def test_a_shared_error_is_one_axis_of_the_counts(sheet):
 def test_counts_say_that_they_leave_events_out(ward):
     result = fannet.audit(*ward, noise_file=pd.DataFrame(SHEETS["everything"]), step=100)
     assert result.to_dict()["counts"]["leaves_out_events"]
-    assert "leave out the events" in " ".join(str(result).split())
+    assert "leave out the events" in str(result.summary())
 
 
 def test_what_cannot_be_expressed_is_refused_by_name(ward):
@@ -188,7 +188,7 @@ def test_a_journal_knows_its_events(ward):
 
 def test_inspect_shows_the_sheet_and_writes_a_blank_one(ward, tmp_path):
     found = inspect_model(*ward, Options(noise_file=pd.DataFrame(SHEETS["when"])))
-    assert "0.5, too high only" in str(found)
+    assert "0.5, too high only" in str(found.summary())
     assert found.sheet.reached[0] == (ward[1]["sex"] == "F").sum()
     save_blank_sheet(found, tmp_path / "blank.csv")
     assert pd.read_csv(tmp_path / "blank.csv")["feature"].tolist() == [*"abc", "flag", "sex"]
