@@ -2,11 +2,13 @@
 
 from fannet.counting.black_box import BlackBoxCounter
 from fannet.counting.counter import Counter
+from fannet.counting.forest_sampling import ForestCounter
 from fannet.counting.general import GeneralCounter
 from fannet.counting.grid import Grid
 from fannet.counting.network.counter import NetworkCounter
 from fannet.model.blackbox.imputers import CompleteRows
 from fannet.model.blackbox.scorer import BlackBox
+from fannet.model.forest.forest import Forest
 from fannet.model.network.steps import Network
 from fannet.model.scorer import Scorer
 
@@ -17,6 +19,8 @@ def open_counter(scorer: Scorer, grid: Grid) -> Counter:
         return GeneralCounter(scorer, grid)
     if isinstance(scorer, Network) and (counter := NetworkCounter(scorer, grid)).fits:
         return counter
+    if isinstance(scorer, Forest):
+        return ForestCounter(scorer, grid)
     if isinstance(scorer, BlackBox | CompleteRows):
         return BlackBoxCounter(scorer, grid)
     return GeneralCounter(scorer, grid)
