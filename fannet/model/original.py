@@ -3,7 +3,7 @@
 import threading
 import warnings
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -50,12 +50,14 @@ class OwnPredictions:
     values: for each categorical column, the estimator's own value for each category, then for a
         missing cell, and last an unknown one.
     cut: a response method and a threshold for it, which replace `predict`.
+    types: the pandas type of each categorical column that must have a certain one.
     """
 
     estimator: Any
     classes: list[Any]
     values: dict[int, list[Any]]
     cut: tuple[str, float] | None
+    types: dict[int, Any] = field(default_factory=dict)
 
     def labels(self, cells: Floats, own: OwnCells) -> Ints:
         """The class positions of `cells` [rows, columns], with the categories in `own` instead."""
@@ -110,23 +112,34 @@ class OwnPredictions:
                 index = np.nan_to_num(cells[:, column], nan=-2).astype(np.int64)
                 given = np.array(values, dtype=object)[index]
             table[column] = pd.Series(given, dtype=given.dtype)
+            if isinstance(kind := self.types.get(column), pd.CategoricalDtype):
+                table[column] = pd.Categorical.from_codes(
+                    kind.categories.get_indexer(given), dtype=kind
+                )
+            elif kind:
+                table[column] = table[column].astype(kind)
         if names is None:
-            return table.to_numpy()
+            return table if self.types else table.to_numpy()
         table.columns = pd.Index(names)
         return table
 
 
-def adopt(model: Model, own: OwnPredictions, originals: dict[int, dict[str, Any]]) -> Model:
+def adopt(
+    model: Model, own: OwnPredictions, originals: dict[int, dict[str, Any]], names: Any = None
+) -> Model:
     """The export as read, with the estimator's names, and its predictions to compare with."""
-    names = getattr(own.estimator, "feature_names_in_", [None] * len(model.columns))
+    if names is None:
+        names = getattr(own.estimator, "feature_names_in_", [None] * len(model.columns))
     columns = [replace(c, name=n) for c, n in zip(model.columns, names, strict=True)]
     if own.cut:  # Whatever the export took, a user's threshold is on a probability if there is one.
         own = own.with_threshold(own.cut[1])
-    values = {}
+    values, types = {}, dict(own.types)
     for place, column in enumerate(columns):
         if column.kind == "category":
             spelled = originals.get(place, {})
-            known = [spelled.get(text, text) for text in column.categories]
+            known = list(map(spelled.get, column.categories, column.values))
+            if column.fed_as != "text":  # Trees test these codes themselves.
+                types[place] = np.float64
             values[place] = [*known, spelled.get("", np.nan), preprocessing.unknown_value(known)]
             columns[place] = replace(column, values=tuple(known), fed_as="objects")
     classes = tuple(map(as_text, own.classes))
@@ -135,5 +148,5 @@ def adopt(model: Model, own: OwnPredictions, originals: dict[int, dict[str, Any]
         columns=tuple(columns),
         classes=classes,
         named_classes=classes != tuple(map(str, range(len(classes)))),
-        original=replace(own, values=values),
+        original=replace(own, values=values, types=types),
     )

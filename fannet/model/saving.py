@@ -55,7 +55,9 @@ def describe_estimator(model: onnx.ModelProto, old: Model, own_threshold: bool =
     for node in graph.node:
         for ends in (node.input, node.output):
             ends[:] = [f"{name}_at_half" if name == label else name for name in ends]
-    constants = {"second_class": np.array(rule.entry), "threshold": np.array(rule.cut, np.float32)}
+    kinds = {output.name: output.type.tensor_type.elem_type for output in graph.output}
+    cut = np.array(rule.cut, helper.tensor_dtype_to_np_dtype(kinds[rule.output]))
+    constants = {"second_class": np.array(rule.entry), "threshold": cut}
     graph.initializer.extend(
         numpy_helper.from_array(v, f"{label}_{k}") for k, v in constants.items()
     )

@@ -18,7 +18,7 @@ TYPES = {"float": np.float32, "double": np.float64, "int64": np.int64, "string":
 
 def with_raw_scores(model):
     """The model with the result of its last linear operator as its only output."""
-    linear = {"Add", "Gemm", "LinearClassifier", "SVMClassifier"}
+    linear = {"Add", "Gemm", "LinearClassifier", "SVMClassifier", "TreeEnsembleClassifier"}
     last = [node for node in model.graph.node if node.op_type in linear][-1]
     for attribute in last.attribute:
         if attribute.name == "post_transform":

@@ -9,7 +9,7 @@ from imblearn.pipeline import make_pipeline as make_sampling_pipeline
 from sklearn.compose import make_column_selector, make_column_transformer
 from sklearn.decomposition import PCA, TruncatedSVD
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
-from sklearn.ensemble import RandomForestClassifier, VotingClassifier
+from sklearn.ensemble import VotingClassifier
 from sklearn.feature_selection import RFE, SelectKBest, VarianceThreshold
 from sklearn.impute import MissingIndicator, SimpleImputer
 from sklearn.linear_model import (
@@ -26,6 +26,7 @@ from sklearn.model_selection import (
     TunedThresholdClassifierCV,
 )
 from sklearn.multiclass import OneVsRestClassifier
+from sklearn.neighbors import KNeighborsClassifier
 from sklearn.neural_network import MLPClassifier
 from sklearn.pipeline import make_pipeline, make_union
 from sklearn.preprocessing import (
@@ -329,7 +330,7 @@ def test_the_estimator_is_left_as_it_was():
         (make_pipeline(StandardScaler(), network()), None, "not fitted"),
         (TunedThresholdClassifierCV(LogisticRegression()), None, "not fitted"),
         (network(), np.column_stack([RISK > 0, RISK > 1]), "several labels"),
-        (RandomForestClassifier(2), TWO, "step RandomForestClassifier"),
+        (KNeighborsClassifier(), TWO, "step KNeighborsClassifier"),
         (SVC(kernel=lambda a, b: np.asarray(a) @ np.asarray(b).T), TWO, "kernel=<lambda>"),
         (make_pipeline(FunctionTransformer(np.abs), LinearSVC()), TWO, "func=absolute"),
         (FixedThresholdClassifier(SGDClassifier(loss="modified_huber")), TWO, "response_method"),

@@ -106,6 +106,7 @@ def _is_exact(draft: Draft) -> bool:
         and draft.cells.shape[1] == 1
         and bool(draft.weight.all() and np.isfinite(draft.weight + draft.bias[:, None]).all())
         and (draft.divisor is None or bool(np.isfinite(draft.divisor).all()))
+        and not (draft.relative_error or draft.absolute_error)
         and not (dropped_bias(draft) or factor_errors({draft: []}))
     )
 

@@ -1,10 +1,11 @@
 """skl2onnx converters for the transformers that it lacks, or exports with other results."""
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import onnx
+from numpy.typing import NDArray
 from onnx import TensorProto, helper, numpy_helper
 from skl2onnx import convert_sklearn
 from skl2onnx.common.data_types import FloatTensorType
@@ -17,6 +18,8 @@ from fannet.errors import InputError
 from fannet.model.importers.pipelines import column_functions
 from fannet.model.importers.pipelines.writer import OPSETS, Writer
 
+_ML_VERSIONS = {"LabelEncoder": 2, "TreeEnsembleRegressor": 3}
+
 
 class Selection(BaseEstimator):
     """A step that keeps these columns, in this order."""
@@ -28,42 +31,48 @@ class Selection(BaseEstimator):
         return [f"x{column}" for column in self.columns]
 
 
-class _Nodes:
+class Nodes:
     """Appends the nodes of one transformer."""
 
     def __init__(self, scope: Any, operator: Any, container: Any) -> None:
         self._scope, self._container = scope, container
-        self._joined = self.add("Concat", operator.input_full_names, axis=1)
+        self.joined = self.add("Concat", operator.input_full_names, axis=1)
 
     def add(self, kind: str, inputs: list[str], output: str | None = None, **settings: Any) -> str:
         output = output or self._scope.get_unique_variable_name(kind)
-        domain, version = ("ai.onnx.ml", 2) if kind == "LabelEncoder" else ("", 13)
+        domain, version = ("ai.onnx.ml", _ML_VERSIONS[kind]) if kind in _ML_VERSIONS else ("", 13)
         name = self._scope.get_unique_operator_name(kind)
         self._container.add_node(kind, inputs, output, domain, version, name, **settings)
         return output
+
+    def constant(self, values: NDArray[Any]) -> str:
+        name = self._scope.get_unique_variable_name("constant")
+        kind = helper.np_dtype_to_tensor_dtype(values.dtype)
+        self._container.add_initializer(name, kind, list(values.shape), values.ravel().tolist())
+        return name
 
     def columns(self, places: list[int]) -> str:
         """These columns of the transformer's input."""
         name = self._scope.get_unique_variable_name("places")
         self._container.add_initializer(name, TensorProto.INT64, [len(places)], places)
-        return self.add("Gather", [self._joined, name], axis=1)
+        return self.add("Gather", [self.joined, name], axis=1)
 
 
 def _convert_indicators(scope: Any, operator: Any, container: Any) -> None:
-    nodes = _Nodes(scope, operator, container)
+    nodes = Nodes(scope, operator, container)
     flags = nodes.add("IsNaN", [nodes.columns(operator.raw_operator.features_.tolist())])
     nodes.add("Cast", [flags], operator.output_full_names[0], to=TensorProto.FLOAT)
 
 
 def _convert_selection(scope: Any, operator: Any, container: Any) -> None:
-    nodes = _Nodes(scope, operator, container)
+    nodes = Nodes(scope, operator, container)
     kept = nodes.columns(operator.raw_operator.columns)
     nodes.add("Identity", [kept], operator.output_full_names[0])
 
 
 def _convert_ordinals(scope: Any, operator: Any, container: Any) -> None:
     """`preprocessing` has made the categories text, and put their numbers in `codes_`."""
-    encoder, nodes, results = operator.raw_operator, _Nodes(scope, operator, container), []
+    encoder, nodes, results = operator.raw_operator, Nodes(scope, operator, container), []
     lenient = encoder.handle_unknown == "use_encoded_value"
     for column, categories in enumerate(encoder.categories_):
         settings = {"default_float": float(encoder.unknown_value)} if lenient else {}
@@ -114,8 +123,17 @@ _CONVERTERS = {
 }
 
 
-def convert(steps: list[Any], inputs: list[Any], method: str | None = None) -> onnx.ModelProto:
-    """Export prepared steps. Given a `method`, the last is a classifier, and shows those scores."""
+def convert(
+    steps: list[Any],
+    inputs: list[Any],
+    method: str | None = None,
+    replaced: Mapping[type, tuple[Any, Any]] = {},
+) -> onnx.ModelProto:
+    """Export prepared steps. Given a `method`, the last is a classifier, and shows those scores.
+
+    `replaced` has other converters and shape calculators for some kinds of step.
+    """
+    custom = {kind: (converter, _shape) for kind, converter in _CONVERTERS.items()} | dict(replaced)
     raw = {"raw_scores": True} if method == "decision_function" else {}
     try:
         with warnings.catch_warnings(action="ignore"):
@@ -123,11 +141,15 @@ def convert(steps: list[Any], inputs: list[Any], method: str | None = None) -> o
                 Pipeline([(f"step{n}", step) for n, step in enumerate(steps)]),
                 "estimator",
                 inputs,
-                target_opset=OPSETS,
+                target_opset=OPSETS | {"ai.onnx.ml": max(_ML_VERSIONS.values())}
+                if replaced
+                else OPSETS,
                 options={id(steps[-1]): {"zipmap": False, **raw}} if method else None,
-                custom_conversion_functions=_CONVERTERS,
-                custom_shape_calculators=dict.fromkeys(_CONVERTERS, _shape),
+                custom_conversion_functions={kind: own for kind, (own, _) in custom.items()},
+                custom_shape_calculators={kind: own for kind, (_, own) in custom.items()},
             )
+    except InputError:
+        raise
     except Exception as error:  # The converters raise errors of every kind.
         reason = str(error).strip().partition("\n")[0][:300].rstrip(".")
         raise InputError(f"skl2onnx cannot export it: {reason}.") from error

@@ -9,7 +9,7 @@ import numpy as np
 import onnx
 import pandas as pd
 from scipy.sparse import issparse
-from skl2onnx.common.data_types import FloatTensorType, StringTensorType
+from skl2onnx.common.data_types import DoubleTensorType, FloatTensorType, StringTensorType
 from sklearn.base import is_regressor
 from sklearn.compose import ColumnTransformer
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
@@ -24,6 +24,7 @@ from fannet.model import original
 from fannet.model.decision import Threshold
 from fannet.model.importers.pipelines import composing, converters, preprocessing
 from fannet.model.importers.pipelines.supported import checked_role, flatten
+from fannet.model.importers.pipelines.trees import fitting, float64
 from fannet.model.importers.pipelines.writer import mark_rearranged
 from fannet.model.model import Model
 
@@ -39,6 +40,7 @@ class Exported:
     threshold: Threshold | None
     predictions: original.OwnPredictions
     originals: dict[int, dict[str, Any]]
+    names: list[str | None] | None = None
 
     def adopt(self, loaded: Model) -> Model:
         readouts = tuple(  # The graph alone does not show that ratios of shares are probabilities.
@@ -48,13 +50,13 @@ class Exported:
             for own in loaded.readouts
         )
         loaded = replace(loaded, readouts=readouts)
-        return original.adopt(loaded, self.predictions, self.originals)
+        return original.adopt(loaded, self.predictions, self.originals, self.names)
 
 
 def export(estimator: Any, sample: Any, given: Threshold | None) -> Exported:
-    """Export in float32. A threshold that is `given` replaces the estimator's own."""
+    """Export in float32, or trees in float64. A `given` threshold replaces its own."""
     transformers, final, wrapper = _unwrap(estimator)
-    if not hasattr(final, "classes_"):
+    if not np.size(getattr(final, "classes_", ())) or final.classes_ is None:
         raise InputError("it is not fitted. Call fit first.")
     if np.ndim(final.classes_[0]) or _is_multilabel(final):
         raise InputError("it gives several labels to a row, and fannet needs one.")
@@ -62,15 +64,33 @@ def export(estimator: Any, sample: Any, given: Threshold | None) -> Exported:
     threshold, method = given, _usual_method(final)
     if wrapper is not None and given is None:
         threshold, method = _own_threshold(wrapper, final)
-    if composing.is_composed(final, method if threshold else None):
+    types: dict[int, Any] = {}
+    if fitting.is_trees(final):
+        model, originals, types = _with_trees(estimator, transformers, final, method, sample)
+    elif composing.is_composed(final, method if threshold else None):
         method = method if threshold else composing.deciding_method(final)
         model, originals = _composed(estimator, transformers, final, method, sample)
     else:
         model, originals = _converted(estimator, transformers, final, method, sample, threshold)
     mark_rearranged(model)
     cut = (method, given.value) if given else None
-    predictions = original.OwnPredictions(estimator, final.classes_.tolist(), {}, cut)
-    return Exported(model, threshold, predictions, originals)
+    predictions = original.OwnPredictions(estimator, final.classes_.tolist(), {}, cut, types)
+    names = fitting.column_names([*transformers, final][0], sample)
+    return Exported(model, threshold, predictions, originals, names)
+
+
+def _with_trees(
+    estimator: Any, transformers: list[Any], final: Any, method: str, sample: Any
+) -> tuple[onnx.ModelProto, dict[int, dict[str, Any]], dict[int, Any]]:
+    """A `_Graph` on float64 inputs, and the pandas types that some columns must have."""
+    if not hasattr(final, method):
+        raise InputError(f"{type(final).__name__} has no {method} to put a threshold on.")
+    stand_in = fitting.stand_in(final)
+    transformers, types = fitting.connect(transformers, stand_in)
+    prepared = preprocessing.prepare(transformers)
+    inputs = _inputs(estimator, [*transformers, stand_in][0], prepared, sample, DoubleTensorType)
+    steps = [*prepared.transformers, stand_in]
+    return converters.convert(steps, inputs, method, float64.CONVERTERS), prepared.originals, types
 
 
 def _composed(
@@ -148,6 +168,11 @@ def _stand_in(final: Any, method: str) -> Any:
     count = len(final.classes_)
     if not hasattr(final, method):
         raise InputError(f"{type(final).__name__} has no {method} to put a threshold on.")
+    if fitting.is_trees(final):  # Its splits would be misplaced in a graph on float32 inputs.
+        raise InputError(
+            f"{type(final).__name__} is not supported as a member of another classifier. "
+            "Give it alone, or at the end of a pipeline."
+        )
     if isinstance(final, MLPClassifier):
         network = copy.copy(final)
         network.classes_ = np.arange(count)
@@ -242,12 +267,18 @@ def _text_columns(
     return {*encoded, *(j for j in dropped if names[j] not in numeric)}
 
 
-def _inputs(estimator: Any, first: Any, prepared: preprocessing.Prepared, sample: Any) -> list[Any]:
+def _inputs(
+    estimator: Any,
+    first: Any,
+    prepared: preprocessing.Prepared,
+    sample: Any,
+    real: type = FloatTensorType,
+) -> list[Any]:
     """The graph's inputs. Every number is real, since the estimator takes fractions anywhere."""
     count = first.n_features_in_
     if not isinstance(first, ColumnTransformer):
-        kind = StringTensorType if prepared.originals else FloatTensorType
+        kind = StringTensorType if prepared.originals else real
         return [("input", kind([None, count]))]
     text = _text_columns(estimator, count, prepared.originals, prepared.dropped, sample)
-    kinds = [StringTensorType if column in text else FloatTensorType for column in range(count)]
+    kinds = [StringTensorType if column in text else real for column in range(count)]
     return [(f"column{column}", kind([None, 1])) for column, kind in enumerate(kinds)]

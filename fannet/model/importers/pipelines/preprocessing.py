@@ -215,7 +215,8 @@ def exportable(step: Any) -> Any:
         return _numeric_imputer(step)
     if isinstance(step, MaxAbsScaler) and getattr(step, "clip", False):
         scale = 1 / step.scale_
-        return _changed(MinMaxScaler((-1, 1), clip=True), scale_=scale, min_=np.zeros_like(scale))
+        clipping = MinMaxScaler((-1, 1), clip=True)
+        return _changed(clipping, scale_=scale, min_=np.zeros_like(scale), stands_for_=step)
     if getattr(step, "whiten", False):
         variances = step.explained_variance_
         if variances.min() <= variances.max() * np.finfo(np.float64).eps:

@@ -59,6 +59,10 @@ def _holds_codes(dtype: Any) -> bool:
     return np.dtype(dtype).name in ("float64", "float32", "int64", "int32")
 
 
+_ANY_OTHER = "*"
+"""The boosting libraries take hundreds of parameters and aliases, but predict from a saved model.
+That is what is read and checked. Only the parameters that act apart from it are limited.
+"""
 _FLAG = [False, True]
 _METHODS = ["auto", "predict_proba", "decision_function"]
 _SEARCH = "estimator scoring n_jobs refit cv verbose error_score return_train_score"
@@ -80,6 +84,17 @@ _SVC = (
 )
 _KERNELS = ["linear", "rbf", "poly", "sigmoid"]
 _SVD = "n_components n_oversamples power_iteration_normalizer random_state tol"
+_GROWTH = (
+    "ccp_alpha criterion max_depth max_features max_leaf_nodes min_impurity_decrease "
+    "min_samples_leaf min_samples_split min_weight_fraction_leaf random_state"
+)
+_TREE = Step("classifier", f"{_GROWTH} class_weight monotonic_cst splitter")
+_FOREST = Step(
+    "classifier",
+    f"{_GROWTH} class_weight monotonic_cst bootstrap max_samples n_estimators n_jobs oob_score "
+    "verbose warm_start",
+)
+_XGBOOST = Step("classifier", _ANY_OTHER, missing=is_nan)
 _PIPELINE = Step("pipeline", "steps transform_input memory verbose")
 
 _SCIKIT_LEARN = {
@@ -207,6 +222,30 @@ _SCIKIT_LEARN = {
     ),
     "SVC": Step("linear", f"{_SVC} C", kernel=_KERNELS),
     "NuSVC": Step("linear", f"{_SVC} nu", kernel=_KERNELS),
+    "DecisionTreeClassifier": _TREE,
+    "ExtraTreeClassifier": _TREE,
+    "RandomForestClassifier": _FOREST,
+    "ExtraTreesClassifier": _FOREST,
+    "GradientBoostingClassifier": Step(
+        "classifier",
+        f"{_GROWTH} learning_rate n_estimators n_iter_no_change subsample tol validation_fraction "
+        "verbose warm_start",
+        init=[None, "zero"],
+        loss=["log_loss", "exponential"],
+    ),
+    "HistGradientBoostingClassifier": Step(
+        "classifier",
+        "categorical_features class_weight early_stopping interaction_cst l2_regularization "
+        "learning_rate max_bins max_depth max_features max_iter max_leaf_nodes min_samples_leaf "
+        "monotonic_cst n_iter_no_change random_state scoring tol validation_fraction verbose "
+        "warm_start",
+        loss=["log_loss"],
+    ),
+    "AdaBoostClassifier": Step(
+        "classifier",
+        "estimator learning_rate n_estimators random_state",
+        algorithm=["deprecated", "SAMME"],
+    ),
     "OneVsRestClassifier": Step("classifier", "estimator n_jobs verbose"),
     "VotingClassifier": Step(
         "classifier", "estimators weights n_jobs flatten_transform verbose", voting=["soft"]
@@ -236,6 +275,9 @@ _SCIKIT_LEARN = {
 }
 STEPS = {
     "sklearn": _SCIKIT_LEARN,
+    "xgboost": {"XGBClassifier": _XGBOOST, "XGBRFClassifier": _XGBOOST},
+    "lightgbm": {"LGBMClassifier": Step("classifier", _ANY_OTHER, pred_early_stop=[False])},
+    "catboost": {"CatBoostClassifier": Step("classifier", _ANY_OTHER)},
     "imblearn": {"Pipeline": _PIPELINE},
     "fannet": {"FairRobustSVC": Step("linear", "H B epsilon constraint measure positive balanced")},
 }
@@ -243,11 +285,12 @@ STEPS = {
 
 _USUAL = (
     "Use scalers, SimpleImputer, one-hot or ordinal encoders, PCA and feature selection before "
-    "MLPClassifier or a linear classifier."
+    "MLPClassifier, a linear classifier or trees."
 )
 _ADVICE = {
     "func": f"Use one of numpy's {', '.join(function.__name__ for function in FUNCTIONS)}.",
     "kernel": "Use the kernel 'linear', 'rbf', 'poly' or 'sigmoid'.",
+    "missing": "Mark missing cells with NaN: noise could reach a number.",
     "missing_values": "Mark missing cells with NaN: noise could reach a number.",
 }
 
@@ -265,7 +308,9 @@ def checked_role(step: Any, *allowed: Role) -> Role:
     if allowed and tested.role not in allowed:
         raise InputError(f"the step {name} is not supported in this place. {_USUAL}")
     for parameter, value in step.get_params(deep=False).items():
-        if parameter in tested.free:
+        if parameter in tested.free or (
+            _ANY_OTHER in tested.free and parameter not in tested.limited
+        ):
             continue
         if parameter not in tested.limited:
             raise InputError(

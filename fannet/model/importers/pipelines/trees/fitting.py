@@ -1,0 +1,145 @@
+"""Reads a fitted tree model of any library, and fits it to the steps before it."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.compose import ColumnTransformer
+from sklearn.impute import MissingIndicator, SimpleImputer
+from sklearn.pipeline import FeatureUnion
+from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, OrdinalEncoder
+
+from fannet.errors import InputError
+from fannet.model.importers.pipelines.supported import checked_role, flatten, package_of
+from fannet.model.importers.pipelines.trees import (
+    float64,
+    from_catboost,
+    from_lightgbm,
+    from_sklearn,
+    from_xgboost,
+    writing,  # noqa: F401  (It registers the converter.)
+)
+from fannet.model.importers.pipelines.trees.grown import TreeClassifier
+
+_READERS: dict[str, Callable[[Any], TreeClassifier]] = {
+    "DecisionTreeClassifier": from_sklearn.read_forest,
+    "ExtraTreeClassifier": from_sklearn.read_forest,
+    "RandomForestClassifier": from_sklearn.read_forest,
+    "ExtraTreesClassifier": from_sklearn.read_forest,
+    "GradientBoostingClassifier": from_sklearn.read_gradient_boosting,
+    "HistGradientBoostingClassifier": from_sklearn.read_histogram_boosting,
+    "AdaBoostClassifier": from_sklearn.read_adaboost,
+    "XGBClassifier": from_xgboost.read,
+    "XGBRFClassifier": from_xgboost.read,
+    "LGBMClassifier": from_lightgbm.read,
+    "CatBoostClassifier": from_catboost.read,
+}
+
+
+def is_trees(estimator: Any) -> bool:
+    """For a step that `checked_role` has passed."""
+    return type(estimator).__name__ in _READERS
+
+
+def stand_in(estimator: Any) -> TreeClassifier:
+    if len(estimator.classes_) < 2:
+        raise InputError("it knows one class only. Fit it on rows of at least two.")
+    return _READERS[type(estimator).__name__](estimator)
+
+
+def connect(transformers: list[Any], model: TreeClassifier) -> tuple[list[Any], dict[int, Any]]:
+    """Adapt the trees to their input. Returns the steps before them, which include any encoder
+    that the library keeps inside, and the pandas type that a column must have.
+    """
+    model.sparse, _ = _storage(transformers, sparse=False, narrow=False)
+    if not model.categories:
+        return transformers, {}
+    if transformers:
+        _test_labels(model)
+        return transformers, {}
+    types = {column: pd.CategoricalDtype(labels) for column, labels in model.categories.items()}
+    return [_encoder(model)], types if model.wants_categorical else {}
+
+
+def column_names(first: Any, sample: Any) -> list[str | None] | None:
+    """The names that the `first` step was fitted with, if its library has its own way."""
+    if package_of(first) == "catboost":
+        names, unnamed = list(first.feature_names_), "{}"
+    elif package_of(first) == "lightgbm":
+        # LightGBM writes a space as an underscore.
+        spelled = {
+            str(name).replace(" ", "_"): str(name) for name in getattr(sample, "columns", [])
+        }
+        names, unnamed = [spelled.get(name, name) for name in first.feature_name_], "Column_{}"
+    else:
+        return None
+    counting = names == [unnamed.format(place) for place in range(len(names))]
+    return [None] * len(names) if counting else names
+
+
+def _encoder(model: TreeClassifier) -> ColumnTransformer:
+    """The step that turns labels into codes. It puts them first, so the features are renumbered."""
+    coded = sorted(model.categories)
+    others = [column for column in range(model.width) if column not in model.categories]
+    known = [np.array([*model.categories[column], np.nan], dtype=object) for column in coded]
+    encoder = OrdinalEncoder(categories=known)
+    if model.takes_unknown:
+        encoder.set_params(handle_unknown="use_encoded_value", unknown_value=np.nan)
+    row = np.zeros((1, model.width), dtype=object)
+    row[0, coded] = [labels[0] for labels in known]
+    places = np.argsort(coded + others)
+    for tree in model.trees:
+        tree.feature = places[np.where(tree.left >= 0, tree.feature, 0)]
+    parts = [("categories", encoder, coded), ("numbers", "passthrough", others)]
+    return ColumnTransformer(parts).fit(row)
+
+
+def _test_labels(model: TreeClassifier) -> None:
+    """Make the sets hold the labels themselves, which an earlier step gives as numbers."""
+    labels = [label for known in model.categories.values() for label in known]
+    if model.wants_categorical or any(isinstance(label, str) for label in labels):
+        raise InputError(
+            "trees that take pandas categories or text are supported on their own only. "
+            "In a pipeline, put an OrdinalEncoder or a OneHotEncoder first."
+        )
+    for tree in model.trees:
+        for node, (codes, go_left) in tree.sets.items():
+            known = model.categories[int(tree.feature[node])]
+            tree.sets[node] = [float(known[int(code)]) for code in codes], go_left
+
+
+def _storage(steps: list[Any], sparse: bool, narrow: bool) -> tuple[bool, bool]:
+    """Whether the result of `steps` is a sparse matrix, and whether any of it is float32.
+
+    scikit-learn scales either of those with other roundings, which is refused.
+    """
+    for step in steps:
+        scales = isinstance(step, float64.SCALERS) or getattr(step, "transformer_weights", None)
+        if isinstance(step, ColumnTransformer | FeatureUnion):
+            parts = step.transformers_ if hasattr(step, "transformers_") else step.transformer_list
+            kinds = [_storage(flatten(part[1]), sparse, narrow) for part in parts]
+            narrow = any(is_narrow for _, is_narrow in kinds)
+            sparse = getattr(step, "sparse_output_", any(is_sparse for is_sparse, _ in kinds))
+        elif isinstance(step, OneHotEncoder | OrdinalEncoder):
+            sparse, narrow = getattr(step, "sparse_output", False), step.dtype == np.dtype("f4")
+        elif isinstance(step, MissingIndicator):
+            sparse = sparse if step.sparse == "auto" else step.sparse
+        elif not _keeps_columns_apart(step):
+            raise InputError(
+                f"the step {type(step).__name__} is not supported before trees. They may follow "
+                "scalers, SimpleImputer, encoders and feature selection."
+            )
+        if (scales and narrow) or (sparse and isinstance(step, (*float64.SCALERS, SimpleImputer))):
+            raise InputError(
+                f"before trees, {type(step).__name__} is not supported on sparse or float32 codes. "
+                "Give the encoder sparse_output=False and its default dtype."
+            )
+    return sparse, narrow
+
+
+def _keeps_columns_apart(step: Any) -> bool:
+    """Whether each of a step's results is one column, which its export gives to the last bit."""
+    if isinstance(step, FunctionTransformer):
+        return step.func is None
+    return isinstance(step, (*float64.SCALERS, SimpleImputer)) or checked_role(step) == "selector"
