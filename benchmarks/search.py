@@ -11,6 +11,7 @@ import warnings
 from typing import Any
 
 import numpy as np
+from skl2onnx import to_onnx
 from sklearn import datasets
 from sklearn.ensemble import GradientBoostingClassifier, RandomForestClassifier
 from sklearn.linear_model import LogisticRegression
@@ -69,8 +70,8 @@ def main() -> None:
                 fitted = make_pipeline(StandardScaler(), make()).fit(
                     train.iloc[:, :-1], train.target
                 )
-            model = fannet.to_onnx(fitted)
-            exact = fannet.certify(model, test, max_noise=max(LEVELS))
+            model = to_onnx(fitted, train.iloc[:1, :-1].to_numpy("f"), options={"zipmap": False})
+            exact = fannet.certify(model, test, max_noise=max(LEVELS), jobs=1)
             (found, calls), counts = searched(model, test), np.zeros(3, int)
             for level in LEVELS:
                 known, own = (
