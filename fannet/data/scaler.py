@@ -59,7 +59,7 @@ class Scaler:
         mean, scale = np.zeros(len(inputs)), np.ones(len(inputs))
         mean[list(entries)] = self.mean[list(entries.values())]
         scale[list(entries)] = self.scale[list(entries.values())]
-        for j in np.flatnonzero((mean != 0) | (scale != 1)):
+        for j in np.flatnonzero((mean != 0) | (scale != 1)).tolist():
             if inputs[j].kind != "real":
                 raise InputError(
                     f"{self.name}: scales {match.names[j]!r}, which the model takes as a "

@@ -79,7 +79,7 @@ class Study:
     @property
     def files(self) -> list[Path]:
         """The files that were read, which no output may replace."""
-        tables = [self.table.path, self.inputs.scaler and self.inputs.scaler.path]
+        tables = [self.table.path, self.inputs.scaler.path if self.inputs.scaler else None]
         return [*self.model.files, *filter(None, tables), *self.plan.files]
 
     @cached_property

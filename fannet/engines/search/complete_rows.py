@@ -15,6 +15,7 @@ _REASON = "only searched, since the imputer fills a blank from the other values"
 
 
 class CompleteRowsEngine(Engine):
+    scorer: CompleteRows
     attack_first = True
 
     def __init__(self, scorer: CompleteRows, *, jobs: int = 1) -> None:

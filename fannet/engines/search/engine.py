@@ -14,6 +14,7 @@ _VALUES_AT_ONCE = 2**21
 
 
 class SearchEngine(Engine):
+    scorer: Scorer
     attack_first = True
 
     def __init__(self, scorer: Scorer, *, jobs: int = 1) -> None:

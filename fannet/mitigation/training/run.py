@@ -129,6 +129,10 @@ def _check(data: Labelled, options: TrainOptions) -> None:
     if len(set(data.names)) < len(data.names):
         twice = next(name for name in data.names if data.names.count(name) > 1)
         raise InputError(f"{table.name}: two columns are called {twice!r}. Rename one.")
+    if len(empty := np.flatnonzero(np.isnan(data.cells).all(axis=0))):
+        raise InputError(
+            f"{table.name}: column {data.names[empty[0]]!r} is empty. Leave it out with --ignore."
+        )
     too_large = np.argwhere(np.abs(data.cells) > np.finfo(np.float32).max / 2)
     if len(too_large):
         row, j = too_large[0]

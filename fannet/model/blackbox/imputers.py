@@ -13,6 +13,7 @@ import numpy as np
 from fannet.arrays import Flags, Floats, Ints
 from fannet.model.blackbox.scorer import Answers, BlackBox
 from fannet.model.columns import OwnCells
+from fannet.model.decision import Readout
 from fannet.model.model import Mismatch, Model
 from fannet.model.scorer import Scorer
 
@@ -53,7 +54,7 @@ class CompleteRows:
         return self.proven.decision_offset
 
     def complete(self, points: Floats) -> Flags:
-        return ~points[..., list(self.blanks)].any(axis=-1)
+        return np.count_nonzero(points[:, list(self.blanks)], axis=1) == 0
 
     def evaluate(self, points: Floats) -> Floats:
         scores, rest = np.array(self.proven.evaluate(points)), ~self.complete(points)
@@ -101,8 +102,6 @@ class _OwnAnswers:
     own: "OwnPredictions"
 
     def answer(self, cells: Floats) -> Answers:
-        from fannet.model.decision import Readout
-
         probable = hasattr(self.own.estimator, "predict_proba")
         scores = None
         if probable or hasattr(self.own.estimator, "decision_function"):
@@ -130,8 +129,9 @@ def with_own_imputers(model: Model, estimator: Any, identity: str) -> Model:
     box = BlackBox(
         _OwnAnswers(own), scorer.inputs, scorer.outputs, model.indicators, "float64", identity
     )
-    parts = {part.name: getattr(model, part.name) for part in fields(model)}
-    return _ImputingModel(**parts | {"scorer": CompleteRows(scorer, box, blanks), "original": own})
+    parts: dict[str, Any] = {part.name: getattr(model, part.name) for part in fields(model)}
+    parts.update(scorer=CompleteRows(scorer, box, blanks), original=own)
+    return _ImputingModel(**parts)
 
 
 def _imputers_in(estimator: Any) -> list[Any]:
