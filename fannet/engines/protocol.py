@@ -131,7 +131,9 @@ class Answer(IntEnum):
     WITNESS = 1
     """`point` is unsafe over the reals. It is a counterexample only once it has been replayed."""
     CLOSE = 2
-    """`point` is within rounding of the unsafe set, and no point is clearly inside it."""
+    """`point` is within rounding of the unsafe set, and no point is clearly inside it.
+
+    If the box's centre is itself a tie, only a short search has looked for such a point."""
     TIMEOUT = 3
     """The time or the work allowed ran out."""
     UNKNOWN = 4
@@ -145,7 +147,11 @@ WITH_POINT = (Answer.WITNESS, Answer.CLOSE, Answer.TIE)
 
 
 class Reply(NamedTuple):
-    """An engine's answer, with the `seconds` it took and the calls made to an outside solver."""
+    """An engine's answer, with the `seconds` it took and the calls made to an outside solver.
+
+    reach: after a time-out, the share of the box's radius that the engine expects to prove, if it
+        can tell. From 1 up, it is worth asking the same again.
+    """
 
     answer: Answer
     point: Floats | None = None
@@ -153,6 +159,7 @@ class Reply(NamedTuple):
     proof: bytes | None = None
     seconds: float = 0.0
     solver_calls: int = 0
+    reach: float | None = None
 
 
 @dataclass(eq=False)
@@ -165,6 +172,7 @@ class Replies(Batch):
     proof: Objects
     seconds: Floats
     solver_calls: Ints
+    reach: Floats
 
     @classmethod
     def open(cls, count: int, inputs: int) -> "Replies":
@@ -176,6 +184,7 @@ class Replies(Batch):
             proof=np.full(count, None),
             seconds=np.zeros(count),
             solver_calls=np.zeros(count, np.int64),
+            reach=np.full(count, np.nan),
         )
 
     def __getitem__(self, position: int) -> Reply:
@@ -187,6 +196,7 @@ class Replies(Batch):
             self.proof[position],
             float(self.seconds[position]),
             int(self.solver_calls[position]),
+            None if np.isnan(self.reach[position]) else float(self.reach[position]),
         )
 
 

@@ -31,6 +31,20 @@ A cut says `h <= sum(share * weight * x) + constant`, with the least constant th
 WHOLE_SHARES, SHARE = 8, 9
 """The last cut has a share of 1 in input `index + bit` for each set bit of this number; or it has
 this share in input `index`."""
+FACTOR = 10
+"""Three of these in a row define the next factor `a * z + b * h + c` on unit `index`, by giving
+`a`, `b` and `c`. An input is its own `z` and `h`."""
+PRODUCT = 11
+"""This number weighs the product of the factors `divmod(index, MAX_FACTORS)`."""
+CLOSE_BY_PRODUCTS = 12
+"""Claim: the margin of clause `index` exceeds the weighted products just before it, none of which
+is negative. So the clause is closed, as by `CLOSE`. Its factors are then forgotten."""
+
+MAX_FACTORS = 8192
+MAX_VARIABLES = 1200
+"""A claim by products is for a node with at most this many moving inputs and unstable neurons."""
+MAX_UNITS = 2048
+"""And for a network with at most this many units."""
 
 SHARE_BITS = 48
 OPERATIONS = 16

@@ -4,10 +4,11 @@ from contextlib import ExitStack, closing
 
 import numpy as np
 
-from fannet.arrays import Flags, Floats, Ints
+from fannet.arrays import Floats, Ints
 from fannet.engines.native.heuristics.attack import Noise, Walk, lowest_breaks
 from fannet.engines.native.trusted.pieces import Crew
 from fannet.engines.native.trusted.program import prepare
+from fannet.engines.native.trusted.tasks import Tasks
 from fannet.engines.native.trusted.workspace import Workspaces, contiguous, floats, new_probe
 from fannet.engines.protocol import (
     Answer,
@@ -36,7 +37,7 @@ class NativeEngine(Engine):
     def __init__(self, network: Network, *, jobs: int = 1) -> None:
         self.program, self.jobs = prepare(network), jobs
         self._workspaces = Workspaces(self.program)
-        self._network = network
+        self._tasks = Tasks(network, self.program.layers)
         self._warm = False
 
     def warm_up(self) -> None:
@@ -78,14 +79,9 @@ class NativeEngine(Engine):
             return
         with ExitStack() as lent:
             spaces = [lent.enter_context(self._workspaces.lend(queries)) for _ in range(self.jobs)]
-            with closing(Crew(queries, self._tied(queries), spaces).run()) as decided:
+            with closing(Crew(queries, spaces, self._tasks).run()) as decided:
                 for positions, replies in decided:
                     yield left[positions], replies
-
-    def _tied(self, queries: Queries) -> Flags:
-        """Whether each box's centre is exactly on the edge of its unsafe set."""
-        scores = self._network.evaluate(queries.boxes.centre)
-        return np.array([queries.unsafe.one(k).margin(own) == 0 for k, own in enumerate(scores)])
 
     def _attack(
         self, noise: Noise, unsafe: UnsafeSets, below: Ints, starts: Floats, stop: Ints

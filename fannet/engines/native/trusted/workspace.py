@@ -80,6 +80,11 @@ def _whole(*shape: int) -> Ints:
     return np.zeros(shape, np.int64)
 
 
+def _node(packed: Floats, quantities: int) -> Node:
+    lower, upper, error, live = np.split(packed, [quantities, 2 * quantities, 3 * quantities])
+    return Node(lower, upper, error, live, packed)
+
+
 def new_memory(program: Program, constraints: int, recording: bool) -> Memory:
     """Memory for queries with up to `constraints` constraints, and their proofs if `recording`."""
     starts = program.layers.starts.tolist()
@@ -88,11 +93,11 @@ def new_memory(program: Program, constraints: int, recording: bool) -> Memory:
     quantities = padded(units + constraints + cuts + 1) + LANES
 
     packed = np.zeros(3 * quantities + padded(constraints))
-    lower, upper, error, live = np.split(packed, [quantities, 2 * quantities, 3 * quantities])
-    lower[:] = -np.inf
-    upper[:units] = np.inf  # constraints and cuts are at most zero
-    lower[-1] = -1.0
-    upper[-1] = 1.0
+    node = _node(packed, quantities)
+    node.lower[:] = -np.inf
+    node.upper[:units] = np.inf  # constraints and cuts are at most zero
+    node.lower[-1] = -1.0
+    node.upper[-1] = 1.0
 
     facet_z, facet_h, coefficient, multiplier, terms, factors = np.zeros((6, quantities))
     dual = Dual(
@@ -133,7 +138,6 @@ def new_memory(program: Program, constraints: int, recording: bool) -> Memory:
         score=np.zeros(quantities),
         forms=np.empty(max(cells, patterns.room(inputs))),
     )
-    node = Node(lower, upper, error, live, packed)
     return Memory(packed.copy(), node, dual, log, new_probe(units), lp, scratch)
 
 
@@ -166,10 +170,24 @@ class Workspace:
                 replies.proof[position] = proofs[position]
         return replies
 
-    def explore(self, query: Queries, start: Floats | None, seed: int, budget: int) -> Explored:
-        """Search a batch of one query, below the pending node `start` or below its root."""
+    @property
+    def halted(self) -> bool:
+        return bool(self.memory.log.stop[0])
+
+    def node_of(self, packed: Floats) -> Node:
+        """The named parts of a pending node."""
+        return _node(packed, len(self.memory.node.lower))
+
+    def explore(
+        self, query: Queries, start: Floats | None, seed: int, budget: int, limit: int = _UNLIMITED
+    ) -> Explored:
+        """Search a batch of one query, below the pending node `start` or below its root.
+
+        After the work `budget` no further node is begun. At the `limit` the one at hand is cut
+        short too, once it has its linear bounds.
+        """
         asked = _asked(query, np.array([seed]), _ROOT if start is None else start, budget)
-        results, proofs = self._run(search, asked, self.memory, _UNLIMITED)
+        results, proofs = self._run(search, asked, self.memory, limit)
         pending = self.memory.scratch.pending[: results.pending[0]][::-1].copy()
         return Explored(int(results.found[0]), results.best[0], pending, b"".join(proofs))
 

@@ -1,0 +1,166 @@
+"""The quadratic bound: a margin is positive if it exceeds a sum of products that are not negative.
+
+A "factor" is `a * z + b * h + c`, on the pre-activation and the value of one unit. The product of
+two factors is not negative if neither is, or if they are on one unit and its graph says so. Then
+
+    margin(v) >= margin(v) - sum(weight * product) = v @ Q @ v        for any weights >= 0,
+
+and the margin is positive if `Q` is positive definite, which one Cholesky factor shows. This is the
+dual of the semidefinite relaxation of Raghunathan, Steinhardt and Liang, with products as cuts.
+The heuristics only propose factors and weights.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fannet.arrays import Floats, Ints, Selection
+from fannet.engines.native.trusted.folding import ROUNDOFF, Folded
+from fannet.model.network.functions import RELU, TANH
+from fannet.proofs import record
+
+_SEGMENTS = 96
+_TANH_SAG = 0.2
+"""Tanh is within 0.097 times the square of a chord's width of that chord. The rest is headroom, so
+that a checker with shorter chords agrees."""
+
+
+class Factors(NamedTuple):
+    """Factor `k` is `on_z[k] * z + on_h[k] * h + constant[k]`, on the unit of `variable[k]`."""
+
+    variable: Ints
+    on_z: Floats
+    on_h: Floats
+    constant: Floats
+
+    def take(self, chosen: Selection) -> "Factors":
+        return Factors._make(column[chosen] for column in self)
+
+    def matrix(self, folded: Folded) -> Floats:
+        """[factors, variables]: each factor as an affine function of the variables."""
+        own = self.variable
+        rows = self.on_z[:, None] * folded.z[own]
+        rows[np.arange(len(own)), own] += self.on_h * folded.radius[own]
+        rows[:, 0] += self.on_h * folded.middle[own] + self.constant
+        return rows
+
+    def sizes(self, folded: Folded) -> Floats:
+        """The summed magnitudes of all that goes into each factor."""
+        ends = np.maximum(np.abs(folded.low), np.abs(folded.high))
+        z = (np.abs(folded.z).sum(axis=1) + ends)[self.variable]
+        h = (np.abs(folded.middle) + folded.radius)[self.variable]
+        return np.abs(self.on_z) * z + np.abs(self.on_h) * h + np.abs(self.constant)
+
+
+class Products(NamedTuple):
+    """Weights on products of `factors`.
+
+    paired [factors / 2]: on factors `2p` and `2p + 1`, which are on one unit.
+    crossed [rows, columns]: on factors `row` and `column`, of which neither may be negative.
+    """
+
+    factors: Factors
+    paired: Floats
+    crossed: Floats
+
+
+def along_graphs(folded: Folded, factors: Factors, segments: int) -> tuple[Floats, Floats]:
+    """Each factor at the corners [factors, segments + 1] of a broken line along its unit's graph.
+
+    Also returns how far the factor can be from that line's values, with all rounding.
+    `segments` is even, so that a ReLU's kink is a corner.
+    """
+    low, high, kind = folded.low[:, None], folded.high[:, None], folded.kind[:, None]
+    share = np.linspace(-1, 1, segments + 1)
+    kink = np.where(kind == RELU, 0.0, low / 2 + high / 2)
+    z = kink + np.where(share < 0, kink - low, high - kink) * share
+    h = np.where(kind == RELU, np.maximum(z, 0), np.where(kind == TANH, np.tanh(z), z))
+    sag = (folded.kind == TANH) * _TANH_SAG * ((folded.high - folded.low) / segments) ** 2
+
+    own, on_z, on_h, constant = factors
+    values = on_z[:, None] * z[own] + on_h[:, None] * h[own] + constant[:, None]
+    off = np.abs(on_z) * folded.error[own] + np.abs(on_h) * sag[own]
+    return values, off + 256 * ROUNDOFF * factors.sizes(folded)
+
+
+def _segments(folded: Folded) -> int:
+    return _SEGMENTS if (folded.kind == TANH).any() else 2
+
+
+def least_values(folded: Folded, factors: Factors) -> Floats:
+    """A lower bound on each factor."""
+    values, off = along_graphs(folded, factors, _segments(folded))
+    return values.min(axis=1) - off
+
+
+def least_products(folded: Folded, factors: Factors) -> Floats:
+    """A lower bound on the product of factors `2p` and `2p + 1`, which are on one unit.
+
+    Along a segment, with each factor off by its most, the product is a parabola.
+    """
+    values, off = along_graphs(folded, factors, _segments(folded))
+    rise = np.diff(values, axis=1)
+    curvature, least = rise[0::2] * rise[1::2], np.full(len(values) // 2, np.inf)
+    for first_off in (off[0::2, None], -off[0::2, None]):
+        for second_off in (off[1::2, None], -off[1::2, None]):
+            first, second = values[0::2] + first_off, values[1::2] + second_off
+            slope = first[:, :-1] * rise[1::2] + second[:, :-1] * rise[0::2]
+            inside = (slope < 0) & (-slope < 2 * curvature)
+            dip = np.divide(slope**2, 4 * curvature, np.zeros_like(slope), where=inside)
+            corners = first * second
+            least = np.minimum(least, np.minimum(corners[:, :-1] - dip, corners[:, 1:]).min(axis=1))
+    sizes = factors.sizes(folded) + off
+    return least - 64 * ROUNDOFF * sizes[0::2] * sizes[1::2]
+
+
+def remainder(margin: Floats, rows: Floats, paired: Floats, crossed: Floats) -> Floats:
+    """The symmetric `Q`, for the factors whose `Factors.matrix` is `rows`."""
+    used = np.flatnonzero(paired)
+    form = -(rows[2 * used].T * paired[used]) @ rows[2 * used + 1]
+    form -= rows[: len(crossed)].T @ (crossed @ rows[: crossed.shape[1]])
+    form[0] += margin
+    return (form + form.T) / 2
+
+
+def rules_out(folded: Folded, constraint: int, products: Products) -> bool:
+    """Whether `products` show that the constraint fails at every point of the node."""
+    factors, paired, crossed = products
+    margin, signed = folded.margins[constraint], factors.take(slice(max(crossed.shape)))
+    if not (
+        (paired >= 0).all()
+        and (crossed >= 0).all()
+        and (factors.variable[0::2] == factors.variable[1::2]).all()
+        and (least_values(folded, signed) >= 0).all()
+    ):
+        return False
+    form = remainder(margin, factors.matrix(folded), paired, crossed)
+    form[0, 0] += paired @ np.minimum(least_products(folded, factors), 0)
+
+    # As no variable exceeds 1, an error in `Q` costs at most the sum of its magnitudes.
+    sizes = factors.sizes(folded)
+    mass = np.abs(margin).sum() + paired @ (sizes[0::2] * sizes[1::2])
+    mass += sizes[: len(crossed)] @ crossed @ sizes[: crossed.shape[1]]
+    allowance = (len(sizes) + len(form) + 64) * ROUNDOFF * mass + 1e-100
+    form[0, 0] -= 16 * allowance  # twice is enough here, and the rest is for a checker's rounding
+    try:
+        root = np.linalg.cholesky(form)
+    except np.linalg.LinAlgError:
+        return False
+    product_rounding = len(form) * ROUNDOFF * (np.abs(root).sum(axis=0) ** 2).sum()
+    return bool(np.abs(form - root @ root.T).sum() + product_rounding < 8 * allowance)
+
+
+def written(folded: Folded, clause: int, products: Products) -> bytes:
+    """The entries of a proof record that close `clause` by `products`."""
+    factors, paired, crossed = products
+    pairs, (rows, columns) = np.flatnonzero(paired), np.nonzero(crossed)
+    first, second = np.append(2 * pairs, rows), np.append(2 * pairs + 1, columns)
+    # The constant is no unit, but its factors have no `z` or `h`, so any variable may stand in.
+    units = folded.unit[np.maximum(factors.variable, 1)]
+    codes = [
+        np.repeat(units, 3) * record.OPERATIONS + record.FACTOR,
+        (first * record.MAX_FACTORS + second) * record.OPERATIONS + record.PRODUCT,
+        [clause * record.OPERATIONS + record.CLOSE_BY_PRODUCTS],
+    ]
+    numbers = [np.column_stack(factors[1:]).ravel(), paired[pairs], crossed[rows, columns], [0.0]]
+    return record.pack(np.concatenate(codes), np.concatenate(numbers))
