@@ -33,7 +33,7 @@ WHOLE_SHARES, SHARE = 8, 9
 this share in input `index`."""
 FACTOR = 10
 """Three of these in a row define the next factor `a * z + b * h + c` on unit `index`, by giving
-`a`, `b` and `c`. An input is its own `z` and `h`."""
+`a`, `b` and `c`. The unit is an unstable neuron, or an input that moves, which is its own `h`."""
 PRODUCT = 11
 """This number weighs the product of the factors `divmod(index, MAX_FACTORS)`."""
 CLOSE_BY_PRODUCTS = 12

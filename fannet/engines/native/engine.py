@@ -1,11 +1,14 @@
 """The native engine's face: it hands each call of the protocol to the right kernel."""
 
 from contextlib import ExitStack, closing
+from functools import partial
 
 import numpy as np
 
 from fannet.arrays import Floats, Ints
+from fannet.compiled import compile_aside
 from fannet.engines.native.heuristics.attack import Noise, Walk, lowest_breaks
+from fannet.engines.native.trusted import quadratic_search
 from fannet.engines.native.trusted.pieces import Crew
 from fannet.engines.native.trusted.program import prepare
 from fannet.engines.native.trusted.tasks import Tasks
@@ -49,9 +52,11 @@ class NativeEngine(Engine):
         none = Queries.of([Query(Box.between(point, point), unsafe)]).take(slice(0))
         rows, stop = none.boxes.centre, np.zeros(1, np.int64)
         noise = Noise(rows, rows, rows, point, point, none.boxes.whole, False)
-        self._attack(noise, none.unsafe, none.seeds, rows, stop)
+        attack = partial(self._attack, noise, none.unsafe, none.seeds, rows, stop)
+        compile_aside([attack], self.jobs)
         with self._workspaces.lend(none) as space:
             space.screen(none, 0, stop)
+        attack()
         self._warm = True
 
     def attack(
@@ -78,6 +83,8 @@ class NativeEngine(Engine):
         if not len(left):
             return
         with ExitStack() as lent:
+            if quadratic_search.suits(self.program.layers, queries):
+                lent.enter_context(quadratic_search.one_blas_thread())
             spaces = [lent.enter_context(self._workspaces.lend(queries)) for _ in range(self.jobs)]
             with closing(Crew(queries, spaces, self._tasks).run()) as decided:
                 for positions, replies in decided:

@@ -10,12 +10,14 @@ from fannet.model.network.steps import Network
 from fannet.proofs import record
 from fannet.proofs.network import faults
 from fannet.proofs.network.functions import CHECKS
-from fannet.proofs.network.intervals import blank_enclosure, scalar_steps
+from fannet.proofs.network.intervals import Table, blank_enclosure, scalar_steps
 from fannet.proofs.network.lagrangian import Merged, blank_multipliers
 from fannet.proofs.network.tree import blank_tree
 from fannet.proofs.network.walk import OUTCOME, STATE, Workspace, walk
 from fannet.proofs.protocol import Findings, Records
 from fannet.regions.box import Box
+
+_NOTED_UNITS = 2**23  # over all the claims by products in one batch
 
 
 class NetworkChecker:
@@ -37,16 +39,39 @@ class NetworkChecker:
     def check(self, boxes: Box, labels: Ints, records: Records, stop: Ints) -> Findings:
         given, longest = blank_multipliers(self.merged), np.diff(records.starts).max(initial=0)
         tree = blank_tree(self.steps, len(given.constraints), longest)
-        space = Workspace(tree, given, blank_enclosure(self.steps), np.zeros(1, STATE)[0])
+        units, state = len(self.merged.kind), np.zeros(1, STATE)[0]
+        by_products = np.count_nonzero(records.operations == record.CLOSE_BY_PRODUCTS)
+        room = min(by_products, _NOTED_UNITS // units)
+        noted = np.zeros(room, np.int64), np.empty((room, 3, units))
+        space = Workspace(tree, given, blank_enclosure(self.steps), state, *noted)
         boxes = Box._make(map(np.ascontiguousarray, boxes))
         labels = np.ascontiguousarray(labels, np.int64)
         outcomes = np.zeros(len(labels), OUTCOME)
         walk(self.steps, self.merged, boxes, boxes.rounding, labels, records, space, stop, outcomes)
+        if state["noted"]:
+            self._confirm_products(space, labels, records, stop, outcomes)
         reasons = {
             place: _reason(records, place, outcomes["fault"][place], outcomes["entry"][place])
             for place in np.flatnonzero(outcomes["fault"]).tolist()
         }
         return Findings(reasons, int(outcomes["claims"].sum()))
+
+    def _confirm_products(
+        self, space: Workspace, labels: Ints, records: Records, stop: Ints, outcomes: Table
+    ) -> None:
+        """Give a fault to each record with a noted claim that does not hold."""
+        from fannet.proofs.network.products import closes  # it imports SciPy
+
+        entries = space.noted_entries[: space.state["noted"]].tolist()
+        for entry, node in zip(entries, space.noted_nodes, strict=False):
+            place = np.searchsorted(records.starts, entry, "right") - 1
+            first, outcome = records.starts[place], outcomes[place]
+            if outcome["fault"]:
+                continue
+            if stop[0]:
+                outcome["fault"] = faults.STOPPED
+            elif not closes(self.merged, node, labels[place], records, first, entry):
+                outcome["fault"], outcome["entry"] = faults.FALSE_LEAF, entry - first
 
 
 def _reason(records: Records, place: int, fault: int, entry: int) -> str:

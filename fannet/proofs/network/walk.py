@@ -4,7 +4,8 @@
 the bounds in force there. If it finds no fault, no point of the box satisfies any clause.
 
 A new operation is one more branch of `_follow`. One that closes a clause by another kind of bound
-checks that bound as `_holds` does, with every layer enclosed, and then calls `close`.
+checks that bound as `_holds` does, with every layer enclosed, and then calls `close`. A claim by
+products is matrix algebra, so the walk only notes its node, and `products` confirms it afterwards.
 """
 
 import math
@@ -37,21 +38,28 @@ from fannet.regions.box import BOX_ROUNDING, Box
 OUTCOME = fields("fault entry claims")
 """What became of a record: its fault, the entry that has it, and how many claims were examined."""
 
-STATE = fields("label top weighed constraints cuts last_cut claims")
+STATE = fields("label top weighed constraints cuts last_cut claims noted")
 """label: the output that is to win.
 top: the last layer that the multipliers of the next claim involve.
 weighed, constraints: how many multipliers that claim has, and how many constraints have one.
 cuts, last_cut: no cut from number `cuts` on is defined, and `last_cut` was defined last, or is -1.
+noted: how many claims by products have been noted, over all records.
 """
 
 
 class Workspace(NamedTuple):
-    """All that a walk changes. `state` is one `STATE`."""
+    """All that a walk changes. `state` is one `STATE`.
+
+    noted_entries [room], noted_nodes [room, 3, units]: the entry of each claim by products, with
+        the lower bounds, upper bounds and rounding errors in force there.
+    """
 
     tree: Tree
     given: Multipliers
     found: Enclosure
     state: Any
+    noted_entries: Ints
+    noted_nodes: Floats
 
 
 @kernel
@@ -90,7 +98,7 @@ def _follow(
     stop: Ints,
 ) -> tuple[int, int]:
     """The first fault of the record in the entries `first:end`, and the entry that has it."""
-    tree, given, _, state = space
+    tree, given, state = space.tree, space.given, space.state
     start_at_root(tree, box.lower, box.upper)
     _forget_multipliers(given, state)
     for cut in range(state.cuts):
@@ -126,6 +134,10 @@ def _follow(
                     close(tree, index)
                 else:
                     fault = faults.FALSE_LEAF
+        elif operation == record.FACTOR or operation == record.PRODUCT:
+            fault = faults.NONE
+        elif operation == record.CLOSE_BY_PRODUCTS:
+            fault = _note_products(steps, merged, rounding, space, index, entry)
         elif operation == record.BELOW or operation == record.ABOVE:
             fault = _split(tree, box, index, number, operation == record.ABOVE)
         elif operation == record.FOCUS:
@@ -157,16 +169,11 @@ def _holds(
     A claim that uses a constraint involves every layer. So the first such claim on the way to each
     leaf rules out overflow at all points there, and not only at unsafe ones.
     """
-    tree, given, found, state = space
-    count, bounds = tree.count, tree.bounds
+    tree, given, found, state = space.tree, space.given, space.found, space.state
+    bounds = tree.bounds
     top = max(state.top, tree.layer[unit]) if sign else len(merged.starts) - 2
-    while count.enclosed < top:
-        if not enclose(steps, merged.starts, count.enclosed + 1, bounds, rounding, found):
-            break
-        count.enclosed += 1
-
     holds = False
-    if count.enclosed >= top:
+    if _enclose_up_to(steps, merged, rounding, space, top):
         if sign:
             holds = sign * bounds[LOWER_SIDE if sign > 0 else UPPER_SIDE, unit] >= least
         if sign and not holds and tree.layer[unit] > 0:
@@ -179,6 +186,43 @@ def _holds(
     _forget_multipliers(given, state)
     state.claims += 1
     return holds or is_empty(bounds)
+
+
+@inner
+def _enclose_up_to(
+    steps: Steps, merged: Merged, rounding: Floats, space: Workspace, top: int
+) -> bool:
+    """Whether the layers up to `top` can be enclosed with the bounds in force."""
+    count, bounds = space.tree.count, space.tree.bounds
+    while count.enclosed < top:
+        if not enclose(steps, merged.starts, count.enclosed + 1, bounds, rounding, space.found):
+            return False
+        count.enclosed += 1
+    return True
+
+
+@inner
+def _note_products(
+    steps: Steps, merged: Merged, rounding: Floats, space: Workspace, clause: int, entry: int
+) -> int:
+    """Close the clause, and leave the claim for the caller of `walk` to confirm."""
+    tree, state = space.tree, space.state
+    if clause >= len(tree.live) or not tree.live[clause]:
+        return faults.NOT_LIVE
+    if state.noted == len(space.noted_entries):
+        return faults.TOO_MANY_PRODUCTS
+    if not _enclose_up_to(steps, merged, rounding, space, len(merged.starts) - 2):
+        return faults.FALSE_LEAF
+    for unit in range(len(tree.layer)):
+        space.noted_nodes[state.noted, 0, unit] = tree.bounds[LOWER_SIDE, unit]
+        space.noted_nodes[state.noted, 1, unit] = tree.bounds[UPPER_SIDE, unit]
+        space.noted_nodes[state.noted, 2, unit] = space.found.sums[unit].error
+    space.noted_entries[state.noted] = entry
+    state.noted += 1
+    state.claims += 1
+    _forget_multipliers(space.given, state)
+    close(tree, clause)
+    return faults.NONE
 
 
 @inner

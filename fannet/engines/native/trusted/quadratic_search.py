@@ -1,7 +1,10 @@
 """The quadratic bound on the whole box of one query, a round at a time and clause by clause."""
 
 from collections.abc import Iterator
+from contextlib import AbstractContextManager
 from dataclasses import replace
+from functools import cache
+from typing import Any
 
 import numpy as np
 
@@ -20,14 +23,26 @@ _USUAL_REACH = 0.93  # of the level under a counterexample, until the solver can
 _POINT_WORK = 1_000_000
 
 
-def suits(layers: Layers, query: Queries) -> bool:
-    """Whether the bound is worth trying on a batch of one query."""
+def suits(layers: Layers, queries: Queries) -> bool:
+    """Whether the bound is worth trying on any of `queries`."""
     return bool(
-        np.count_nonzero(query.boxes.lower < query.boxes.upper) > _FEW_INPUTS
+        (queries.boxes.lower < queries.boxes.upper).sum(axis=1).max() > _FEW_INPUTS
         and layers.starts[-2] - layers.starts[1] > _FEW_NEURONS
         and layers.starts[-1] <= record.MAX_UNITS
         and np.isin(layers.kind, FOLDABLE).all()
     )
+
+
+def one_blas_thread() -> AbstractContextManager[Any]:
+    """Each job has a core of its own, and sums that are not shared out repeat exactly."""
+    return _thread_pools().limit(limits=1, user_api="blas")
+
+
+@cache
+def _thread_pools() -> Any:
+    from threadpoolctl import ThreadpoolController  # it takes a while to list the libraries
+
+    return ThreadpoolController()
 
 
 class QuadraticSearch:

@@ -28,7 +28,7 @@ _BROAD = 512
 """Up to this many open nodes the oldest goes first, which meets counterexamples sooner. Past it
 the newest does, which keeps memory level."""
 
-_MANY_NEURONS = 128  # with fewer, branching often wins, so its first piece is longer
+_MANY_NEURONS = 128
 _KEPT_BYTES = 2**27
 
 Path = tuple[int, ...]
@@ -178,8 +178,14 @@ class Tasks:
         layers, scores = self._layers, self._network.evaluate(query.boxes.centre)
         tied = bool(query.unsafe.one(0).margin(scores)[0] == 0)
         suited = not tied and quadratic_search.suits(layers, query)
-        head_start = _BUDGET * (1 if layers.starts[-2] - layers.starts[1] > _MANY_NEURONS else 3)
-        return Task(query, tied, QuadraticSearch(layers, query) if suited else None, head_start)
+        quadratic = QuadraticSearch(layers, query) if suited else None
+        return Task(query, tied, quadratic, _head_start(layers))
+
+
+def _head_start(layers: Layers) -> int:
+    """Branching often wins on a small network of ReLUs, and seldom on any other."""
+    small = layers.starts[-2] - layers.starts[1] <= _MANY_NEURONS
+    return 3 * _BUDGET if small and layers.plain[1:-1].all() else _BUDGET // 2
 
 
 def _key(query: Queries) -> tuple[object, ...]:
