@@ -7,7 +7,7 @@ import pytest
 
 import fannet
 from fannet.engines.native import engine
-from fannet.engines.native.trusted import pieces
+from fannet.engines.native.trusted import tasks
 from fannet.engines.native.trusted.workspace import Workspace
 from fannet.engines.protocol import Answer, Query, Unsafe
 from fannet.model.loading import load_model
@@ -25,7 +25,7 @@ def test_jobs_and_the_size_of_pieces_change_no_tolerance(monkeypatch):
     model, _, table = random_case(5, (14, 24, 24, 3), rows=12)
     whole = fannet.certify(model, table, noise="relative", jobs=1)
     monkeypatch.setattr(engine, "_SCREENING_WORK", 0)
-    monkeypatch.setattr(pieces, "_BUDGET", 1)
+    monkeypatch.setattr(tasks, "_BUDGET", 1)
     assert tolerances(fannet.certify(model, table, noise="relative", jobs=3)) == tolerances(whole)
     assert {status for status, _ in tolerances(whole)} == {"decided"}
 
@@ -64,7 +64,7 @@ def test_each_query_has_its_own_time():
 def test_an_error_in_a_thread_is_raised_and_proves_nothing(monkeypatch):
     network, queries = hard_and_easy()
 
-    def fail(*arguments):
+    def fail(*arguments, **options):
         raise MemoryError
 
     monkeypatch.setattr(Workspace, "warm_up", lambda *arguments: None)

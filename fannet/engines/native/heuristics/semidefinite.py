@@ -155,7 +155,7 @@ class Solver:
         return float(value) * self._relaxation.unit
 
     def _convex_products(self) -> Products | None:
-        """The multipliers, with the multiple of the ranges that gives the best bound if positive."""
+        """The multipliers and the best multiple of the ranges, if their bound is positive."""
         folded, (own, leading, signed, _, scale, unit) = self._folded, self._relaxation
         paired = unit * scale[0::2] * scale[1::2] * self._now.paired
         crossed = unit * scale[:leading, None] * scale[:signed] * self._now.crossed

@@ -88,7 +88,10 @@ class QuadraticSearch:
             return
         node, units = space.node_of(root.pending[0]), self._layers.starts[-1]
         free = variable_units(self._layers, node.lower[:units], node.upper[:units])
-        if free[self._layers.starts[1] :].sum() > _FEW_NEURONS and free.sum() <= record.MAX_VARIABLES:
+        if (
+            free[self._layers.starts[1] :].sum() > _FEW_NEURONS
+            and free.sum() <= record.MAX_VARIABLES
+        ):
             self.over, self.reach = False, _USUAL_REACH
             self._rounds = self._close_clauses(node, root.proof)
 

@@ -169,14 +169,18 @@ class Tasks:
         """Keep an unsettled task on which no thread is working."""
         size = task.bytes_held
         with self._lock:
-            if size <= _KEPT_BYTES and self._kept.setdefault(_key(task.query), (task, size))[0] is task:
+            if (
+                size <= _KEPT_BYTES
+                and self._kept.setdefault(_key(task.query), (task, size))[0] is task
+            ):
                 self._bytes += size
             while self._bytes > _KEPT_BYTES:
                 self._bytes -= self._kept.popitem(last=False)[1][1]
 
     def _new(self, query: Queries) -> Task:
-        layers, scores = self._layers, self._network.evaluate(query.boxes.centre)
-        tied = bool(query.unsafe.one(0).margin(scores)[0] == 0)
+        layers, unsafe = self._layers, query.unsafe.one(0)
+        with np.errstate(all="ignore"):  # the search reports an overflow
+            tied = bool(unsafe.margin(self._network.evaluate(query.boxes.centre))[0] == 0)
         suited = not tied and quadratic_search.suits(layers, query)
         quadratic = QuadraticSearch(layers, query) if suited else None
         return Task(query, tied, quadratic, _head_start(layers))
