@@ -50,8 +50,11 @@ def named(name: str) -> Case:
     return Case(name, bundled if name.startswith("models/") else Path(name), {})
 
 
-def trained(index: int, seed: int, folder: Path) -> Case:
-    """A network of a random shape, trained now. Number 0 is scikit-learn's default."""
+def trained(index: int, seed: int, folder: Path, *, wide: bool = False) -> Case:
+    """A network of a random shape, trained now. Number 0 is scikit-learn's default.
+
+    A `wide` one has at least 30 inputs, and two or three layers of 64 to 200 neurons.
+    """
     random = np.random.default_rng([seed, index])
     state = int(random.integers(2**31))
     if index == 0:
@@ -59,6 +62,9 @@ def trained(index: int, seed: int, folder: Path) -> Case:
     else:
         inputs, classes = int(random.integers(13, 101)), int(random.integers(2, 11))
         hidden = tuple(int(2 ** random.uniform(4, 7)) for _ in range(1 + index % 4))
+        if wide:
+            inputs = int(random.integers(30, 101))
+            hidden = tuple(random.integers(64, 201, 2 + index % 2).tolist())
         rows, labels = datasets.make_classification(
             2000, inputs, n_informative=10, n_classes=classes, n_clusters_per_class=1,
             class_sep=1.5, random_state=state,

@@ -1,7 +1,7 @@
 """What is known of the rows under search, and which of them to ask next, at what level, how long.
 
-An engine starts each query afresh, and a level may take a thousand times as long as the one below.
-So a row's time comes in slices. One that runs out makes the next longer and its level lower.
+A level may take a thousand times as long as the one below, so a row's time comes in slices. One
+that runs out makes the next longer, and its level lower or the one that the engine expects to hold.
 Nothing here can make a result wrong; it decides only how soon the bounds meet.
 """
 
@@ -17,6 +17,7 @@ from fannet.certifying.outcomes import Outcomes, Status
 SHORTEST_SLICE = 0.02  # seconds
 _LONGEST_FIRST_SLICE = 2.0
 _DECIDED_AT_ONCE = 2048
+_REACH_PAST_AIM = 1 / 8
 _WEAKEST_WEIGHT = 8.0  # of a row that may set the table's tolerance, against any other
 _WORTH_A_TURN = 0.25  # a round takes the rows that promise this share of what the best does
 
@@ -28,12 +29,14 @@ class Brackets(Outcomes):
     seconds: the time that each row has left.
     reach: how far up its open levels a row's next query lies. After an attack it is 1, since the
         level just under the counterexample nearly always holds.
+    aim: the level that the engine expects to prove. While it is open, it goes before `reach`.
     time_slice: the seconds for that query.
     """
 
     ceiling: Ints
     seconds: Floats
     reach: Floats
+    aim: Ints
     time_slice: Floats
 
     @property
@@ -47,7 +50,9 @@ class Brackets(Outcomes):
 
     def next_levels(self, places: Ints) -> Ints:
         steps = np.ceil(self.reach[places] * self.width[places]).astype(np.int64)
-        return self.proven[places] + np.maximum(steps, 1)
+        proven, aim = self.proven[places], self.aim[places]
+        aimed = (proven < aim) & (aim < self.ceiling[places])
+        return np.where(aimed, aim, proven + np.maximum(steps, 1))
 
     def cap(self, places: Ints, levels: Ints, status: Status) -> None:
         """Look no higher than `levels`, for the reason that `status` gives."""
@@ -70,6 +75,14 @@ class Round(NamedTuple):
     places: Ints
     levels: Ints
     seconds: Floats
+
+
+class Went(NamedTuple):
+    """How each query of a round went. `reach` is that of its `Reply`, or NaN."""
+
+    timed_out: Flags
+    seconds: Floats
+    reach: Floats
 
 
 def first_slices(brackets: Brackets, budget: Budget, jobs: int, share: float) -> Floats:
@@ -114,13 +127,19 @@ def narrowing_round(brackets: Brackets, weights: Floats, budget: Budget, jobs: i
     return _affordable(Round(chosen, brackets.next_levels(chosen), seconds[best]), budget, jobs)
 
 
-def adapt(brackets: Brackets, places: Ints, timed_out: Flags, seconds: Floats) -> None:
-    """Set the rows' next reach and slice, from how their last queries went."""
+def adapt(brackets: Brackets, asked: Round, went: Went) -> None:
+    """Set the rows' next level and slice, from how their last queries went."""
+    places, (timed_out, seconds, expected) = asked.places, went
     reach, time_slice = brackets.reach[places], brackets.time_slice[places]
     bold, quick = reach == 1, ~timed_out & (8 * seconds < time_slice)
     reach = np.where(quick & ~bold, np.minimum(2 * reach, 1 / 2), reach)
     brackets.reach[places] = np.where(timed_out, reach / np.where(bold, 3, 2), reach)
     brackets.time_slice[places] *= np.where(timed_out, np.where(bold, 4, 2), 1)
+
+    told = timed_out & np.isfinite(expected)
+    brackets.aim[places[timed_out]] = 0
+    brackets.aim[places[told]] = np.minimum(expected[told], 1) * asked.levels[told]
+    brackets.reach[places[told]] = _REACH_PAST_AIM
 
 
 def _affordable(wanted: Round, budget: Budget, jobs: int) -> Round:

@@ -18,7 +18,7 @@ from fannet.certifying import schedule
 from fannet.certifying.budget import Budget
 from fannet.certifying.outcomes import Outcomes, Status
 from fannet.certifying.prover import Prover, replies_with_points
-from fannet.certifying.schedule import Brackets, Round
+from fannet.certifying.schedule import Brackets, Round, Went
 from fannet.engines.protocol import Answer, Replies
 from fannet.errors import RefutedProofError
 from fannet.model.model import Model
@@ -112,6 +112,7 @@ class _Search:
             ceiling=np.full(count, region.top + 1),
             seconds=np.full(count, float(seconds)),
             reach=np.full(count, 1.0 if self.prover.engine.attack_first else 0.5),
+            aim=np.zeros(count, np.int64),
             time_slice=np.zeros(count),
         )
         brackets.point = rows_of(region.centre, rows)
@@ -170,14 +171,13 @@ class _Search:
         jobs = self.prover.engine.jobs
         brackets.time_slice = schedule.first_slices(brackets, budget, jobs, 0.1)
         while len((asked := schedule.narrowing_round(brackets, weights, budget, jobs)).places):
-            timed_out, seconds = yield from self.ask(brackets, asked)
-            schedule.adapt(brackets, asked.places, timed_out, seconds)
+            went = yield from self.ask(brackets, asked)
+            schedule.adapt(brackets, asked, went)
 
-    def ask(
-        self, brackets: Brackets, asked: Round
-    ) -> Generator[Outcomes, None, tuple[Flags, Floats]]:
-        """Yield the rows that a round finishes. Returns which queries timed out, and their time."""
-        timed_out, seconds = np.zeros(len(asked.places), bool), np.zeros(len(asked.places))
+    def ask(self, brackets: Brackets, asked: Round) -> Generator[Outcomes, None, Went]:
+        """Yield the rows that a round finishes. Returns how its queries went."""
+        count = len(asked.places)
+        went = Went(np.zeros(count, bool), np.zeros(count), np.full(count, np.nan))
         refuted = [np.zeros(0, np.int64)]
         rows = brackets.row[asked.places]
         with closing(self.prover.decide(rows, asked.levels, asked.seconds)) as decided:
@@ -185,7 +185,7 @@ class _Search:
                 places, late = asked.places[own], replies.answer == Answer.TIMEOUT
                 # An engine that gives up early has still had its turn.
                 spent = np.maximum(replies.seconds, np.where(late, asked.seconds[own], 0.0))
-                timed_out[own], seconds[own] = late, spent
+                went.timed_out[own], went.seconds[own], went.reach[own] = late, spent, replies.reach
                 left = brackets.seconds[places]
                 brackets.seconds[places] = np.subtract(
                     left, spent, out=np.zeros(len(own)), where=spent < left
@@ -195,7 +195,7 @@ class _Search:
         again = np.concatenate(refuted)
         self.attack(brackets, again, np.zeros(1, np.int64))
         yield from self._moved(brackets, again)
-        return timed_out, seconds
+        return went
 
     def _moved(self, brackets: Brackets, places: Ints) -> Generator[Outcomes, None, None]:
         finished = brackets.finished[places]

@@ -41,7 +41,7 @@ class NetworkChecker:
         tree = blank_tree(self.steps, len(given.constraints), longest)
         units, state = len(self.merged.kind), np.zeros(1, STATE)[0]
         by_products = np.count_nonzero(records.operations == record.CLOSE_BY_PRODUCTS)
-        room = min(by_products, _NOTED_UNITS // units)
+        room = min(int(by_products), _NOTED_UNITS // units)
         noted = np.zeros(room, np.int64), np.empty((room, 3, units))
         space = Workspace(tree, given, blank_enclosure(self.steps), state, *noted)
         boxes = Box._make(map(np.ascontiguousarray, boxes))

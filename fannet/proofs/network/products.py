@@ -23,7 +23,7 @@ from fannet.proofs.protocol import Records
 from fannet.threads import parts_of
 
 _CHORDS = 384
-_TANH_CURVATURE = 0.77  # the most that its second derivative can be
+_TANH_CURVATURE = 0.77  # its second derivative is at most this, and at most twice its slope
 _AT_ONCE = 512
 _UNDERFLOW = 1e-120
 
@@ -135,7 +135,8 @@ class _Factors:
         middle = np.where(kind == RELU, 0.0, (low + high) / 2)
         z = np.vstack([np.linspace(low, middle, half)[:-1], np.linspace(middle, high, half)]).T
         self.traces = a[:, None] * z + b[:, None] * _value(kind[:, None], z) + c[:, None]
-        sag = np.where(kind == TANH, _TANH_CURVATURE / 8 * np.diff(z).max(axis=1) ** 2, 0.0)
+        curvature = np.minimum(_TANH_CURVATURE, 2.01 / np.cosh(np.clip(0, low, high)) ** 2)
+        sag = np.where(kind == TANH, curvature / 8 * np.diff(z).max(axis=1) ** 2, 0.0)
         self.slack = np.abs(a) * units.error[owner] + np.abs(b) * sag + 128 * ROUNDOFF * self.size
 
     def floors(self, first: Ints, second: Ints) -> Floats:

@@ -48,7 +48,8 @@ def relax(folded: Folded, margin: Floats, samples: Floats) -> Relaxation:
     """Choose factors for one margin. `samples` [variables, points] are points of the network."""
     inputs = np.flatnonzero(folded.kind == LINEAR)[1:]
     relus, tanhs = np.flatnonzero(folded.kind == RELU), np.flatnonzero(folded.kind == TANH)
-    slope = 2 * folded.radius[tanhs] / np.maximum(folded.high - folded.low, 1e-9)[tanhs]
+    low, high = folded.low[tanhs], folded.high[tanhs]
+    slope = (np.tanh(high) - np.tanh(low)) / np.maximum(high - low, 1e-9)
     signed = join(
         ranges(folded, inputs),
         _pairs(relus, (0, 1, 0), (-1, 1, 0)),
@@ -69,7 +70,7 @@ def relax(folded: Folded, margin: Floats, samples: Floats) -> Relaxation:
     order = np.append(order[leads], order[~leads])
     factors = join(
         _pairs(np.zeros(1, np.int64), (0, 0, 1), (0, 0, 1)),
-        signed.take((2 * order[:, None] + [0, 1]).ravel()),
+        signed.take(np.column_stack([2 * order, 2 * order + 1]).ravel()),
         *_sectors(folded, tanhs),
     )
     return Relaxation(
@@ -101,8 +102,9 @@ def _scales(folded: Folded, factors: Factors, influence: Floats, samples: Floats
     """
     squares = ((factors.matrix(folded) @ samples) ** 2).mean(axis=1)
     variable = factors.variable[0::2]
-    size = np.sqrt(squares[0::2] + squares[1::2]) + 1e-3 * folded.radius[variable]
-    neuron, part = folded.kind[variable] != LINEAR, influence[variable] * size
+    neuron = folded.kind[variable] != LINEAR
+    size = np.sqrt(squares[0::2] + squares[1::2]) + 2e-3 * neuron * factors.sizes(folded)[1::2]
+    part = influence[variable] * size
     wanted = np.sqrt(part / (part[neuron].mean() + 1e-100) + 0.15)
     wanted *= _SCALE_PER_LAYER ** (folded.layer[variable] - 1.0)
     wanted[folded.kind[variable] == TANH] *= _TANH_SCALE

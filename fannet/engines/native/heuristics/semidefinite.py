@@ -133,7 +133,7 @@ class Solver:
             y = rows @ move
             y += start
             on_pairs = np.maximum(paired - penalty * _PAIR_PENALTY * _pair_dots(y), self._floor)
-            on_crossed = (-penalty * y[:leading]) @ y[:signed].T
+            on_crossed = (np.float32(-penalty) * y[:leading]) @ y[:signed].T
             on_crossed += crossed
             np.maximum(on_crossed, 0, out=on_crossed)
             self._now = _Multipliers(on_pairs, on_crossed)
@@ -190,7 +190,7 @@ def _inverse_of_lower(matrix: Floats) -> Floats:
     """By halves, which is several times faster than numpy's general inverse."""
     half = len(matrix) // 2
     if half < 24:
-        return np.linalg.inv(matrix)
+        return np.asarray(np.linalg.inv(matrix), float)
     inverse = np.zeros_like(matrix)
     inverse[:half, :half] = first = _inverse_of_lower(matrix[:half, :half])
     inverse[half:, half:] = second = _inverse_of_lower(matrix[half:, half:])

@@ -19,6 +19,8 @@ FOLDABLE = (LINEAR, RELU, TANH)
 ROUNDOFF = 2.0**-50
 """More than one float64 operation can lose, as a share of its magnitude."""
 
+_LEAST_TANH_RADIUS = 1e-3
+
 
 class Folded(NamedTuple):
     """Arrays are [variables] unless they say otherwise. The constant is an input fixed at 1.
@@ -62,6 +64,8 @@ def fold(layers: Layers, unsafe: Unsafe, lower: Floats, upper: Floats, error: Fl
     least, most = activate(layers.kind[own], np.array([lower[own], upper[own]]))
     middle = least / 2 + most / 2
     radius = (most - least) / 2 + 8 * ROUNDOFF * (np.abs(least) + np.abs(most)) + 1e-100
+    # A saturated tanh hardly moves, and to scale that up to [-1, 1] would scale its rounding too.
+    radius = np.maximum(radius, _LEAST_TANH_RADIUS * (layers.kind[own] == TANH) * np.abs(middle))
 
     z, value = np.zeros((2, units, count + units))
     value[: starts[1], 0] = lower[: starts[1]]

@@ -16,13 +16,13 @@ import numpy as np
 
 from fannet.arrays import Floats, Ints, Selection
 from fannet.engines.native.trusted.folding import ROUNDOFF, Folded
-from fannet.model.network.functions import RELU, TANH
+from fannet.model.network.functions import RELU, TANH, function_of
 from fannet.proofs import record
 
 _SEGMENTS = 96
-_TANH_SAG = 0.2
-"""Tanh is within 0.097 times the square of a chord's width of that chord. The rest is headroom, so
-that a checker with shorter chords agrees."""
+_SAG = 1 / 4
+"""A curve is within an eighth of its curvature times a chord's squared width of that chord. The
+rest is headroom, so that a checker with shorter chords agrees."""
 
 
 class Factors(NamedTuple):
@@ -75,7 +75,9 @@ def along_graphs(folded: Folded, factors: Factors, segments: int) -> tuple[Float
     kink = np.where(kind == RELU, 0.0, low / 2 + high / 2)
     z = kink + np.where(share < 0, kink - low, high - kink) * share
     h = np.where(kind == RELU, np.maximum(z, 0), np.where(kind == TANH, np.tanh(z), z))
-    sag = (folded.kind == TANH) * _TANH_SAG * ((folded.high - folded.low) / segments) ** 2
+    steepest = function_of(TANH).steepest(folded.low, folded.high)
+    curvature = (folded.kind == TANH) * np.minimum(0.77, 2 * steepest)
+    sag = _SAG * curvature * ((folded.high - folded.low) / segments) ** 2
 
     own, on_z, on_h, constant = factors
     values = on_z[:, None] * z[own] + on_h[:, None] * h[own] + constant[:, None]
@@ -160,7 +162,7 @@ def written(folded: Folded, clause: int, products: Products) -> bytes:
     codes = [
         np.repeat(units, 3) * record.OPERATIONS + record.FACTOR,
         (first * record.MAX_FACTORS + second) * record.OPERATIONS + record.PRODUCT,
-        [clause * record.OPERATIONS + record.CLOSE_BY_PRODUCTS],
+        np.array([clause * record.OPERATIONS + record.CLOSE_BY_PRODUCTS]),
     ]
-    numbers = [np.column_stack(factors[1:]).ravel(), paired[pairs], crossed[rows, columns], [0.0]]
-    return record.pack(np.concatenate(codes), np.concatenate(numbers))
+    numbers = [np.column_stack(factors[1:]).ravel(), paired[pairs], crossed[rows, columns]]
+    return record.pack(np.concatenate(codes), np.append(np.concatenate(numbers), 0.0))

@@ -1,0 +1,92 @@
+"""The mean proven level on hard networks at equal time, beside an earlier checkout of fannet.
+
+    python -m benchmarks.hard --against ../earlier     the reference's hard networks, and 3 new ones
+    python -m benchmarks.hard --seconds 0.05 0.5 --trained 6 --rows 4
+
+Time is CPU seconds a row on one job, for both sides, so that other load does not count. The
+distance is how many levels stay open between the proof and the counterexample. Both sides are
+measured against the lowest counterexample that either finds.
+"""
+
+import argparse
+import json
+import os
+import secrets
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from benchmarks import cases
+
+_MEASURE = """
+import json, sys, time
+time.perf_counter = time.process_time
+import fannet, pandas
+model, table, rows, seconds = sys.argv[1:]
+table = pandas.read_csv(table)[: int(rows)]
+fannet.certify(model, table, jobs=1, timeout=0.01)
+result = fannet.certify(model, table, jobs=1, timeout=float(seconds))
+top = result.study.region.top
+right = [row for row in result.outcomes if row.status != "misclassified"]
+print(json.dumps([(row.proven, row.broken.level - 1 if row.broken else top) for row in right]))
+"""
+
+
+def measure(checkout: Path, model: Path, table: Path, rows: int, seconds: float) -> np.ndarray:
+    """[rows, 2]: each row's proven level, and the highest that its counterexample allows."""
+    command = [sys.executable, "-c", _MEASURE, model, table, str(rows), str(seconds)]
+    threads = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+    environment = os.environ | threads | {"PYTHONPATH": str(checkout)}
+    printed = subprocess.check_output(command, cwd=checkout, env=environment)
+    return np.array(json.loads(printed))
+
+
+def networks(trained: int, seed: int, folder: Path) -> dict[str, tuple[Path, Path]]:
+    """Each network's model and table. New ones have 30 to 100 inputs and 2 or 3 wide layers."""
+    found = {}
+    if reference := cases.reference_folder():
+        hard = reference.resolve() / "hard"
+        found = {model.stem: (model, hard / "test.csv") for model in sorted(hard.glob("*.onnx"))}
+    for index in range(1, trained + 1):
+        case = cases.trained(index, seed, folder, wide=True)
+        found[case.name] = case.model, case.table
+    return found
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("--against", type=Path, help="a checkout of an earlier commit")
+    parser.add_argument("--seconds", type=float, nargs="+", default=[0.5, 5], help="for each row")
+    parser.add_argument("--trained", type=int, default=3, help="how many networks to train")
+    parser.add_argument("--rows", type=int, default=8, help="the first rows of each table")
+    parser.add_argument("--seed", type=int, default=secrets.randbelow(10**6))
+    given = parser.parse_args()
+    runs = {f"{seconds:g} s": (Path(__file__).parents[1], seconds) for seconds in given.seconds}
+    if given.against:
+        longest = max(given.seconds)
+        runs[f"earlier, {longest:g} s"] = given.against.resolve(), longest
+
+    print(f"Seed {given.seed}. Mean proven level (mean distance to the counterexample)")
+    lines = []
+    with tempfile.TemporaryDirectory() as folder:
+        for name, files in networks(given.trained, given.seed, Path(folder)).items():
+            found = [measure(code, *files, given.rows, seconds) for code, seconds in runs.values()]
+            at_most = np.min([levels[:, 1] for levels in found], axis=0)
+            line = {"network": name, "at most": f"{at_most.mean():.1f}"}
+            for run, levels in zip(runs, found, strict=True):
+                if (levels[:, 0] > at_most).any():
+                    raise SystemExit(f"{name}: a counterexample refutes a proof of the run {run}.")
+                line[run] = f"{levels[:, 0].mean():.1f} ({(at_most - levels[:, 0]).mean():.2f})"
+            lines.append(line)
+            print(*line.values(), sep="   ", flush=True)
+    print(pd.DataFrame(lines).to_string(index=False))
+
+
+if __name__ == "__main__":
+    main()
