@@ -9,7 +9,8 @@ Times are CPU seconds on one thread. "search" is fannet's search alone, and "who
 `certify` call, with reading and replay. A peer is timed on its search alone: it is handed its trees
 and boxes, and nothing is replayed. It bisects the levels for the likeliest rival, lowering its
 bracket to each counterexample, and then asks about each other rival once, unless that breaks
-sooner. A time-out counts at its limit. Both ratios are against the faster peer on the case.
+sooner. A time-out counts at its limit. Both ratios are against the faster peer on the case; the
+slower one is stopped once it has lost.
 """
 
 import argparse
@@ -119,21 +120,27 @@ def compare(case: Case, limit: float, peers: bool) -> dict[str, Any]:
     if not peers:
         return line
 
+    line |= _race(result.study, outcomes, limit)
+    return line | {f"{own} ratio": line["peer"] / line[own] for own in ("search", "whole")}
+
+
+def _race(study: Study, outcomes: list[Outcome], limit: float) -> dict[str, Any]:
+    """The peer that has spent less takes its next row, until that one has no row left."""
     from benchmarks.tree_solvers import SOLVERS
 
-    line["disagreements"] = 0
-    for peer_name, solver in SOLVERS.items():
-        peer = Peer(solver, result.study, limit)
-        tolerances, seconds = zip(*(peer.search(one.row) for one in outcomes), strict=True)
-        line |= {peer_name: sum(seconds), f"{peer_name} open": tolerances.count(None)}
-        for one, tolerance in zip(outcomes, tolerances, strict=True):
-            if not _agree(one, tolerance):
-                line["disagreements"] += 1
-                print(
-                    f"{name}, row {one.row}: {one.proven} ({one.status}), {peer_name} {tolerance}"
-                )
-    best = line["best peer"] = min(line[peer_name] for peer_name in SOLVERS)
-    return line | {"search ratio": best / line["search"], "whole ratio": best / whole}
+    peers = {name: Peer(solver, study, limit) for name, solver in SOLVERS.items()}
+    spent, found = dict.fromkeys(peers, 0.0), {name: [] for name in peers}
+    disagreements = 0
+    while len(found[name := min(spent, key=spent.get)]) < len(outcomes):
+        own = outcomes[len(found[name])]
+        tolerance, seconds = peers[name].search(own.row)
+        found[name].append(tolerance)
+        spent[name] += seconds
+        if not _agree(own, tolerance):
+            disagreements += 1
+            print(f"Row {own.row}: fannet {own.proven} ({own.status}), {name} {tolerance}")
+    best = {"faster peer": name, "peer": spent[name], "peer open": found[name].count(None)}
+    return best | {"disagreements": disagreements}
 
 
 def _agree(outcome: Outcome, tolerance: int | None) -> bool:
@@ -235,9 +242,7 @@ def main() -> None:
     print(table.to_string(index=False, float_format="{:.3g}".format))
     if not given.no_peers:
         print(f"The search, at the median: {table['search ratio'].median():.0f} times faster")
-        print(
-            f"The whole call, in sum: {table['best peer'].sum() / table['whole'].sum():.0f} times"
-        )
+        print(f"The whole call, in sum: {table['peer'].sum() / table['whole'].sum():.0f} times")
     if disagreements:
         raise SystemExit(f"{disagreements} answers disagree.")
 
