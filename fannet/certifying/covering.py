@@ -3,6 +3,7 @@
 An event is one more box. A shared fraction is covered by boxes over pieces of its range. Such a box
 holds more than the region does, so its witness counts for nothing: the piece is tried at fixed
 fractions, where the region is a box, and is then halved. A query is proven once all its pieces are.
+For linear models and networks of ReLUs, `shared_bounds` proves pieces that no box could.
 """
 
 from contextlib import closing
@@ -15,7 +16,7 @@ import numpy as np
 
 from fannet.arrays import Flags, Floats, Ints, Objects
 from fannet.certifying.certificates.covers import pack_piece
-from fannet.certifying.linear_bound import LinearBound
+from fannet.certifying.shared_bounds import SharedBound, bound_for
 from fannet.engines.protocol import Answer, Decided, Engine, Queries, Replies, UnsafeSets
 from fannet.regions.box import Box
 from fannet.regions.pieces import MAX_DEPTH, Pieces
@@ -76,8 +77,8 @@ class Coverer:
                 yield part.start + positions, settled
 
     @cached_property
-    def linear(self) -> LinearBound | None:
-        return LinearBound.of(self.engine.scorer)
+    def bound(self) -> SharedBound | None:
+        return bound_for(self.engine.scorer)
 
     @cached_property
     def pieces_at_once(self) -> int:
@@ -90,8 +91,9 @@ class Coverer:
     def probes(self, pieces: Pieces, shifts: Shifts) -> tuple[Pieces, Shifts, Floats]:
         """Each of `pieces`, with its `shifts`, once for each set of fractions worth a try."""
         low, high = pieces.fractions(shifts)
-        if self.linear:
-            worst = self.linear.examine(shifts, low, high, self.unsafe.take(pieces.row))[1]
+        if self.bound:
+            worst = self.bound.examine(shifts, low, high, self.unsafe.take(pieces.row))[1]
+            # Pieces shrink to points, so their corners come as near as is needed to any fractions.
             return pieces, shifts, worst
         roots = np.flatnonzero(pieces.number == 1)
         corners = np.where(self._corners, high[roots, np.newaxis], low[roots, np.newaxis])
@@ -225,11 +227,11 @@ class _Cover:
         return Pieces.join([pieces.take(again), halves])
 
     def _refine(self, pieces: Pieces, shifts: Shifts) -> Pieces:
-        """Of pieces whose boxes are not proven: try the closed form, then probes, then halves."""
+        """Of pieces whose boxes are not proven: try a `SharedBound`, then probes, then halves."""
         coverer = self.coverer
-        if coverer.linear:
+        if coverer.bound:
             unsafe, (low, high) = coverer.unsafe.take(pieces.row), pieces.fractions(shifts)
-            safe = coverer.linear.examine(shifts, low, high, unsafe, real=coverer.real)[0]
+            safe = coverer.bound.examine(shifts, low, high, unsafe, real=coverer.real)[0]
             self._keep_proofs(pieces.take(safe), None)
             pieces, shifts = pieces.take(~safe), shifts.take(~safe)
         if not len(pieces):
@@ -291,7 +293,7 @@ class _Cover:
         self.replies.answer[owners], self.replies.reason[owners] = answer, reason
 
     def _keep_proofs(self, pieces: Pieces, proofs: Objects | None) -> None:
-        """With no `proofs`, it is the closed form that has proven the pieces."""
+        """With no `proofs`, it is a `SharedBound` that has proven the pieces."""
         if not self.coverer.record:
             return
         for k, owner in enumerate(pieces.owner.tolist()):

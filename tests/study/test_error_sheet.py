@@ -8,6 +8,8 @@ from sklearn.linear_model import LogisticRegression
 
 import fannet
 from fannet.certifying.certificates.covers import pack_piece
+from fannet.certifying.shared_bounds import bound_for
+from fannet.engines.protocol import Unsafe, UnsafeSets
 from fannet.errors import InputError
 from fannet.proofs import record
 from fannet.regions.pieces import Pieces
@@ -109,6 +111,28 @@ def test_draws_are_members_and_the_next_level_is_not(ward, name):
     assert (region.nearest(rows, levels, outside) == outside).all()
 
 
+@pytest.mark.parametrize("family", ["linear", "network"])
+@pytest.mark.parametrize("name", ["shared", "two shared", "everything"])
+def test_a_shared_bound_proves_nothing_that_a_draw_refutes(family, name):
+    model, rows = fitted(family, 0)
+    table = rows.assign(label=model.predict(rows))
+    study = prepare(model, table, Options(noise_file=pd.DataFrame(SHEETS[name])))
+    scorer, each, levels = study.model.scorer, np.arange(len(rows)), np.full(len(rows), 30)
+    random = np.random.default_rng(0)
+    drawn = [study.region.draw(each, levels, random, events=False) for _ in range(200)]
+    drawn += [study.region.farthest(each, levels, point - study.region.centre) for point in drawn]
+    margins = np.array([scorer.evaluate(points) @ [-1, 1] for points in drawn])
+    shifts = study.region.shifts(each, levels, each * 0)
+    high = np.ones(shifts.shared.shape[:2])
+
+    def proves(limits):
+        sets = [Unsafe(np.array([[-1.0, 1.0]]), np.array([one]), np.arange(2)) for one in limits]
+        return bound_for(scorer).examine(shifts, high * shifts.least, high, UnsafeSets.of(sets))[0]
+
+    assert not proves(margins.min(axis=0)).any()
+    assert proves(margins.min(axis=0) - 3 * np.ptp(margins, axis=0) - 0.1).any()
+
+
 def test_inputs_that_share_an_error_cannot_move_apart(ward):
     region = prepare(*ward, Options(noise_file=pd.DataFrame(SHEETS["shared"]))).region
     point, one = region.centre[:1].copy(), np.array([0])
@@ -127,7 +151,7 @@ def test_a_cover_has_no_gap(ward, numbers, covered):
     assert pieces.cover(region, one, one + 1).tolist() == [covered]
 
 
-@pytest.mark.parametrize("edit", ["more events", "larger bias", "closed form"])
+@pytest.mark.parametrize("edit", ["more events", "larger bias", "no boxes"])
 def test_a_certificate_does_not_stretch_to_another_sheet(tmp_path, edit):
     (model, rows), path = fitted("network", 0), tmp_path / "run.cert"
     table = rows.assign(label=model.predict(rows))

@@ -3,7 +3,7 @@
 It is one record. For each piece it has two entries, and then the record of the proof of its box:
 
     the scenario as the index, with the piece's number (see `fannet.regions.pieces`)
-    the length of that record, in entries; -1 if the closed form of a linear model is the proof
+    the length of that record, in entries; -1 if the proof is a bound of `certifying.shared_bounds`
 
 No box is stored. The checker derives each from the sheet, and confirms that they leave no gap.
 """
@@ -11,7 +11,7 @@ No box is stored. The checker derives each from the sheet, and confirms that the
 import numpy as np
 
 from fannet.arrays import Ints
-from fannet.certifying.linear_bound import LinearBound
+from fannet.certifying.shared_bounds import bound_for
 from fannet.model.scorer import Scorer
 from fannet.proofs import record
 from fannet.proofs.certificate import CELLS_AT_ONCE
@@ -20,13 +20,13 @@ from fannet.regions.pieces import MAX_DEPTH, Pieces
 from fannet.regions.region import Region
 from fannet.threads import parts_of
 
-_CLOSED_FORM = -1
+_BY_BOUND = -1
 _HEADER = 2
 
 
 def pack_piece(scenario: int, number: int, proof: bytes | None) -> bytes:
-    """One piece of a cover. With no `proof`, it rests on the closed form."""
-    length = _CLOSED_FORM if proof is None else len(proof) // record.ENTRY_BYTES
+    """One piece of a cover. With no `proof`, it rests on a `SharedBound`."""
+    length = _BY_BOUND if proof is None else len(proof) // record.ENTRY_BYTES
     codes = np.array([scenario * record.OPERATIONS, 0])
     return record.pack(codes, np.array([number, length], float)) + (proof or b"")
 
@@ -36,7 +36,7 @@ class CoverChecker:
 
     def __init__(self, checker: Checker, scorer: Scorer, region: Region) -> None:
         self.checker, self.scorer, self.region = checker, scorer, region
-        self.linear = LinearBound.of(scorer) if region.shared else None
+        self.bound = bound_for(scorer) if region.shared else None
 
     def check(
         self, rows: Ints, levels: Ints, labels: Ints, records: Records, stop: Ints
@@ -67,7 +67,7 @@ class CoverChecker:
                 faults.setdefault(int(owners[chosen[place]]), reason)
         for part in parts_of(len(closed), size):
             for owner in self._unproven(pieces.take(closed[part]), labels).tolist():
-                faults.setdefault(owner, "the closed form of a linear model does not prove it")
+                faults.setdefault(owner, "the bound under its shared errors is too low")
         return Findings(faults, claims + len(closed))
 
     def _listed_pieces(self, records: Records, owner: int) -> list[tuple[int, ...]] | None:
@@ -83,7 +83,7 @@ class CoverChecker:
             if not (
                 0 <= scenario < len(self.region.scenarios)
                 and 1 <= number < 2 << MAX_DEPTH
-                and _CLOSED_FORM <= length <= end - place
+                and _BY_BOUND <= length <= end - place
                 and number.is_integer()
                 and length.is_integer()
             ):
@@ -93,12 +93,12 @@ class CoverChecker:
         return listed
 
     def _unproven(self, pieces: Pieces, labels: Ints) -> Ints:
-        """The owners of the pieces that the closed form does not prove."""
-        if self.linear is None:
+        """The owners of the pieces that the `SharedBound` does not prove."""
+        if self.bound is None:
             return pieces.owner
         shifts = pieces.shifts(self.region)
         return pieces.owner[
-            ~self.linear.keeps(shifts, *pieces.fractions(shifts), labels[pieces.owner])
+            ~self.bound.keeps(shifts, *pieces.fractions(shifts), labels[pieces.owner])
         ]
 
 
