@@ -208,8 +208,7 @@ class _Cover:
         proven = replies.answer == Answer.PROVEN
         self._keep_proofs(pieces.take(proven), replies.proof[proven])
         pieces, boxes, replies = pieces.take(~proven), boxes.take(~proven), replies.take(~proven)
-        shifts = pieces.shifts(self.region)
-        slanted = np.asarray(shifts.shared.any(axis=(1, 2)))
+        slanted = np.asarray(pieces.shifts(self.region).shared.any(axis=(1, 2)))
 
         # A box that ran out of time is asked again, with the time that the others have left over.
         again = ~slanted & (replies.answer == Answer.TIMEOUT) & (self.seconds is not None)
@@ -223,20 +222,27 @@ class _Cover:
 
         unknown = slanted & (replies.answer == Answer.UNKNOWN)
         self._note(pieces.take(unknown), boxes.take(unknown), replies.take(unknown))
-        halves = self._refine(pieces.take(slanted), shifts.take(slanted))
+        halves = self._refine(pieces.take(slanted))
         return Pieces.join([pieces.take(again), halves])
 
-    def _refine(self, pieces: Pieces, shifts: Shifts) -> Pieces:
-        """Of pieces whose boxes are not proven: try a `SharedBound`, then probes, then halves."""
-        coverer = self.coverer
-        if coverer.bound:
-            unsafe, (low, high) = coverer.unsafe.take(pieces.row), pieces.fractions(shifts)
-            safe = coverer.bound.examine(shifts, low, high, unsafe, real=coverer.real)[0]
-            self._keep_proofs(pieces.take(safe), None)
-            pieces, shifts = pieces.take(~safe), shifts.take(~safe)
-        if not len(pieces):
+    def _unbounded(self, pieces: Pieces) -> Pieces:
+        """The pieces that a `SharedBound` does not prove."""
+        coverer, started = self.coverer, perf_counter()
+        if not coverer.bound:
             return pieces
-        probes, shifts, fractions = coverer.probes(pieces, shifts)
+        shifts, unsafe = pieces.shifts(self.region), coverer.unsafe.take(pieces.row)
+        safe = coverer.bound.examine(shifts, *pieces.fractions(shifts), unsafe, real=coverer.real)[
+            0
+        ]
+        self._keep_proofs(pieces.take(safe), None)
+        self._charge(pieces, started)
+        return pieces.take(~safe)
+
+    def _refine(self, pieces: Pieces) -> Pieces:
+        """Of pieces whose boxes are not proven: try a bound, then probes, and then halves."""
+        if not len(pieces := self._unbounded(pieces)):
+            return pieces
+        probes, shifts, fractions = self.coverer.probes(pieces, pieces.shifts(self.region))
         boxes = shifts.at(fractions)
         replies = self._ask(probes, boxes)
         told = replies.answer != Answer.TIMEOUT
@@ -250,7 +256,7 @@ class _Cover:
         started, engine = perf_counter(), self.coverer.engine
         queries = self.coverer.queries(pieces, boxes)
         replies = engine.screen(queries, self.stop)
-        self.replies.seconds += (perf_counter() - started) * self._count(pieces) / len(pieces)
+        self._charge(pieces, started)
         replies.seconds[:] = 0.0
         hard = np.flatnonzero(replies.answer == Answer.TIMEOUT)
         if self.seconds is None or not len(hard):
@@ -301,6 +307,10 @@ class _Cover:
             lacking = proofs is not None and proof is None
             packed = None if lacking else pack_piece(pieces.scenario[k], pieces.number[k], proof)
             self.proofs[owner].append(packed)
+
+    def _charge(self, pieces: Pieces, started: float) -> None:
+        """Share the time since `started` among the queries of `pieces`."""
+        self.replies.seconds += (perf_counter() - started) * self._count(pieces) / len(pieces)
 
     def _count(self, pieces: Pieces) -> Ints:
         """[queries]: how many of `pieces` each has."""

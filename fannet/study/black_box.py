@@ -5,6 +5,8 @@ from typing import Any
 
 from fannet.data.labels import classes_in
 from fannet.data.matching import Match, read_cells
+from fannet.data.names import NameIndex
+from fannet.data.noise_file import read_noise_file
 from fannet.data.roles import Roles, assign_roles, without_row_names
 from fannet.data.scaler import Scaler
 from fannet.data.table import Table
@@ -43,5 +45,17 @@ def open_black_box(
         labels=labels,
         threshold=options.threshold,
         scaler=scaler,
+        losable=_losable(match, options),
     )
     return load_model(model, classes=options.classes)
+
+
+def _losable(match: Match, options: Options) -> list[int]:
+    """The inputs that the noise file says may be lost."""
+    if options.noise_file is None:
+        return []
+    errors, names = (
+        read_noise_file(options.noise_file, options.decimal).errors,
+        NameIndex(match.names),
+    )
+    return [j for error in errors if error.event == "missing" for j in names.matches(error.feature)]

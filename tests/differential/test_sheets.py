@@ -169,7 +169,7 @@ def test_trees_agree_with_a_scan(name, seed, tmp_path):
     assert fannet.check(tmp_path / "run.cert", graph, table, jobs=1)
 
 
-@pytest.mark.parametrize("name", ["shared", "two shared"])
+@pytest.mark.parametrize("name", ["shared", "events", "everything"])
 def test_the_search_engine_finds_what_the_proofs_allow(name):
     model, rows = fitted("linear", 0)
     table, errors = rows.assign(label=model.predict(rows)), pd.DataFrame(SHEETS[name])

@@ -6,7 +6,7 @@ first matched to a table, whose own cells then show the rest.
 
 import hashlib
 import os
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, Literal
@@ -97,8 +97,12 @@ class Unopened:
         labels: tuple[str, ...],
         threshold: float | None,
         scaler: Scaler | None,
+        losable: Collection[int] = (),
     ) -> BlackBoxModel:
-        """Try the model on a table's `cells`. `names` are their columns in the user's `frame`."""
+        """Try the model on a table's `cells`. `names` are their columns in the user's `frame`.
+
+        The `losable` columns are tried with a blank, even if the table has none there.
+        """
         given = None if threshold is None else Threshold(threshold, "given by you")
         filled = _filled(cells)
         sample = filled[:: 1 + len(cells) // _ROWS_TRIED]
@@ -123,8 +127,10 @@ class Unopened:
             digests = {self.name: object_digest(self.estimator)}
         counting = classes == tuple(map(str, range(len(classes))))
         scaled = _Scaled(classifier, scaler) if scaler else classifier
+        blank = np.isnan(cells)
+        blank[0, list(losable)] = True
         columns = tuple(
-            replace(column, may_be_missing=_takes_blanks(scaled, cells, filled, j))
+            replace(column, may_be_missing=_takes_blanks(scaled, filled[blank[:, j]], j))
             for j, column in enumerate(self.columns)
         )
         blanks = tuple(Indicator(j, None) for j, c in enumerate(columns) if c.may_be_missing)
@@ -241,9 +247,9 @@ def _filled(cells: Floats) -> Floats:
     return np.where(blank, np.nan_to_num(firsts), cells)
 
 
-def _takes_blanks(classifier: Classifier, cells: Floats, filled: Floats, column: int) -> bool:
-    """Whether the table has a blank in `column`, and the model gives such a row a class."""
-    row = filled[np.isnan(cells[:, column])][:1]
+def _takes_blanks(classifier: Classifier, rows: Floats, column: int) -> bool:
+    """Whether there are any `rows`, and the first gets a class with a blank in `column`."""
+    row = rows[:1].copy()
     row[:, column] = np.nan
     try:
         return bool(len(row) and classifier.answer(row).labels[0] >= 0)
