@@ -15,12 +15,12 @@ from fannet.model.scorer import Scorer
 
 def open_counter(scorer: Scorer, grid: Grid) -> Counter:
     """The compiled counter that fits this scorer and grid, or else the general one."""
-    if grid.region.shared:
+    if isinstance(scorer, BlackBox | CompleteRows):
+        return BlackBoxCounter(scorer, grid)
+    if grid.region.shared:  # the compiled counters move each input by itself
         return GeneralCounter(scorer, grid)
     if isinstance(scorer, Network) and (counter := NetworkCounter(scorer, grid)).fits:
         return counter
     if isinstance(scorer, Forest):
         return ForestCounter(scorer, grid)
-    if isinstance(scorer, BlackBox | CompleteRows):
-        return BlackBoxCounter(scorer, grid)
     return GeneralCounter(scorer, grid)

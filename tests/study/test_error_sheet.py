@@ -1,5 +1,6 @@
 import json
 import zipfile
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -9,6 +10,7 @@ from sklearn.linear_model import LogisticRegression
 import fannet
 from fannet.certifying.certificates.covers import pack_piece
 from fannet.certifying.shared_bounds import bound_for
+from fannet.certifying.tolerance import certify_study
 from fannet.engines.protocol import Unsafe, UnsafeSets
 from fannet.errors import InputError
 from fannet.proofs import record
@@ -218,3 +220,17 @@ def test_inspect_shows_the_sheet_and_writes_a_blank_one(ward, tmp_path):
     assert pd.read_csv(tmp_path / "blank.csv")["feature"].tolist() == [*"abc", "flag", "sex"]
     with pytest.raises(InputError, match="exists"):
         save_blank_sheet(found, tmp_path / "blank.csv")
+
+
+def test_whole_numbers_stay_whole_under_a_shared_error():
+    """At 1.5 times the error, 10% of 20 is 3 and 10% of 5 is still 0: 23 + 5 first passes 27.5."""
+    fit = pd.DataFrame({"a": [0, 1], "b": [1, 0]})
+    model = LogisticRegression().fit(fit, [0, 1])
+    model.coef_, model.intercept_ = np.array([[1.0, 1.0]]), np.array([-27.5])
+    rows = pd.DataFrame({"a": [20], "b": [5], "label": [0]})
+    errors = pd.DataFrame({"feature": ["a", "b"], "noise": "10%", "shared": "A"})
+    study = prepare(model, rows, Options(noise_file=errors))
+    whole = replace(study, region=replace(study.region, whole=np.ones(2, bool)))
+    result = certify_study(whole)
+    assert result.tolerance == 145
+    assert result.outcomes.point.tolist() == [[23, 5]]
