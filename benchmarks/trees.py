@@ -199,11 +199,11 @@ def large_case(library: str, seed: int) -> Case:
     return _fitted(library, (rows / rows.std(axis=0) + 4) * units, labels, 10_000, seed)
 
 
-def _audit(library: str, seed: int) -> str:
+def _audit(library: str, seed: int, budget: float | None) -> str:
     _, model, table = large_case(library, seed)
-    fannet.audit(model, table[:20])
+    fannet.audit(model, table[:20], max_noise=3)
     started, used = perf_counter(), process_time()
-    result = fannet.audit(model, table)
+    result = fannet.audit(model, table, budget=budget)
     seconds, used = perf_counter() - started, process_time() - used
     memory = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
     left = int(result.certification.outcomes.are(*OPEN).sum())
@@ -219,6 +219,7 @@ def main() -> None:
     parser.add_argument("--audit", action="store_true", help="time two large audits instead")
     parser.add_argument("--rows", type=int, help="a sample of this many rows of each case")
     parser.add_argument("--limit", type=float, default=5, help="seconds for each row")
+    parser.add_argument("--budget", type=float, help="seconds for an audit's searches")
     parser.add_argument("--seed", type=int, default=secrets.randbelow(10**6))
     parser.add_argument("--no-peers", action="store_true", help="time fannet alone")
     given = parser.parse_args()
@@ -227,7 +228,8 @@ def main() -> None:
     if given.audit:
         for library in given.cases or ["RandomForest", "xgboost"]:
             with ProcessPoolExecutor(1, get_context("spawn")) as process:  # for its own peak memory
-                print(process.submit(_audit, library, given.seed).result(), flush=True)
+                audit = process.submit(_audit, library, given.seed, given.budget)
+                print(audit.result(), flush=True)
         return
 
     names, lines = given.cases, []
