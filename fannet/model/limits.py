@@ -11,6 +11,7 @@ MAX_BATCH = 4_096
 MAX_ENTRIES = 50_000_000
 MAX_TREES = 20_000
 MAX_TREE_NODES = 2_000_000
+MAX_CUTS = 4 * MAX_TREE_NODES
 
 
 def check_limit(count: int, limit: int, things: str) -> None:

@@ -114,7 +114,7 @@ class OwnPredictions:
             table[column] = pd.Series(given, dtype=given.dtype)
             if isinstance(kind := self.types.get(column), pd.CategoricalDtype):
                 table[column] = pd.Categorical.from_codes(
-                    kind.categories.get_indexer(given), dtype=kind
+                    kind.categories.get_indexer(pd.Index(given)), dtype=kind
                 )
             elif kind:
                 table[column] = table[column].astype(kind)

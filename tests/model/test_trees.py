@@ -15,7 +15,7 @@ from sklearn.tree import DecisionTreeClassifier
 from fannet.errors import InputError
 from fannet.model.forest.forest import Forest
 from fannet.model.loading import load_model
-from fannet.reported import as_blocks
+from fannet.report.inspection import inspection_summary
 from fannet.study.inspection import inspect_model
 from fannet.study.options import Options
 from tests.model.trees import around_cuts
@@ -176,7 +176,7 @@ def indexed(dtype, modes, **changes):
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_the_operator_of_opset_5(dtype):
-    assert_same(indexed(dtype, [0, 1, 2, 3], post_transform=1))
+    assert_same(indexed(dtype, [0, 1, 2, 3]))
     model = assert_same(indexed(dtype, [0, 6, 1, 6]))
     assert model.columns[1].categories == ("0", "1", "2", "5", "40")
 
@@ -197,7 +197,12 @@ def test_a_split_vote_is_a_tie_and_inspect_counts_the_trees():
     tied = fitted.predict_proba(cells + 0.5)[:, 1] == 0.5
     assert tied.any()
     assert np.array_equal(np.abs(leads) <= model.scorer.tie_width, tied)
-    assert "trees: 10, leaves: " in str(as_blocks(inspect_model(model, None, Options())))
+    assert "trees: 10, leaves: " in str(inspection_summary(inspect_model(model, None, Options())))
+
+
+def test_large_ensembles_are_rewritten_in_blocks(monkeypatch):
+    monkeypatch.setattr("fannet.model.importers.graph.forests._NODES_AT_ONCE", 20)
+    assert_same(graph(classifier(listed("class", [0, 1, 2]))))
 
 
 def changed(name, place, value):
@@ -221,6 +226,8 @@ def changed(name, place, value):
         (changed("class_weights", 0, np.nan), "NaN or infinite"),
         (indexed(np.float32, [0] * 4, nodes_truenodeids=[0, 0, 3, 4]), "run in a circle"),
         (indexed(np.float32, [0] * 4, nodes_truenodeids=[1, 0, 3, 5]), "5, which it lacks"),
+        (indexed(np.float32, [0] * 4, post_transform=1), "swaps SOFTMAX and LOGISTIC"),
+        (indexed(np.float32, [0] * 4, nodes_truenodeids=[1, 0, 3, 4], tree_roots=[9]), "lacks"),
         (indexed(np.float32, [0] * 4, aggregate_function=3), "MAX of its trees"),
         (graph(classifier(listed("class", [0, 1]))), "no score"),
         (graph(classifier(listed("class", [0]), labels=(0, 1), base_values=[0.1, 0.2])), "base"),

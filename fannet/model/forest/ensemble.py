@@ -1,6 +1,7 @@
 """Trees as a model stores them: tests of their own input values, and sums of leaves."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from enum import IntEnum
 from functools import cached_property
 
@@ -11,7 +12,7 @@ from fannet.arrays import Flags, Floats, Ints
 from fannet.compiled import kernel
 from fannet.errors import InputError
 from fannet.model.forest.forest import LEAF
-from fannet.model.limits import MAX_TREE_NODES, check_limit
+from fannet.model.limits import MAX_CUTS, check_limit
 
 
 class Mode(IntEnum):
@@ -55,6 +56,24 @@ class Ensemble:
         missing = np.isnan(values) & (self.missing_true[nodes] | (mode == Mode.NEQ))
         return below | equal | above | missing
 
+    def blocks(self, size: int) -> Iterator["Ensemble"]:
+        """Runs of whole trees, of about `size` nodes each. All keep the same `leaves`."""
+        firsts = np.flatnonzero(np.diff(self.roots // size, prepend=-1))
+        ends = [*self.roots[firsts[1:]], len(self.feature)]
+        for roots, end in zip(np.split(self.roots, firsts[1:]), ends, strict=True):
+            own = slice(roots[0], end)
+            shift = roots[0] * (self.feature[own] != LEAF)
+            yield replace(
+                self,
+                roots=roots - roots[0],
+                feature=self.feature[own],
+                mode=self.mode[own],
+                threshold=self.threshold[own],
+                if_true=self.if_true[own] - shift,
+                if_false=self.if_false[own] - shift,
+                missing_true=self.missing_true[own],
+            )
+
     @cached_property
     def leaf_range(self) -> tuple[Floats, Floats]:
         """Each tree's least and greatest leaf: two arrays [trees, outputs]."""
@@ -91,11 +110,11 @@ def arrange(roots: Ints, is_leaf: Flags, left: Ints, right: Ints) -> tuple[Ints,
     """
     count = len(is_leaf)
     order, starts, new_left, new_right, circular = _arrange(
-        roots, is_leaf, left, right, MAX_TREE_NODES * 4, np.empty(count + 1, np.int64)
+        roots, is_leaf, left, right, MAX_CUTS, np.empty(count + 1, np.int64)
     )
     if circular >= 0:
         raise InputError(f"tree {circular + 1} is damaged: its branches run in a circle.")
-    check_limit(len(order), MAX_TREE_NODES * 4, "tree nodes, once each category has its own")
+    check_limit(len(order), MAX_CUTS, "tree nodes, once each category has its own")
     return order, starts, new_left, new_right
 
 

@@ -15,11 +15,12 @@ from fannet.model.importers.graph.lookups import Lookups
 from fannet.model.importers.graph.reading import Reading
 from fannet.model.importers.graph.tape import FLOAT64, ZERO, Draft, Keep, Linear, Tape, Trees
 from fannet.model.importers.graph.tree_features import Feature, NotAForestError, Tracer
-from fannet.model.limits import MAX_ENTRIES, MAX_TREES, check_limit
+from fannet.model.limits import MAX_CUTS, MAX_ENTRIES, MAX_TREES, check_limit
 
 # Sizes are taken over the reals. This pays for the rounding of values that have been rounded.
 _SECOND_ORDER = 1.01
 _LARGEST_CODE = 2**24
+_NODES_AT_ONCE = 2**16
 
 
 class Planted(NamedTuple):
@@ -65,11 +66,14 @@ def as_forest(reading: Reading, scores: Scores) -> Planted:
     for draft, weights in total.weights.items():
         trees = draft.ensemble
         check_limit((rows + len(trees.leaves)) * weights.shape[1], MAX_ENTRIES, "values in leaves")
-        part = tree_splits.rewrite(trees, _inputs(reading.tape, lookups, draft, features[draft]))
-        left = part.left + np.where(part.feature == LEAF, rows, nodes)
-        parts.append(part._replace(roots=part.roots + nodes, left=left, right=part.right + nodes))
+        inputs = _inputs(reading.tape, lookups, draft, features[draft])
+        for block in trees.blocks(_NODES_AT_ONCE):
+            part = tree_splits.rewrite(block, inputs)
+            parts.append(part.shifted(nodes, rows))
+            nodes += len(part.feature)
+            check_limit(nodes, MAX_CUTS, "tree nodes, once each category has its own")
         leaves.append(trees.leaves @ weights)
-        nodes, rows = nodes + len(part.feature), rows + len(trees.leaves)
+        rows += len(trees.leaves)
     roots, feature, cut, left, right = map(np.concatenate, zip(*parts, strict=True))
     check_limit(len(roots), MAX_TREES, "trees")
 
@@ -84,11 +88,11 @@ def as_forest(reading: Reading, scores: Scores) -> Planted:
     precision: Any = reading.dtype.name
     forest = Forest(
         inputs=width,
-        roots=roots.astype(np.int32),
-        feature=feature.astype(np.int32),
+        roots=roots,
+        feature=feature,
         cut=cut,
-        left=left.astype(np.int32),
-        right=right.astype(np.int32),
+        left=left,
+        right=right,
         leaves=np.concatenate(leaves),
         base=total.constant + offset,
         allowance=allowance,
@@ -252,5 +256,5 @@ def _inputs(
         if known or code.otherwise is not Keep.VALUE:
             unknown = 2 * _LARGEST_CODE if code.otherwise is Keep.VALUE else code.otherwise
             categories[place] = np.array([*map(_as_number, [unknown, *map(code.at, known)])])
-            tape.reserve(np.count_nonzero(trees.feature == place) * len(known) // 8)
+            tape.reserve(int(np.sum(trees.feature == place)) * len(known) // 8)
     return tree_splits.Inputs(features, categories, at_missing, column, indicator)

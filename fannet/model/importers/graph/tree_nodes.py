@@ -84,6 +84,11 @@ def read_listed(node: Node, kind: str, outputs: int, dtype: np.dtype) -> tuple[E
 
     The second result is 1 for each entry of the leaves that the file gives, and else 0.
     """
+    stored, scored = _listed(node, kind, outputs, dtype)
+    return _checked(node, stored), scored
+
+
+def _listed(node: Node, kind: str, outputs: int, dtype: np.dtype) -> tuple[Ensemble, Floats]:
     texts = node.attributes["nodes_modes"]
     check_limit(len(texts), MAX_TREE_NODES, "tree nodes")
     names = ("treeids", "nodeids", "featureids", "truenodeids", "falsenodeids")
@@ -109,7 +114,7 @@ def read_listed(node: Node, kind: str, outputs: int, dtype: np.dtype) -> tuple[E
     check_limit(shape[0] * outputs, MAX_ENTRIES, "values in its leaves")
     counted = mode[holders] == LEAF  # onnxruntime passes over the weights of a split.
     slots = if_true[holders[counted]] * outputs + targets[counted]
-    leaves, scored = np.zeros(shape), np.zeros(shape, np.float32)
+    leaves, scored = np.zeros(shape), np.zeros(shape)
     leaves.ravel()[slots], scored.ravel()[slots] = weights[counted], 1
     if np.count_nonzero(scored) < len(slots):
         raise _damaged(f"a leaf has two weights for one {kind}")
@@ -129,7 +134,7 @@ def read_listed(node: Node, kind: str, outputs: int, dtype: np.dtype) -> tuple[E
         base=np.pad(base, (0, outputs - len(base))),
         dtype=dtype,
     )
-    return _checked(node, stored), scored.astype(np.float64)
+    return stored, scored
 
 
 def read_indexed(node: Node, dtype: np.dtype) -> Ensemble:
@@ -149,11 +154,18 @@ def read_indexed(node: Node, dtype: np.dtype) -> Ensemble:
     for ids, ends in [
         (true_ids, np.where(true_leaf, len(weights), count)),
         (false_ids, np.where(false_leaf, len(weights), count)),
-        (roots, count),
-        (targets, outputs),
+        (roots, np.array(count)),
+        (targets, np.array(outputs)),
     ]:
         if len(lost := ids[(ids < 0) | (ids >= ends)]):
             raise _damaged(f"it refers to node, leaf or target {lost[0]}, which it lacks")
+
+    lone = roots[(true_leaf * false_leaf * (true_ids == false_ids))[roots] != 0]
+    if (true_ids[lone] != lone).any():
+        raise node.refuse(
+            "with a tree of one leaf whose number is not its root's, which onnxruntime takes "
+            "for it. Give that root two leaves."
+        )
 
     # Each node becomes a run of tests, and the leaves come after them all.
     sets = np.flatnonzero(mode == _MEMBER)

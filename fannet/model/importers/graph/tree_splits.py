@@ -5,7 +5,7 @@ and any number for a set of categories. It becomes a run of nodes, one for each 
 comes a test of the column's indicator, if a missing cell must go the other way than 0 does.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -24,6 +24,13 @@ class Nodes(NamedTuple):
     cut: Floats
     left: Ints
     right: Ints
+
+    def shifted(self, nodes: int, rows: int) -> tuple[Any, ...]:
+        """The same in a forest's own types, after so many other nodes and rows of leaves."""
+        left = self.left + np.where(self.feature == LEAF, rows, nodes)
+        whole = (self.roots + nodes, self.feature, left, self.right + nodes)
+        roots, feature, *children = (part.astype(np.int32) for part in whole)
+        return roots, feature, self.cut, *children
 
 
 class Inputs(NamedTuple):
@@ -61,14 +68,15 @@ def rewrite(trees: Ensemble, inputs: Inputs) -> Nodes:
     splits = np.flatnonzero(~is_leaf)
     tested = trees.feature[splits]
     parts = _along_numbers(trees, chains, splits[~np.isin(tested, list(inputs.categories))])
-    for feature, codes in inputs.categories.items():
-        values = chains.apply(np.full(len(codes), feature), codes)
-        parts.append(_along_categories(trees, splits[tested == feature], values))
+    for coded, codes in inputs.categories.items():
+        values = chains.apply(np.full(len(codes), coded), codes)
+        parts.append(_along_categories(trees, splits[tested == coded], values))
 
     lowest = np.zeros(count, dtype=bool)
     for part in parts:
         lowest[part.splits] = part.passes
-    owners, cuts = (np.concatenate([part[place] for part in parts]) for place in (2, 3))
+    owners = np.concatenate([part.owners for part in parts])
+    cuts = np.concatenate([part.cuts for part in parts])
     order = np.argsort(owners, kind="stable")
     owners, cuts = owners[order], cuts[order]
     turns = np.bincount(owners, minlength=count)
@@ -104,7 +112,7 @@ def rewrite(trees: Ensemble, inputs: Inputs) -> Nodes:
 def _along_numbers(trees: Ensemble, chains: Chains, splits: Ints) -> list[_Turns]:
     """Every mode is made of `value <= threshold`, and of the same with the float just below."""
     mode, feature, threshold = trees.mode[splits], trees.feature[splits], trees.threshold[splits]
-    below = np.where(threshold == -np.inf, np.nan, np.nextafter(threshold, -np.inf))
+    below: Floats = np.where(threshold == -np.inf, np.nan, np.nextafter(threshold, -np.inf))
     strict = (mode == Mode.LT) | (mode == Mode.GTE)
     holds, cuts = chains.turn(feature, np.where(strict, below, threshold))
     holds ^= (mode == Mode.GT) | (mode == Mode.GTE) | (mode == Mode.NEQ)
@@ -112,7 +120,7 @@ def _along_numbers(trees: Ensemble, chains: Chains, splits: Ints) -> list[_Turns
     equalities = np.flatnonzero(mode >= Mode.EQ)
     less, others = chains.turn(feature[equalities], below[equalities])
     holds[equalities] ^= less
-    low, high = np.sort([cuts[equalities], others], axis=0)
+    low, high = np.minimum(cuts[equalities], others), np.maximum(cuts[equalities], others)
     never = low == high  # No input gives the threshold itself.
     cuts[equalities], high[never] = np.where(never, np.inf, low), np.inf
     finite, second = np.isfinite(cuts), np.isfinite(high)

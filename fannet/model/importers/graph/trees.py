@@ -17,7 +17,6 @@ from fannet.model.importers.graph.values import Choice, Decision, Node, Reader, 
 NO_MISSING_VALUES = "These trees take no missing values."
 """The `doc_string` of trees from a fitted object whose own `predict` refuses NaN."""
 
-_TRANSFORMS = ["NONE", "SOFTMAX", "LOGISTIC", "SOFTMAX_ZERO", "PROBIT"]
 _AGGREGATES = ["AVERAGE", "SUM", "MIN", "MAX"]
 
 
@@ -88,8 +87,12 @@ def _regressor(node: Node) -> Value:
 def _ensemble(node: Node) -> Value:
     settings, dtype = node.attributes, node.real(0).dtype
     aggregate = _AGGREGATES[settings.get("aggregate_function", 1)]
-    transform = _TRANSFORMS[settings.get("post_transform", 0)]
-    return _regression(node, tree_nodes.read_indexed(node, dtype), dtype, aggregate, transform)
+    if settings.get("post_transform"):
+        raise node.refuse(
+            "with a post_transform, since onnxruntime swaps SOFTMAX and LOGISTIC there. "
+            "Put a Softmax or a Sigmoid after it."
+        )
+    return _regression(node, tree_nodes.read_indexed(node, dtype), dtype, aggregate, "NONE")
 
 
 def _classifier(node: Node) -> list[Value]:
@@ -105,7 +108,7 @@ def _classifier(node: Node) -> list[Value]:
     bases = len(tree_nodes.numbers(node, "base_values"))
     negative = bool((tree_nodes.numbers(node, "class_weights") < 0).any())
     # A class with no weight in any leaf that a row reaches has no score, and cannot win.
-    always = replace(ensemble, leaves=scored).leaf_range[0].any(axis=0)
+    always = replace(ensemble, leaves=scored).leaf_range[0].max(axis=0) > 0
 
     if len(labels) > 2:
         if not (bases or always.all() or (not negative and _has_positive_score(ensemble))):

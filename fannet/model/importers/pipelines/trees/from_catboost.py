@@ -52,7 +52,7 @@ def read(estimator: Any) -> TreeClassifier:
     trees = [
         Tree(
             feature=columns[tested],
-            threshold=through_float32(np.float32(borders).astype(np.float64)),
+            threshold=through_float32(borders.astype(np.float32).astype(np.float64)),
             left=left,
             right=left + 1,
             missing_left=nan_left[tested],

@@ -1,5 +1,6 @@
 """The form that every library's fitted trees are read into."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -27,7 +28,7 @@ class Tree:
     missing_left: Flags
     values: Floats
     output: int = 0
-    sets: dict[int, tuple[list[float], bool]] = field(default_factory=dict)
+    sets: dict[int, tuple[Sequence[float], bool]] = field(default_factory=dict)
     zero_is_missing: dict[int, float] = field(default_factory=dict)
 
 
