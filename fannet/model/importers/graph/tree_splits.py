@@ -126,7 +126,7 @@ def _along_numbers(trees: Ensemble, chains: Chains, splits: Ints) -> list[_Turns
     finite, second = np.isfinite(cuts), np.isfinite(high)
     return [
         _Turns(splits, holds, splits[finite], cuts[finite]),
-        _Turns(splits[:0], holds[:0], splits[equalities[second]], high[second]),
+        _Turns(splits[:0], holds[:0], splits[equalities[second]], high[second].astype(float)),
     ]
 
 
