@@ -102,10 +102,11 @@ class Answerer:
         two = self.inputs.model.scorer.outputs == 2
         with np.errstate(all="ignore"):
             classes = np.ones(len(rows), np.int64) if two else answers.predicted
-            falling = np.copysign(region.top, ranger.scorer.loss_gradient(region.centre, classes))
+            falling = np.nan_to_num(ranger.scorer.loss_gradient(region.centre, classes))
         twice = rows.repeat(2)
         vectors = falling[:, np.newaxis] * -_SIGNS[:, np.newaxis]
-        corners = region.points(twice, vectors.reshape(len(twice), -1))
+        top = np.full(len(twice), region.top)
+        corners = region.farthest(twice, top, vectors.reshape(len(twice), -1))
         ends = self._ends(answers.predicted, corners)
         # A corner can be worse than the row itself, or lie where the model fails.
         own = ends.sign * answers.risk[twice]

@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 _ROWS_SHOWN = 20
+_CAUSES_SHOWN = 3
 _STABLE = {
     Stability.OPEN: None,
     Stability.STABLE: True,
@@ -68,7 +69,11 @@ def _some_row_records(result: Predictions, rows: Ints) -> Iterator[Record]:
     classes, bands = study.model.classes, _band_names(result)
 
     def shown(chosen: Ints, points: Floats) -> list[Record]:
-        return [{"input": cells} for cells in study.inputs.named(rows[chosen].tolist(), points)]
+        own, top = rows[chosen], np.full(len(chosen), study.region.top)
+        found = zip(
+            study.causes(own, top, points), study.inputs.named(own.tolist(), points), strict=True
+        )
+        return [{"cause": cause, "input": cells} for cause, cells in found]
 
     broken = np.flatnonzero(answers.stability >= Stability.BROKEN)
     examples = dict(
@@ -114,7 +119,9 @@ def _flat(record: Record) -> Record:
             line[f"{name}_low"], line[f"{name}_high"] = value or (None, None)
         elif key == "bands":
             line[key] = value and "; ".join(value)
-        elif key not in ("lowest", "highest", "counterexample"):
+        elif key == "counterexample":
+            line["counterexample_cause"] = value and value["cause"]
+        elif key not in ("lowest", "highest"):
             line[key] = value
     for end in ("lowest", "highest"):
         if record[end]:
@@ -158,6 +165,11 @@ def predictions_summary(result: Predictions) -> list[Block]:
         Text(_tally(stability)),
         _answers_grid(result, records),
     ]
+    for record in [own for own in records if own["counterexample"]][:_CAUSES_SHOWN]:
+        example = record["counterexample"]
+        answer = "a tie" if example["predicted"] is None else example["predicted"]
+        patient = record.get("id") or record["row"]
+        blocks.append(Text(f"Patient {patient} gets {answer} with {example['cause']}.", "item"))
     if len(shown) < len(result):
         blocks.append(
             Text(f"For the other {len(result) - len(shown):,}, use --out or --json.", "item")

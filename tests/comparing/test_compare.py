@@ -54,7 +54,7 @@ def test_a_model_that_calls_everyone_well_is_not_better():
 
 def test_one_noise_file_serves_models_that_read_different_columns():
     both = dense_model(
-        [[[0, 0], [1, 0]]], [[0, -100]], feature_names=["a", "c"], class_names=["well", "ill"]
+        [[[0, 0], [1, 1e-3]]], [[0, -100]], feature_names=["a", "c"], class_names=["well", "ill"]
     )
     sheet = pd.DataFrame({"feature": ["a", "b"], "noise": ["5%", "5%"]})
     (pair,) = fannet.compare(

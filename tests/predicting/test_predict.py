@@ -6,7 +6,10 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy.special import expit
+from sklearn.ensemble import GradientBoostingClassifier, RandomForestClassifier
+from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression
+from sklearn.naive_bayes import GaussianNB
 from sklearn.neural_network import MLPClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -22,6 +25,9 @@ NAMES = ["a", "b", "c"]
 FAMILIES = {
     "logistic": LogisticRegression(),
     "relu": MLPClassifier((8, 6), max_iter=150, learning_rate_init=0.02, random_state=0),
+    "forest": RandomForestClassifier(15, max_depth=4, random_state=0),
+    "boosting": GradientBoostingClassifier(n_estimators=15, random_state=0),
+    "bayes": GaussianNB(),
     "tanh": MLPClassifier((6,), "tanh", max_iter=150, learning_rate_init=0.02, random_state=0),
 }
 
@@ -122,6 +128,25 @@ def test_the_measurement_to_repeat_narrows_a_networks_range_most():
         widths = {name: np.ptp(scanned(model, row, 4, set(NAMES) - {name})[:, 1]) for name in NAMES}
         if answer["remeasure"] and not answer["remeasure_settles"]:
             assert widths[answer["remeasure"]] <= min(widths.values()) + 0.005
+
+
+def test_a_lost_value_and_a_shared_bias_widen_the_range_and_are_named():
+    """The logit is `a + b - 2 c`, and a lost `c` is taken as 10."""
+    rows = pd.DataFrame([[9.0, 9, 9], [11, 11, 11]], columns=NAMES)
+    model = make_pipeline(SimpleImputer(), LogisticRegression()).fit(rows, [0, 1])
+    model[-1].coef_, model[-1].intercept_ = np.array([[1.0, 1, -2]]), np.zeros(1)
+    sheet = pd.DataFrame(
+        {"feature": NAMES, "noise": ["2%", "2%", None], "shared": ["analyser", "analyser", None]}
+    ).assign(event=[None, None, "missing"])
+    (answer,) = fannet.predict(model, {"a": 10, "b": 9, "c": 9}, noise_file=sheet).rows
+    assert answer["score_range"] == pytest.approx([expit(-1.38), expit(1.38)], abs=0.001)
+    assert (answer["stable"], answer["remeasure"], answer["remeasure_settles"]) == (
+        False,
+        "c",
+        True,
+    )
+    assert "c lost" in answer["counterexample"]["cause"]
+    assert answer["counterexample"]["input"]["c"] is None
 
 
 def test_a_raw_score_is_not_called_a_risk():
