@@ -129,9 +129,10 @@ def sensitivity(
         return {study.features[0]: together}
     proven = np.tile(np.where(study.correct, top, -1), (len(columns), 1))
     possible = proven.copy()
-    # A proof for all features at once covers each alone, and a frozen cell changes nothing.
-    unsettled = study.correct & (together.proven < top)
-    rows, features = np.nonzero(unsettled[:, np.newaxis] & ~study.frozen)
+    # A proof for all features at once covers each alone, unless a shared error cancels in it.
+    linked = study.region.linked[columns, np.newaxis]
+    covered = np.where(linked, np.minimum(together.proven, 0), together.proven)
+    rows, features = np.nonzero((study.correct & (covered < top)).T & ~study.frozen)
     size = max(1, _CELLS_STACKED // study.region.centre.shape[1])
     for start in range(0, len(rows), size):
         own, moving = rows[start : start + size], features[start : start + size]
@@ -143,8 +144,8 @@ def sensitivity(
             np.arange(len(own)),
             progress if len(rows) <= size else _part_of(progress, start, len(rows)),
         )
-    refuse_refuted(study, np.flatnonzero((possible < together.proven).any(axis=0)))
-    proven = np.maximum(proven, together.proven)
+    refuse_refuted(study, np.flatnonzero((possible < covered).any(axis=0)))
+    proven = np.maximum(proven, covered)
     return {name: Figures(proven[k], possible[k], top) for k, name in enumerate(study.features)}
 
 

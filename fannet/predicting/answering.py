@@ -179,6 +179,9 @@ class Answerer:
 
         ranger = self._ranger
         barred = np.where(settles | ~answers.would_settle[:, np.newaxis], 0.0, np.inf)
+        # The range lies within the whole one, unless the input's shared error cancelled another's.
+        linked = region.linked[removed, np.newaxis]
+        outer = np.where(linked, (-np.inf, np.inf), answers.risk_range[rows])
         searched = np.zeros(len(rows), bool)
         while True:
             widths = np.maximum(ends.reached.reshape(count, features, 2).sum(axis=2), 0.0)
@@ -187,12 +190,12 @@ class Answerer:
                 break
             places = (2 * new[:, np.newaxis] + (LOW, HIGH)).ravel()
             own = ends.take(places)
-            own.bound = np.minimum(own.bound, (_SIGNS * answers.risk_range[rows[new]]).ravel())
+            own.bound = np.minimum(own.bound, (_SIGNS * outer[new]).ravel())
             ranger.settle(without.take(new.repeat(2)), own)
             ends.put(places, own)
             searched[new] = True
 
-        low, high = answers.risk_range[:, :1], answers.risk_range[:, 1:]
+        low, high = outer[best, :1], outer[best, 1:]
         answers.range_without = np.clip(ranger.proven(ends).reshape(-1, 2)[best], low, high)
         narrower = widths.ravel()[best] < np.diff(answers.extreme_risks)[:, 0]
         answers.remeasure = np.where(answers.would_settle | narrower, removed[best], -1)

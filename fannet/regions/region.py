@@ -73,9 +73,20 @@ class Region:
         return replace(region, centre=rows_of(self.centre, rows), events=events, recorded=recorded)
 
     def only(self, noisy: Flags) -> "Region":
-        """The same rows, with errors and events in the cells `noisy` [rows, inputs] alone."""
+        """The same rows, with errors and events in the cells `noisy` [rows, inputs] alone.
+
+        That is a part of this region, unless it parts `linked` inputs, whose errors may cancel.
+        """
         events = (e._replace(applies=e.applies & noisy[..., e.column]) for e in self.events)
         return replace(self._with_sources(lambda source: source.only(noisy)), events=tuple(events))
+
+    @cached_property
+    def linked(self) -> Flags:
+        """[inputs]: those that have a shared error."""
+        found = np.zeros(self.centre.shape[1], bool)
+        for source in (source for one in self.shared for source in one.sources):
+            found |= (source.relative > 0) | (source.absolute > 0)
+        return found
 
     @cached_property
     def scenarios(self) -> Ints:

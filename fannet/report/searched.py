@@ -106,7 +106,8 @@ def _random_blocks(result: "AuditResult") -> list[Block]:
             lines.append([label, _broken(figures, level), sampled_text(share), interval])
     headers = ["Class", "Found to break", "Random noise that breaks a row", "95% interval"]
     heading = f"The worst noise found, and random noise, at {study.levels.text(level)}"
-    return [Text(heading, "heading"), Grid(headers, lines, "<>>>")]
+    notes = [Text(note, "item") for note in filter(None, [study.plan.uncounted])]
+    return [Text(heading, "heading"), Grid(headers, lines, "<>>>"), *notes]
 
 
 def _feature_blocks(result: "AuditResult") -> list[Block]:

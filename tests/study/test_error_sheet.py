@@ -184,6 +184,23 @@ def test_a_shared_error_is_one_axis_of_the_counts(sheet):
     assert flips.shares.high[0].tolist() == [0, 1 / 5, 2 / 7, 3 / 9]
 
 
+def test_a_feature_alone_can_do_what_its_shared_error_cannot(sheet):
+    """The biases cancel in `a - b`, so the proof for both says nothing of either alone."""
+    rows = pd.DataFrame({"a": [11.5, 3.0], "b": [10.0, 3.0], "label": [1, 0]})
+    errors = sheet("feature,noise,shared", "a,0.9,A", "b,0.9,A")
+    result = fannet.audit(difference(-1), rows, noise_file=errors, step=10)
+    assert result.certification.tolerance == 200
+    assert result.sensitivity["a"].proven.tolist() == [5, 11]
+
+
+def test_a_range_without_one_error_holds_when_that_error_cancelled(sheet):
+    rows, model = pd.DataFrame({"a": [13.0], "b": [10.0]}), difference(-1)
+    errors = sheet("feature,noise,shared", "a,1.2,A", "b,1,A")
+    found = fannet.predict(model, rows, noise_file=errors).to_frame()
+    assert found["score_high"][0] < model.predict_proba(rows.assign(a=13.21))[0, 1]
+    assert found["remeasure"].isna().all()
+
+
 def test_counts_say_that_they_leave_events_out(ward):
     result = fannet.audit(*ward, noise_file=pd.DataFrame(SHEETS["everything"]), step=100)
     assert result.to_dict()["counts"]["leaves_out_events"]
