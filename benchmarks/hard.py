@@ -16,6 +16,7 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -26,34 +27,43 @@ _MEASURE = """
 import json, sys, time
 time.perf_counter = time.process_time
 import fannet, pandas
-model, table, rows, seconds = sys.argv[1:]
+model, table, step, rows, seconds = sys.argv[1:]
 table = pandas.read_csv(table)[: int(rows)]
-fannet.certify(model, table, jobs=1, timeout=0.01)
-result = fannet.certify(model, table, jobs=1, timeout=float(seconds))
-top = result.study.region.top
+options = dict(step=float(step), max_noise=40 * float(step), jobs=1)
+fannet.certify(model, table, timeout=0.01, **options)
+result = fannet.certify(model, table, timeout=float(seconds), **options)
 right = [row for row in result.outcomes if row.status != "misclassified"]
-print(json.dumps([(row.proven, row.broken.level - 1 if row.broken else top) for row in right]))
+print(json.dumps([(row.proven, row.broken[0] - 1 if row.broken else 40) for row in right]))
 """
 
 
-def measure(checkout: Path, model: Path, table: Path, rows: int, seconds: float) -> np.ndarray:
+class Problem(NamedTuple):
+    """`step` is one level, in percent."""
+
+    model: Path
+    table: Path
+    step: float
+
+
+def measure(checkout: Path, problem: Problem, rows: int, seconds: float) -> np.ndarray:
     """[rows, 2]: each row's proven level, and the highest that its counterexample allows."""
-    command = [sys.executable, "-c", _MEASURE, model, table, str(rows), str(seconds)]
+    command = [sys.executable, "-c", _MEASURE, *map(str, (*problem, rows, seconds))]
     threads = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
     environment = os.environ | threads | {"PYTHONPATH": str(checkout)}
     printed = subprocess.check_output(command, cwd=checkout, env=environment)
     return np.array(json.loads(printed))
 
 
-def networks(trained: int, seed: int, folder: Path) -> dict[str, tuple[Path, Path]]:
-    """Each network's model and table. New ones have 30 to 100 inputs and 2 or 3 wide layers."""
+def networks(trained: int, seed: int, folder: Path) -> dict[str, Problem]:
+    """New networks break within a few percent, so their levels are finer."""
     found = {}
     if reference := cases.reference_folder():
         hard = reference.resolve() / "hard"
-        found = {model.stem: (model, hard / "test.csv") for model in sorted(hard.glob("*.onnx"))}
+        for model in sorted(hard.glob("*.onnx")):
+            found[model.stem] = Problem(model, hard / "test.csv", 1.0)
     for index in range(1, trained + 1):
         case = cases.trained(index, seed, folder, wide=True)
-        found[case.name] = case.model, case.table
+        found[case.name] = Problem(case.model, case.table, 0.25)
     return found
 
 
@@ -75,8 +85,8 @@ def main() -> None:
     print(f"Seed {given.seed}. Mean proven level (mean distance to the counterexample)")
     lines = []
     with tempfile.TemporaryDirectory() as folder:
-        for name, files in networks(given.trained, given.seed, Path(folder)).items():
-            found = [measure(code, *files, given.rows, seconds) for code, seconds in runs.values()]
+        for name, problem in networks(given.trained, given.seed, Path(folder)).items():
+            found = [measure(code, problem, given.rows, seconds) for code, seconds in runs.values()]
             at_most = np.min([levels[:, 1] for levels in found], axis=0)
             line = {"network": name, "at most": f"{at_most.mean():.1f}"}
             for run, levels in zip(runs, found, strict=True):

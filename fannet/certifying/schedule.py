@@ -136,9 +136,9 @@ def adapt(brackets: Brackets, asked: Round, went: Went) -> None:
     brackets.reach[places] = np.where(timed_out, reach / np.where(bold, 3, 2), reach)
     brackets.time_slice[places] *= np.where(timed_out, np.where(bold, 4, 2), 1)
 
-    told = timed_out & np.isfinite(expected)
-    brackets.aim[places[timed_out]] = 0
-    brackets.aim[places[told]] = np.minimum(expected[told], 1) * asked.levels[told]
+    told = np.isfinite(expected)
+    highest = np.where(timed_out, asked.levels, brackets.ceiling[places] - 1)
+    brackets.aim[places] = np.where(told, np.minimum(expected * asked.levels, highest), 0)
     brackets.reach[places[told]] = _REACH_PAST_AIM
 
 

@@ -149,8 +149,8 @@ WITH_POINT = (Answer.WITNESS, Answer.CLOSE, Answer.TIE)
 class Reply(NamedTuple):
     """An engine's answer, with the `seconds` it took and the calls made to an outside solver.
 
-    reach: after a time-out, the share of the box's radius that the engine expects to prove, if it
-        can tell. From 1 up, it is worth asking the same again.
+    reach: the multiple of the box's radius that the engine expects to prove, if it can tell. After
+        a time-out with 1 or more, it is worth asking the same again.
     """
 
     answer: Answer

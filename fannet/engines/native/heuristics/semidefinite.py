@@ -19,20 +19,29 @@ from fannet.engines.native.trusted.quadratic import Products, remainder
 
 
 class _Cycle(NamedTuple):
-    """`rounds` of `steps` each with vectors of length `rank`, while `reach` is `worthwhile`."""
+    """Rounds of `steps` each, with vectors of length `rank`, while `reach` is `worthwhile`.
+
+    The penalty is high for `held` rounds, and then falls over `falling` more.
+    """
 
     rank: int
-    rounds: int
+    held: int
+    falling: int
     steps: int
     worthwhile: float
 
 
-_CYCLES = (_Cycle(16, 11, 26, 0.98), _Cycle(28, 18, 40, 0.99), _Cycle(40, 32, 60, 0.997))
-_HIGH_PENALTY, _CLEAN_PENALTY, _LOW_PENALTY = 5.0, 0.2, 0.03
+_CYCLES = (
+    _Cycle(16, 0, 6, 24, 0.7),
+    _Cycle(16, 0, 8, 26, 0.97),
+    _Cycle(28, 4, 14, 40, 0.99),
+    _Cycle(40, 8, 24, 60, 0.997),
+)
+_HIGH_PENALTY, _CLEAN_PENALTY, _LOW_PENALTY = 4.5, 0.08, 0.035
 _PAIR_PENALTY = 25.0  # times that on a crossed product, of which there are many more
-_MOMENTUM = 0.55
+_MOMENTUM = 0.5
 _SETTLING_ROUNDS = 3
-_PRECONDITION_EVERY = 5
+_PRECONDITION_EVERY = 8
 _SAMPLES = 48
 
 
@@ -81,10 +90,9 @@ class Solver:
         """
         for cycle in _CYCLES:
             self._widen(cycle.rank)
-            held = cycle.rounds // 4
-            falling = np.geomspace(_HIGH_PENALTY, _LOW_PENALTY, cycle.rounds - held).tolist()
-            for turn, penalty in enumerate([_HIGH_PENALTY] * held + falling):
-                if turn % _PRECONDITION_EVERY == 0 and turn < cycle.rounds - 1:
+            falling = np.geomspace(_HIGH_PENALTY, _LOW_PENALTY, cycle.falling).tolist()
+            for turn, penalty in enumerate([_HIGH_PENALTY] * cycle.held + falling):
+                if turn % _PRECONDITION_EVERY == 0:
                     self._precondition()
                 value = self._round(penalty, cycle.steps)
                 if turn >= _SETTLING_ROUNDS - 1:

@@ -39,7 +39,8 @@ class Factors(NamedTuple):
     def matrix(self, folded: Folded) -> Floats:
         """[factors, variables]: each factor as an affine function of the variables."""
         own = self.variable
-        rows = self.on_z[:, None] * folded.z[own]
+        rows = folded.z[own]
+        rows *= self.on_z[:, None]
         rows[np.arange(len(own)), own] += self.on_h * folded.radius[own]
         rows[:, 0] += self.on_h * folded.middle[own] + self.constant
         return rows

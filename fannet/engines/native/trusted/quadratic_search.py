@@ -19,7 +19,7 @@ from fannet.model.network.layers import Layers
 from fannet.proofs import record
 
 _FEW_INPUTS, _FEW_NEURONS = 8, 24  # up to either, branching is quicker
-_USUAL_REACH = 0.93  # of the level under a counterexample, until the solver can tell
+_USUAL_REACH = 0.85  # of the level under a counterexample, until the solver can tell
 _POINT_WORK = 1_000_000
 
 
@@ -100,10 +100,13 @@ class QuadraticSearch:
         unsafe, units = self._query.unsafe.one(0), self._layers.starts[-1]
         lower, upper, error = node.lower[:units], node.upper[:units], node.error[:units]
         folded = fold(self._layers, unsafe, lower, upper, error)
+        reaches: dict[int, float] = {}
         for clause, constraint in _hardest_first(folded, unsafe.starts, node.live):
             self._solver = solver = Solver(folded, folded.margins[constraint])
             for products in solver.proposals():
-                self.reach = solver.reach or self.reach
+                if solver.reach is not None:
+                    reaches[clause] = solver.reach
+                    self.reach = min(reaches.values())
                 if products and quadratic.rules_out(folded, constraint, products):
                     if self._query.record:
                         proof += quadratic.written(folded, clause, products)

@@ -137,15 +137,17 @@ class Task:
             self.waiting.clear()
 
     def reply(self) -> Reply:
+        quadratic = self.quadratic
         if not self.settled:
-            return Reply(Answer.TIMEOUT, reach=self.quadratic.reach if self.quadratic else None)
+            return Reply(Answer.TIMEOUT, reach=quadratic.reach if quadratic else None)
         if self.best is not None and self.found in (state.WITNESS, state.CLOSE):
             answer = Answer.WITNESS if self.found == state.WITNESS else Answer.CLOSE
             return Reply(answer, self.best[:-1])
         if self.found != state.PROVEN:
             return Reply(Answer.UNKNOWN, reason=REASONS[self.found])
         proof = b"".join(map(self.proofs.pop, sorted(self.proofs))) if self.query.record else None
-        return Reply(Answer.PROVEN, proof=proof)
+        reach = quadratic.reach if quadratic and quadratic.proof is not None else None
+        return Reply(Answer.PROVEN, proof=proof, reach=reach)
 
 
 class Tasks:
