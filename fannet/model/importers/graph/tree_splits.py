@@ -126,7 +126,7 @@ def _along_numbers(trees: Ensemble, chains: Chains, splits: Ints) -> list[_Turns
     finite, second = np.isfinite(cuts), np.isfinite(high)
     return [
         _Turns(splits, holds, splits[finite], cuts[finite]),
-        _Turns(splits[:0], holds[:0], splits[equalities[second]], high[second].astype(float)),
+        _Turns(splits[:0], holds[:0], splits[equalities[second]], high[second]),
     ]
 
 
@@ -134,4 +134,4 @@ def _along_categories(trees: Ensemble, splits: Ints, values: Floats) -> _Turns:
     """The coordinate is a category's index, or -1 if it is unknown."""
     passes = trees.passes(splits[:, np.newaxis], values)
     rows, places = np.nonzero(passes[:, 1:] != passes[:, :-1])
-    return _Turns(splits, passes[:, 0], splits[rows], places - 0.5)
+    return _Turns(splits, passes[:, 0], splits[rows], places.astype(np.float64) - 0.5)

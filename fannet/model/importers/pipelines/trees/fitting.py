@@ -115,11 +115,13 @@ def _storage(steps: list[Any], sparse: bool, narrow: bool) -> tuple[bool, bool]:
     scikit-learn scales either of those with other roundings, which is refused.
     """
     for step in steps:
-        scales = isinstance(step, float64.SCALERS) or getattr(step, "transformer_weights", None)
+        scales = isinstance(step, float64.SCALERS)
         if isinstance(step, ColumnTransformer | FeatureUnion):
             parts = step.transformers_ if hasattr(step, "transformers_") else step.transformer_list
             kinds = [_storage(flatten(part[1]), sparse, narrow) for part in parts]
-            narrow = any(is_narrow for _, is_narrow in kinds)
+            narrowed = {part[0] for part, kind in zip(parts, kinds, strict=True) if kind[1]}
+            scales = not narrowed.isdisjoint(step.transformer_weights or ())
+            narrow = bool(narrowed)
             sparse = getattr(step, "sparse_output_", any(is_sparse for is_sparse, _ in kinds))
         elif isinstance(step, OneHotEncoder | OrdinalEncoder):
             sparse, narrow = getattr(step, "sparse_output", False), step.dtype == np.dtype("f4")
