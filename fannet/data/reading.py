@@ -75,7 +75,9 @@ def _from_file(path: Path, options: TableOptions, percent_signs: bool) -> Table:
 
         table = read_workbook(name, content, options, percent_signs)
     elif suffix in (".parquet", ".pq"):
-        table = _from_parquet(name, content, options)
+        from fannet.data.parquet import parquet_frame
+
+        table = _from_frame(name, parquet_frame(name, content), options)
     elif suffix == ".arff":
         table = _from_text(name, content, options, _from_arff)
     elif suffix == ".onnx":
@@ -198,29 +200,15 @@ def _joins_rows(cells: list[str], separator: str) -> bool:
     return len(wide) > 1 and wide[0] and 2 * sum(wide[1:]) >= len(wide) - 1
 
 
-def _from_parquet(name: str, content: bytes, options: TableOptions) -> Table:
-    import pandas as pd
-    import pyarrow
-    from pyarrow.parquet import read_metadata
-
-    try:
-        stored = read_metadata(io.BytesIO(content))
-        check_size(name, stored.num_rows, stored.num_columns)
-        frame = pd.read_parquet(pyarrow.BufferReader(content)).copy()
-        pyarrow.default_memory_pool().release_unused()  # it would keep twice the table's size
-    except (pyarrow.ArrowException, OSError) as error:
-        raise InputError(f"{name}: is not a Parquet file, or is damaged or cut short.") from error
-    return _from_frame(name, frame, options)
-
-
 def pandas_frame(source: Any) -> "pd.DataFrame | None":
     """`source` as a pandas DataFrame, if it is one of pandas or polars."""
     if not hasattr(source, "dtypes"):
         return None
     import pandas as pd
 
-    frame = source.to_pandas() if hasattr(source, "to_pandas") else source
-    return frame if isinstance(frame, pd.DataFrame) else None
+    if hasattr(source, "get_columns"):  # polars' own `to_pandas` needs pyarrow
+        return pd.DataFrame({column.name: column.to_numpy() for column in source.get_columns()})
+    return source if isinstance(source, pd.DataFrame) else None
 
 
 def _from_memory(source: Any, options: TableOptions) -> Table:

@@ -29,9 +29,10 @@ def write_table(
     suffix = path.suffix.lower()
     with replacing(path, inputs, public=public) as scratch:
         if suffix in (".parquet", ".pq"):
-            import pandas as pd
+            from fannet.data.parquet import save_parquet
 
-            pd.DataFrame(list(rows), columns=list(headers)).to_parquet(scratch, index=False)
+            cells = ([None if _is_blank(cell) else cell for cell in row] for row in rows)
+            save_parquet(scratch, headers, cells)
         elif suffix == ".xlsx":
             _write_workbook(scratch, headers, rows)
         else:

@@ -1,3 +1,4 @@
+import numpy as np
 import pandas as pd
 import pytest
 
@@ -124,3 +125,25 @@ def test_a_table_past_a_limit_is_refused(saved, monkeypatch, module, limit):
 def test_a_note_is_read_whole(saved, note):
     found = read_table(saved(f'a,b,note,label\n1,1,"{note}",0\n6,6,y,1\n'))
     assert found.texts(2).tolist() == [note, "y"]
+
+
+def test_a_parquet_file_gives_the_cells_of_the_frame_that_was_saved(tmp_path):
+    frame = pd.DataFrame(
+        {
+            "dose": np.float32([0.7, np.nan]),
+            "count": pd.array([1, None], "Int64"),
+            "smoker": [True, False],
+            "site": pd.Categorical([" x", None]),
+            "Site": ["a", None],
+        },
+        index=pd.Index(["p1", "p2"], name="patient"),
+    )
+    frame.to_parquet(tmp_path / "table.parquet")
+    table = read_table(tmp_path / "table.parquet", TableOptions(id="patient"))
+    assert table.headers == ("patient", *frame.columns)
+    first, second = zip(*(table.texts(k).tolist() for k in range(6)), strict=True)
+    assert (first, second) == (
+        ("p1", "0.7", "1", "True", "x", "a"),
+        ("p2", "", "", "False", "", ""),
+    )
+    assert read_table(tmp_path / "table.parquet").headers == tuple(frame.columns)

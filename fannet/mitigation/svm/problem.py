@@ -9,16 +9,18 @@ With balanced classes, the loss is the average of the two classes' own means.
 """
 
 import math
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from fannet.arrays import Flags, Floats, Ints
-from fannet.errors import FannetError, InputError
+from fannet.errors import InputError
+
+if TYPE_CHECKING:
+    from fannet.mitigation.svm.conic import ConicProgram
 
 LEAST_EPSILON = {"paper": 1.0, "linear": 0.0}
 """The least feasible ε of each constraint, on any table. W = 0 and W0 = H·B attain it.
@@ -120,7 +122,7 @@ class Problem:
         self, norm: float, radius: float, epsilon: float = math.inf, constraint: str = "linear"
     ) -> Solution:
         """The optimum at H = `norm` and B = `radius`."""
-        import cvxpy as cp
+        from fannet.mitigation.svm.conic import ConicProgram  # loads scipy.sparse
 
         check_feasible(constraint, epsilon)
         if self.cells.size > MAX_CELLS:
@@ -129,56 +131,45 @@ class Problem:
                 " Use fewer rows or features."
             )
         basis, rows = self._rotated
-        weight, bias, scores = cp.Variable(rows.shape[1]), cp.Variable(), cp.Variable(len(rows))
-        shift, signs = norm * radius, np.where(self.positive, 1.0, -1.0)
-        ball = cp.norm(weight) <= norm
-        limits = [ball, scores == rows @ weight + bias]
+        program, shift = ConicProgram(), norm * radius
+        weight, bias, scores = map(program.variables, (rows.shape[1], 1, len(rows)))
+        program.require_zero({scores: -1.0, weight: rows, bias: np.ones((len(rows), 1))})
+        program.require_within(weight, norm)
         if epsilon < math.inf and len(self.sides) > 1:
-            limits += self._fairness(scores, shift, epsilon, constraint)
-        hinges = cp.pos(1 + shift - cp.multiply(signs, scores))
+            self._require_fairness(program, scores, shift, epsilon, constraint)
+
+        signs, row_weights = np.where(self.positive, 1.0, -1.0), np.ones(len(rows))
+        hinges = program.positive_parts(scores, -signs, 1 + shift)
         if self.balanced:
             classes = self.positive.astype(np.int64)
             row_weights = len(rows) / (2 * np.bincount(classes)[classes])
             # While every row is inside the margin, a range of W0 is optimal, and the solver's own
             # choice can give all rows one class. Prefer the W0 midway between the classes' means.
-            loss = row_weights @ hinges + _TIE_BREAK * cp.abs(row_weights @ scores)
-        else:
-            loss = cp.sum(hinges)
-        _optimise(cp.Problem(cp.Minimize(loss), limits))
+            distance = program.variables(1)
+            for sign in (1, -1):
+                program.require_at_most({scores: sign * row_weights[np.newaxis], distance: -1.0}, 0)
+            program.add_cost(distance, _TIE_BREAK)
+        program.add_cost(hinges, row_weights)
+        values, dual = program.solve()
 
-        found = basis @ weight.value
-        length, dual = float(np.linalg.norm(found)), float(ball.dual_value)
+        found = basis @ values[weight]
+        length = float(np.linalg.norm(found))
         binds = length > norm * (1 - _AT_THE_NORM) and dual > 0
         found *= norm / max(length, norm)
-        offset = float(bias.value - self.cells.mean(axis=0) @ found)
+        offset = float(values[bias][0] - self.cells.mean(axis=0) @ found)
         return Solution(found, offset, norm / dual if binds else math.inf)
 
-    def _fairness(self, scores: Any, shift: float, epsilon: float, constraint: str) -> list[Any]:
-        import cvxpy as cp
-
-        def means(values: Any) -> Any:
-            return cp.hstack([cp.mean(values[rows]) for rows in self.sides])
-
-        if constraint == "linear":
-            above = below = means(scores)
-        else:
-            above, below = means(cp.pos(1 + shift - scores)), means(cp.minimum(1, shift - scores))
+    def _require_fairness(
+        self, program: "ConicProgram", scores: range, shift: float, epsilon: float, constraint: str
+    ) -> None:
+        means = np.zeros((len(self.sides), len(scores)))
+        for side, rows in enumerate(self.sides):
+            means[side, rows] = 1 / len(rows)
         first, second = np.nonzero(~np.eye(len(self.sides), dtype=bool))
-        return [above[first] - below[second] <= epsilon]
-
-
-def _optimise(problem: Any) -> None:
-    import cvxpy as cp
-
-    try:
-        with warnings.catch_warnings():
-            # At the least feasible ε the feasible set has no interior, and the last digits suffer.
-            warnings.filterwarnings("ignore", "Solution may be inaccurate")
-            problem.solve(cp.CLARABEL, direct_solve_method="qdldl")
-    except cp.SolverError:
-        pass
-    if problem.status not in (cp.OPTIMAL, cp.OPTIMAL_INACCURATE):
-        raise FannetError(
-            "The solver could not find the optimum, although there is one. Standardise the "
-            "features, or lower H."
-        )
+        if constraint == "linear":
+            program.require_at_most({scores: means[first] - means[second]}, epsilon)
+            return
+        # With z = shift - scores: max(0, 1 + z), and min(1, z) = 1 - max(0, 1 - z).
+        above = program.positive_parts(scores, -1.0, 1 + shift)
+        short = program.positive_parts(scores, 1.0, 1 - shift)
+        program.require_at_most({above: means[first], short: means[second]}, epsilon + 1)
