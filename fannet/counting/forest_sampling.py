@@ -93,7 +93,7 @@ def _walk(nodes: NDArray[Any], starts: Ints, leaves: Floats, points: Floats, sco
                     child = node.next[np.uint32(not block[own, node.feature] < node.cut)]
                     at[own], walking[left] = child, own
                     left += np.uint64(child < splits)
-                steps, count = steps + np.int64(count), left
+                steps, count = steps + int(np.int64(count)), left
             for output in range(leaves.shape[1]):
                 for k in range(len(block)):
                     sums[k, output] += leaves[np.uint32(at[k] - splits), output]

@@ -255,3 +255,9 @@ def test_closing_stops_a_query_that_has_no_time_limit():
     easy = query._replace(box=Box.between(np.zeros(40), np.zeros(40)))
     with closing(open_engine("native", forest, jobs=2).decide_each([query, easy])) as replies:
         assert next(replies)[0] == 1
+
+
+@pytest.mark.parametrize(("limit", "answer"), [(np.inf, Answer.WITNESS), (-np.inf, Answer.PROVEN)])
+def test_a_limit_may_be_infinite(limit, answer):
+    unsafe = Unsafe(np.array([[1.0, 0.0]]), np.array([limit]), np.arange(2))
+    assert decide(stump(1, 1, -1), [Query(interval(0, 2), unsafe)])[0].answer == answer

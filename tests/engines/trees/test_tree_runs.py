@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from sklearn.datasets import load_iris
-from sklearn.ensemble import RandomForestClassifier
+from sklearn.ensemble import GradientBoostingClassifier, RandomForestClassifier
 
 import fannet
 from fannet.certifying.certificates import claims
@@ -96,3 +96,29 @@ def test_diversify_makes_new_rows(voters):
     new = fannet.diversify(*voters, seed=1).to_frame()
     assert list(new.columns) == ["synthetic", *table.columns]
     assert len(new.merge(table)) < len(new) and new["synthetic"].any()
+
+
+@pytest.mark.parametrize("grid", [False, True])
+@pytest.mark.parametrize("kind", [RandomForestClassifier, GradientBoostingClassifier])
+def test_tolerances_equal_brute_force_in_the_fitted_object(kind, grid):
+    random = np.random.default_rng(0)
+    rows = pd.DataFrame(random.uniform(5, 9, (150, 2)), columns=["a", "b"])
+    labels = (rows["a"] + rows["b"] + random.normal(size=150) > 14).astype(int)
+    model = kind(n_estimators=7, random_state=0).fit(rows[20:], labels[20:])
+    table = rows[:20].assign(label=model.predict(rows[:20]))
+    result = fannet.certify(model, table, grid=grid, max_noise=12)
+    trees = [one.tree_ for one in np.ravel(np.array(model.estimators_, object))]
+    cuts = [np.concatenate([tree.threshold[tree.feature == j] for tree in trees]) for j in (0, 1)]
+
+    def keeps_class(row, level):
+        axes = []
+        for j, value in enumerate(table.iloc[row, :2]):
+            steps = value * (1 + np.arange(-level, level + 1) / 100)
+            cells = np.append(cuts[j] + 2e-6, steps[0]).clip(steps[0], steps[-1])
+            axes.append(steps if grid else np.unique(cells))
+        points = pd.MultiIndex.from_product(axes, names=["a", "b"]).to_frame(index=False)
+        return (model.predict(points) == table["label"][row]).all()
+
+    for row, proven in enumerate(result.figures.proven.tolist()):
+        assert keeps_class(row, proven)
+        assert proven == 12 or not keeps_class(row, proven + 1)
