@@ -71,6 +71,36 @@ def _arrivals(found: queue.Queue[Any], seconds: float) -> list[Any]:
     return arrived
 
 
+class _OneBlasThread:
+    """While any thread is in this context, numpy's matrix products stay on their caller's core.
+
+    Each job has a core of its own, and sums that are not shared out repeat exactly.
+    """
+
+    def __init__(self) -> None:
+        self._lock, self._inside = threading.Lock(), 0
+        self._libraries: Any = None
+
+    def __enter__(self) -> None:
+        from threadpoolctl import ThreadpoolController
+
+        with self._lock:
+            if self._libraries is None:  # it takes a while to list them
+                self._libraries = ThreadpoolController()
+            if not self._inside:
+                self._limit = self._libraries.limit(limits=1, user_api="blas")
+            self._inside += 1
+
+    def __exit__(self, *error: object) -> None:
+        with self._lock:
+            self._inside -= 1
+            if not self._inside:
+                self._limit.restore_original_limits()
+
+
+one_blas_thread = _OneBlasThread()
+
+
 def parts_of(count: int, size: int) -> list[slice]:
     """`count` rows in runs of at most `size`."""
     size = max(size, 1)

@@ -8,7 +8,6 @@ import numpy as np
 from fannet.arrays import Floats, Ints
 from fannet.compiled import compile_aside
 from fannet.engines.native.heuristics.attack import Noise, Walk, lowest_breaks
-from fannet.engines.native.trusted import quadratic_search
 from fannet.engines.native.trusted.pieces import Crew
 from fannet.engines.native.trusted.program import prepare
 from fannet.engines.native.trusted.tasks import Tasks
@@ -83,8 +82,6 @@ class NativeEngine(Engine):
         if not len(left):
             return
         with ExitStack() as lent:
-            if quadratic_search.suits(self.program.layers, queries):
-                lent.enter_context(quadratic_search.one_blas_thread())
             spaces = [lent.enter_context(self._workspaces.lend(queries)) for _ in range(self.jobs)]
             with closing(Crew(queries, spaces, self._tasks).run()) as decided:
                 for positions, replies in decided:

@@ -1,6 +1,8 @@
 """Threads, time-outs and failures."""
 
+import os
 import threading
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -9,9 +11,12 @@ import fannet
 from fannet.engines.native import engine
 from fannet.engines.native.trusted import tasks
 from fannet.engines.native.trusted.workspace import Workspace
-from fannet.engines.protocol import Answer, Query, Unsafe
+from fannet.engines.protocol import Answer, Queries, Query, Unsafe
 from fannet.model.loading import load_model
+from fannet.model.network.activations import Tanh
+from fannet.model.network.steps import Network
 from fannet.regions.box import Box
+from tests.engines.corpus import affine
 from tests.engines.native.networks import random_case
 
 HOPELESS = (60, 128, 128, 128, 128, 2)
@@ -71,3 +76,37 @@ def test_an_error_in_a_thread_is_raised_and_proves_nothing(monkeypatch):
     monkeypatch.setattr(Workspace, "explore", fail)
     with pytest.raises(MemoryError):
         next(engine.NativeEngine(network, jobs=2).decide_each(queries))
+
+
+def test_a_row_that_is_itself_tied_is_settled_without_a_search_of_its_box():
+    """The two outputs are the same function, which no bound on separate neurons can see."""
+    hidden = affine([[1, 2], [1, 2], [3, -1], [3, -1]], [0, 0, 1, 1], 0)
+    last = affine([[1, 0, 1, 0], [0, 1, 0, 1]], [0, 0], 2)
+    network = Network(2, (hidden, Tanh(operator="Tanh", sources=(1,)), last))
+    query = Query(Box.between(-np.ones(2), np.ones(2)), Unsafe.outscored(0, 2), seconds=20)
+    assert next(engine.NativeEngine(network).decide_each([query]))[1].answer == Answer.CLOSE
+
+
+@pytest.mark.parametrize("fault", ["grid", "smooth", "tie"])
+def test_tiny_problems_do_not_use_up_their_time(fault):
+    if "FANNET_REFERENCE_DIR" not in os.environ:
+        pytest.skip("FANNET_REFERENCE_DIR is not set")
+    folder = Path(os.environ["FANNET_REFERENCE_DIR"], "faults", f"tiny_timeout_{fault}")
+    options = {
+        "grid": {"step": 0.8, "max_noise": 3.2, "grid": True, "noise": "absolute"}
+        | {"features": "f0,f1", "threshold": 0.5},
+        "smooth": {"step": 3, "max_noise": 120, "noise": "std"},
+        "tie": {"step": 20, "max_noise": 160, "noise_file": folder / "noise.csv"},
+    }[fault]
+    result = fannet.certify(folder / "model.onnx", folder / "test.csv", timeout=20, **options)
+    assert "timeout" not in {outcome.status for outcome in result.outcomes}
+
+
+def test_screening_finishes_its_linear_bounds_whatever_its_limit(monkeypatch):
+    model, _, table = random_case(6, HOPELESS, rows=1)
+    network, row = load_model(model).scorer, table.to_numpy()[0]
+    unsafe = Unsafe.outscored(int(row[-1]), 2)
+    queries = Queries.of([Query(Box.between(row[:-1] - 1e-3, row[:-1] + 1e-3), unsafe)])
+    monkeypatch.setattr(engine, "_SCREENING_WORK", 0)
+    replies = engine.NativeEngine(network).screen(queries, np.zeros(1, np.int64))
+    assert replies[0].answer == Answer.PROVEN

@@ -63,7 +63,8 @@ def decide(network, classes=2, jobs=1, engine=None, **options):
 
 @pytest.fixture(autouse=True)
 def no_head_start(monkeypatch):
-    monkeypatch.setattr(tasks, "_head_start", lambda layers: 0)
+    monkeypatch.setattr(tasks, "_head_start", lambda layers: 1)
+    monkeypatch.setattr(tasks, "_BUDGET", 200_000)
 
 
 @pytest.mark.parametrize("functions", SHAPES)

@@ -1,10 +1,7 @@
 """The quadratic bound on the whole box of one query, a round at a time and clause by clause."""
 
 from collections.abc import Iterator
-from contextlib import AbstractContextManager
 from dataclasses import replace
-from functools import cache
-from typing import Any
 
 import numpy as np
 
@@ -17,32 +14,21 @@ from fannet.engines.native.trusted.workspace import Explored, Workspace
 from fannet.engines.protocol import Queries
 from fannet.model.network.layers import Layers
 from fannet.proofs import record
+from fannet.threads import one_blas_thread
 
 _FEW_INPUTS, _FEW_NEURONS = 8, 24  # up to either, branching is quicker
-_USUAL_REACH = 0.85  # of the level under a counterexample, until the solver can tell
+_USUAL_REACH, _USUAL_COST = 0.85, 250_000
 _POINT_WORK = 1_000_000
 
 
-def suits(layers: Layers, queries: Queries) -> bool:
-    """Whether the bound is worth trying on any of `queries`."""
+def suits(layers: Layers, query: Queries) -> bool:
+    """Whether the bound is worth trying on a batch of one query."""
     return bool(
-        (queries.boxes.lower < queries.boxes.upper).sum(axis=1).max() > _FEW_INPUTS
+        np.count_nonzero(query.boxes.lower < query.boxes.upper) > _FEW_INPUTS
         and layers.starts[-2] - layers.starts[1] > _FEW_NEURONS
         and layers.starts[-1] <= record.MAX_UNITS
         and np.isin(layers.kind, FOLDABLE).all()
     )
-
-
-def one_blas_thread() -> AbstractContextManager[Any]:
-    """Each job has a core of its own, and sums that are not shared out repeat exactly."""
-    return _thread_pools().limit(limits=1, user_api="blas")
-
-
-@cache
-def _thread_pools() -> Any:
-    from threadpoolctl import ThreadpoolController  # it takes a while to list the libraries
-
-    return ThreadpoolController()
 
 
 class QuadraticSearch:
@@ -56,7 +42,7 @@ class QuadraticSearch:
         self._rounds: Iterator[Floats | None] | None = None
         self._solver: Solver | None = None
         self.over = False
-        self.reach: float | None = _USUAL_REACH
+        self.reach: float | None = _first_guess(layers, query)
         self.proof: bytes | None = None
         self.witness: Explored | None = None
 
@@ -70,7 +56,7 @@ class QuadraticSearch:
             self._begin(space)
             return
         try:
-            with np.errstate(all="ignore"):  # weights that are no numbers prove nothing
+            with one_blas_thread, np.errstate(all="ignore"):  # NaN proves nothing
                 point = next(self._rounds)
         except (StopIteration, np.linalg.LinAlgError):
             self.over, self._solver = True, None
@@ -92,7 +78,7 @@ class QuadraticSearch:
             free[self._layers.starts[1] :].sum() > _FEW_NEURONS
             and free.sum() <= record.MAX_VARIABLES
         ):
-            self.over, self.reach = False, _USUAL_REACH
+            self.over, self.reach = False, _first_guess(self._layers, self._query)
             self._rounds = self._close_clauses(node, root.proof)
 
     def _close_clauses(self, node: state.Node, proof: bytes) -> Iterator[Floats | None]:
@@ -130,6 +116,15 @@ class QuadraticSearch:
         found = space.explore(alone, None, 0, _POINT_WORK, limit=64 * _POINT_WORK)
         if found.found == state.WITNESS:
             self.witness = found
+
+
+def _first_guess(layers: Layers, query: Queries) -> float:
+    """The reach to report if time runs out before the solver can tell.
+
+    Time is scarce then, and a smaller box has fewer unstable neurons and live clauses.
+    """
+    cost = (query.unsafe.end[0] - query.unsafe.first[0]) * layers.starts[-2] ** 2
+    return float(_USUAL_REACH * min(1.0, _USUAL_COST / cost) ** 0.35)
 
 
 def _hardest_first(folded: Folded, starts: Ints, live: Floats) -> list[tuple[int, int]]:

@@ -1,9 +1,9 @@
 """The work on one query, in pieces, and its keeping from one time-out to the next.
 
 A piece is the search below one open node. A query is proven only once every piece of it is, or
-once the quadratic bound covers its whole box. That bound has its turn after the first piece, which
-settles easy queries. Pieces are measured in work and not by the clock, and one that is halted is
-done again. So the proof is the same for any number of jobs, and however often the time ran out.
+once the quadratic bound covers its whole box. That bound has its turn after the first few pieces,
+which settle easy queries. Pieces are measured in work and not by the clock, and one that is halted
+is done again. So the proof is the same for any number of jobs, however often the time ran out.
 """
 
 import threading
@@ -28,7 +28,9 @@ _BROAD = 512
 """Up to this many open nodes the oldest goes first, which meets counterexamples sooner. Past it
 the newest does, which keeps memory level."""
 
-_MANY_NEURONS = 128
+_HEAD_STARTS = ((64, 24), (128, 6))
+"""Up to so many ReLUs, branching often wins, so it has so many pieces first. Otherwise one."""
+
 _KEPT_BYTES = 2**27
 
 Path = tuple[int, ...]
@@ -44,7 +46,7 @@ class Task:
 
     tied: whether the box's centre is an exact tie. No proof exists then, and the tie may fill the
         box, so the search for a clear witness ends with the piece that meets it.
-    head_start: the work of the first piece, if `quadratic` is to follow it.
+    head_start: how many pieces come before `quadratic`.
     """
 
     query: Queries
@@ -64,8 +66,9 @@ class Task:
 
     @property
     def relaxing(self) -> bool:
-        """Whether it is the quadratic bound's turn."""
-        return bool(self.proofs and self.quadratic and not self.quadratic.over)
+        """Whether the quadratic bound is next, once no thread is working."""
+        begun = len(self.proofs) + self.running
+        return bool(self.quadratic and not self.quadratic.over and begun >= self.head_start)
 
     @property
     def has_work(self) -> bool:
@@ -85,8 +88,9 @@ class Task:
 
     def take(self) -> Piece | None:
         """The next piece, or None for a round of the quadratic bound. `absorb` must follow."""
+        relaxing = self.relaxing
         self.running += 1
-        if self.relaxing:
+        if relaxing:
             return None
         return self.waiting.popleft() if len(self.waiting) < _BROAD else self.waiting.pop()
 
@@ -98,8 +102,8 @@ class Task:
             return None
         path, node = piece
         seed = hash((int(self.query.seeds[0]), path))
-        if self.quadratic and not path:
-            explored = space.explore(self.query, node, seed, self.head_start, 2 * self.head_start)
+        if self.quadratic and self.head_start == 1 and not path:  # one node may take seconds
+            explored = space.explore(self.query, node, seed, _BUDGET // 2, limit=_BUDGET)
         else:
             explored = space.explore(self.query, node, seed, _BUDGET // (16 if self.tied else 1))
         cut_short = space.halted and len(explored.pending) and explored.found < state.OVERFLOW
@@ -189,9 +193,8 @@ class Tasks:
 
 
 def _head_start(layers: Layers) -> int:
-    """Branching often wins on a small network of ReLUs, and seldom on any other."""
-    small = layers.starts[-2] - layers.starts[1] <= _MANY_NEURONS
-    return 3 * _BUDGET if small and layers.plain[1:-1].all() else _BUDGET // 2
+    neurons, relus_only = layers.starts[-2] - layers.starts[1], layers.plain[1:-1].all()
+    return next((pieces for most, pieces in _HEAD_STARTS if relus_only and neurons <= most), 1)
 
 
 def _key(query: Queries) -> tuple[object, ...]:
