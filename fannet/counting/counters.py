@@ -2,6 +2,7 @@
 
 from fannet.counting.black_box import BlackBoxCounter
 from fannet.counting.counter import Counter
+from fannet.counting.forest_cells import CellCounter
 from fannet.counting.forest_sampling import ForestCounter
 from fannet.counting.general import GeneralCounter
 from fannet.counting.grid import Grid
@@ -18,9 +19,13 @@ def open_counter(scorer: Scorer, grid: Grid) -> Counter:
     if isinstance(scorer, BlackBox | CompleteRows):
         return BlackBoxCounter(scorer, grid)
     if grid.region.shared:  # the compiled counters move each input by itself
-        return GeneralCounter(scorer, grid)
+        return (
+            ForestCounter(scorer, grid)
+            if isinstance(scorer, Forest)
+            else GeneralCounter(scorer, grid)
+        )
+    if isinstance(scorer, Forest):
+        return CellCounter(scorer, grid)
     if isinstance(scorer, Network) and (counter := NetworkCounter(scorer, grid)).fits:
         return counter
-    if isinstance(scorer, Forest):
-        return ForestCounter(scorer, grid)
     return GeneralCounter(scorer, grid)

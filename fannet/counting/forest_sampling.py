@@ -25,8 +25,10 @@ class ForestCounter(GeneralCounter):
         centre = grid.region.centre
         constant = (centre == centre[0]).all(axis=0)
         constant[grid.noisy] = False
+        constant[grid.region.linked] = False
         walked = _Walked(**_fields_of(forest), **_pack_for(forest, constant, centre[0]))
         super().__init__(walked, grid)
+        self.tie_width = forest.tie_width
         tried = centre[:: 1 + len(centre) // _ROWS_TRIED]
         self.cost += _WORK_PER_STEP * walked.walk(tried)[1] / len(tried)
 

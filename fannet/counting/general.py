@@ -26,6 +26,9 @@ _SWEEPS = 4  # the moves that a chain tries, for each feature
 class GeneralCounter:
     """A `Counter` that needs only `Scorer.evaluate` and `Region.points`."""
 
+    tie_width = 0.0
+    """Scores this close are tied, even before float64's own rounding is allowed for."""
+
     def __init__(self, scorer: Scorer, grid: Grid) -> None:
         self.scorer, self.grid = scorer, grid
         self.cost = 40.0 + 8.0 * scorer.inputs + 1.5 * scorer.values_per_row
@@ -94,7 +97,7 @@ class GeneralCounter:
             own, rest, noiseless = scores[target, 1:], scores[others, 1:], scores[:, 0]
             scale = np.abs(noiseless[np.isfinite(noiseless)]).max(initial=0.0)
             tie = TIE * np.maximum(np.where(np.isfinite(own), np.abs(own), 0.0), scale)
-            flipped = ~(own > rest.max(axis=0) + tie)
+            flipped = ~(own > rest.max(axis=0) + tie + self.tie_width)
             rivals[part][flipped] = others[rest[:, flipped].argmax(axis=0)]
         return rivals
 

@@ -38,9 +38,11 @@ ENGINES = {
             "Forest": "fannet.engines.trees.engine:TreeEngine",
         }
     ),
-    "smt": Traits({"Network": "fannet.engines.smt.engine:SmtEngine"}, real_only=True),
+    "smt": Traits(
+        dict.fromkeys(("Network", "Forest"), "fannet.engines.smt.engine:SmtEngine"), real_only=True
+    ),
     "smv": Traits(
-        {"Network": "fannet.engines.smv.engine:SmvEngine"},
+        dict.fromkeys(("Network", "Forest"), "fannet.engines.smv.engine:SmvEngine"),
         real_only=True,
         grid_only=True,
         installer="fannet.engines.smv.install:install_nusmv",

@@ -13,16 +13,20 @@ import fannet
 from fannet.data.names import listed
 from fannet.data.reading import TableSource
 from fannet.engines.exact.boxes import moving, step_range
+from fannet.engines.exact.forest import ExactForest
 from fannet.engines.exact.network import exact_network
 from fannet.engines.exact.problem import Problem, whole_problem
+from fannet.engines.exact.process import SolverError
 from fannet.engines.exact.text import comments
 from fannet.engines.protocol import Query, Unsafe
-from fannet.engines.smt.script import assertions, logic
+from fannet.engines.smt.script import assertions, logic, tree_assertions
 from fannet.engines.smv.circuit import TooWideError, build_circuit
-from fannet.engines.smv.models import exported_word_model, real_model
+from fannet.engines.smv.models import exported_word_model, real_model, real_tree_model
+from fannet.engines.smv.tree_circuit import build_tree_circuit
 from fannet.errors import InputError
 from fannet.files import check_output, write_file
 from fannet.interchange.vnnlib.writing import property_text, scores_model, unsafe_comparisons
+from fannet.model.forest.forest import Forest
 from fannet.model.network.steps import as_network
 from fannet.study.options import Options
 from fannet.study.study import Study, prepare
@@ -30,6 +34,7 @@ from fannet.study.study import Study, prepare
 FORMATS = ("smv", "nuxmv", "smt2", "vnnlib")
 
 _SMV_BITS = 14
+_SMV_TREE_BITS = 32  # enough to tell a tied vote
 _MOST_TABLE_ENTRIES = 2_000_000
 
 _FilePath = str | os.PathLike[str]
@@ -80,12 +85,14 @@ def export_query(
     query = Query(study.region.independent.box(row, index), unsafe, real=True)
     notes = _notes(study, row, index, query, "X_" if form == "vnnlib" else "x")
     try:
-        if form == "vnnlib":
+        if isinstance(study.model.scorer, Forest):
+            text = _trees(study.model.scorer, query, form, notes)
+        elif form == "vnnlib":
             text = _vnnlib(study, row, query, notes, network)
         else:
             exact = exact_network(as_network(study.model.scorer, "An exported query"))
             text = _WRITERS[form](whole_problem(exact, query, bounded=form == "smv"), notes)
-    except (InputError, TooWideError) as error:
+    except (InputError, SolverError, TooWideError) as error:
         cause = str(error).removesuffix(".")
         raise InputError(f"{study.model.name}: cannot write {form}: {cause}.") from None
     if out:
@@ -154,15 +161,34 @@ def _notes(study: Study, row: int, level: int, query: Query, prefix: str) -> lis
     return notes
 
 
+def _trees(forest: Forest, query: Query, form: str, notes: list[str]) -> str:
+    if form == "vnnlib":
+        raise InputError(
+            "VNN-LIB's verifiers take neural networks, and this model is a tree ensemble. "
+            "Choose --format smt2, smv or nuxmv"
+        )
+    problem = ExactForest(forest).whole_problem(query)
+    notes = [*notes, "An input that is not declared below crosses no threshold that matters."]
+    if form == "smv":
+        return exported_word_model(build_tree_circuit(problem, _SMV_TREE_BITS), notes)
+    if form == "nuxmv":
+        return real_tree_model(problem, notes)
+    return _script("QF_LRA", tree_assertions(problem), notes)
+
+
 def _smt2(problem: Problem, notes: list[str]) -> str:
+    return _script(logic(problem.box), assertions(problem), notes)
+
+
+def _script(theory: str, lines: list[str], notes: list[str]) -> str:
     meaning = [
         "",
         "Run: z3 -model FILE",
         "  unsat: proven. No allowed point is unsafe.",
         "  sat: the values of x0, x1 ... are unsafe, or tie. z3 likes ties, which may not replay.",
     ]
-    header = [*comments(";", [*notes, *meaning]), f"(set-logic {logic(problem.box)})"]
-    return "\n".join([*header, *assertions(problem), "(check-sat)", ""])
+    header = [*comments(";", [*notes, *meaning]), f"(set-logic {theory})"]
+    return "\n".join([*header, *lines, "(check-sat)", ""])
 
 
 def _smv(problem: Problem, notes: list[str]) -> str:

@@ -7,14 +7,22 @@ from collections.abc import Iterator
 from contextlib import closing
 from functools import partial
 from time import perf_counter
+from typing import Protocol
 
-from fannet.engines.exact.network import exact_network
+from fannet.engines.exact.forest import ExactForest
+from fannet.engines.exact.forest_search import ForestSearch, TreeSolver
+from fannet.engines.exact.network import ExactNetwork, exact_network
 from fannet.engines.exact.process import SolverError
 from fannet.engines.exact.search import MOST_AXES_TO_SPLIT, Search, Solver
 from fannet.engines.protocol import Answer, Decided, Engine, Queries, Query, Reply, batched
 from fannet.errors import InputError
+from fannet.model.forest.forest import Forest
 from fannet.model.network.steps import Network
 from fannet.threads import on_threads
+
+
+class AnySolver(Solver, TreeSolver, Protocol):
+    """A solver of networks and of trees."""
 
 
 class SolverEngine(Engine):
@@ -22,15 +30,18 @@ class SolverEngine(Engine):
 
     name: str
 
-    def __init__(self, network: Network, *, jobs: int = 1) -> None:
-        self.jobs, self._warned = jobs, False
+    def __init__(self, scorer: Network | Forest, *, jobs: int = 1) -> None:
+        self.jobs, self._inputs, self._warned = jobs, scorer.inputs, False
+        self.exact: ExactNetwork | ExactForest
         try:
-            self.network = exact_network(network)
+            self.exact = (
+                ExactForest(scorer) if isinstance(scorer, Forest) else exact_network(scorer)
+            )
         except InputError as error:
             raise InputError(f"The {self.name} engine cannot be used: {error}") from None
 
     @abstractmethod
-    def solver(self) -> Solver:
+    def solver(self) -> AnySolver:
         """A solver for one thread."""
 
     def decide(self, queries: Queries) -> Decided:
@@ -46,11 +57,12 @@ class SolverEngine(Engine):
         workers = [partial(self._work, solver, queries, waiting) for solver in solvers]
         with closing(on_threads(workers, halt)) as arrivals:
             for settled in filter(None, arrivals):
-                yield batched(settled, self.network.inputs)
+                yield batched(settled, self._inputs)
 
     def _warn_if_wide(self, queries: Queries) -> None:
         widest = (queries.boxes.lower < queries.boxes.upper).sum(axis=1).max(initial=0)
-        if widest > MOST_AXES_TO_SPLIT and self.network.hidden and not self._warned:
+        linear = isinstance(self.exact, ExactNetwork) and not self.exact.hidden
+        if widest > MOST_AXES_TO_SPLIT and not linear and not self._warned:
             self._warned = True
             logging.getLogger("fannet").warning(
                 f"With {widest} noisy inputs, the {self.name} engine may use all of --timeout on "
@@ -58,7 +70,7 @@ class SolverEngine(Engine):
             )
 
     def _work(
-        self, solver: Solver, queries: Queries, waiting: deque[int]
+        self, solver: AnySolver, queries: Queries, waiting: deque[int]
     ) -> Iterator[tuple[int, Reply]]:
         with closing(solver.process):
             while True:
@@ -68,10 +80,14 @@ class SolverEngine(Engine):
                     return
                 yield position, self._reply(solver, queries[position])
 
-    def _reply(self, solver: Solver, query: Query) -> Reply:
+    def _reply(self, solver: AnySolver, query: Query) -> Reply:
         started, calls = perf_counter(), solver.process.calls
+        deadline = started + query.seconds
         try:
-            reply = Search(self.network, query, solver, started + query.seconds).decide()
+            if isinstance(self.exact, ExactForest):
+                reply = ForestSearch(self.exact, query, solver, deadline).decide()
+            else:
+                reply = Search(self.exact, query, solver, deadline).decide()
         except TimeoutError:
             reply = Reply(Answer.TIMEOUT)
         except SolverError as error:

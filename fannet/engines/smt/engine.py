@@ -2,17 +2,19 @@
 
 import numpy as np
 
-from fannet.arrays import Floats
+from fannet.arrays import Floats, Ints
 from fannet.engines.exact.engine import SolverEngine
+from fannet.engines.exact.forest import TreeProblem
 from fannet.engines.exact.problem import Problem
 from fannet.engines.exact.process import SolverProcess
 from fannet.engines.exact.text import unit_name
-from fannet.engines.smt.script import assertions
+from fannet.engines.smt.script import assertions, cell_assertions
 from fannet.regions.box import Box
 
 
 class Z3:
     unstable = 4
+    leaves = 96
 
     def __init__(self) -> None:
         self.process = SolverProcess("z3", "fannet.engines.smt.worker")
@@ -26,6 +28,12 @@ class Z3:
             return None
         box = problem.box
         return np.array([values.get(unit_name(box, j), low) for j, low in enumerate(box.lower)])
+
+    def solve_trees(self, problem: TreeProblem, deadline: float) -> Ints | None:
+        values = self.process.ask("\n".join(cell_assertions(problem)), deadline)["values"]
+        if values is None:
+            return None
+        return np.array([int(values[f"x{axis.input}"]) for axis in problem.axes], np.int64)
 
 
 class SmtEngine(SolverEngine):

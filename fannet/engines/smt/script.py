@@ -1,8 +1,10 @@
 """A problem in SMT-LIB 2, with every number exact."""
 
+from collections.abc import Callable
 from fractions import Fraction
 
 from fannet.engines.exact.boxes import grid_values, is_uneven, moving
+from fannet.engines.exact.forest import Test, TreeProblem
 from fannet.engines.exact.network import Form
 from fannet.engines.exact.problem import Neuron, Problem
 from fannet.engines.exact.text import digits, unit_name
@@ -27,9 +29,58 @@ def assertions(problem: Problem) -> list[str]:
     ]
 
 
+def tree_assertions(problem: TreeProblem) -> list[str]:
+    """`assertions` for trees. Of a stepped input, one value stands for each cell."""
+    lines = []
+    for axis in problem.axes:
+        name = f"x{axis.input}"
+        lines += _between(name, axis.low, axis.high)
+        if axis.stepped:
+            lines.append(_one_of(name, list(map(_number, axis.values))))
+    return [*lines, *_trees(problem, lambda test: test.cut)]
+
+
+def cell_assertions(problem: TreeProblem) -> list[str]:
+    """As `tree_assertions`, but the whole part of each input is the number of its cell."""
+    spans = zip(problem.axes, *problem.span.tolist(), strict=True)
+    lines = [line for axis, *ends in spans for line in _between(f"x{axis.input}", *ends)]
+    return [*lines, *_trees(problem, lambda test: test.cell)]
+
+
+def _trees(problem: TreeProblem, cut_of: Callable[[Test], float]) -> list[str]:
+    def written(test: Test) -> str:
+        return f"({'>=' if test.above else '<'} x{test.axis.input} {_number(cut_of(test))})"
+
+    def score(numerator: int) -> str:
+        return _number(Fraction(numerator, problem.denominator))
+
+    lines, clauses = [], []
+    for numbers, clause in zip(problem.clauses, problem.written_out(), strict=True):
+        sums = []
+        for k, (trees, limit) in zip(numbers, clause, strict=True):
+            names = [f"margin{k}_tree{number}" for number in trees]
+            for name, leaves in zip(names, trees.values(), strict=True):
+                greatest = max(leaf.value for leaf in leaves)
+                lines += _between(name, 0, Fraction(greatest, problem.denominator))
+                for tests, value in leaves:
+                    path = _joined("and", list(map(written, tests)))
+                    lines.append(f"(assert (=> {path} (= {name} {score(value)})))")
+            sums.append(f"(<= {_joined('+', names or ['0.0'])} {score(limit)})")
+        clauses.append(_joined("and", sums))
+    return [*lines, f"(assert {_joined('or', clauses)})"]
+
+
+def _between(name: str, low: float | Fraction, high: float | Fraction) -> list[str]:
+    return [f"(declare-const {name} Real)", f"(assert (<= {_number(low)} {name} {_number(high)}))"]
+
+
+def _one_of(name: str, values: list[str]) -> str:
+    return f"(assert {_joined('or', [f'(= {name} {value})' for value in values])})"
+
+
 def _input(box: Box, j: int) -> list[str]:
     name, low, high = unit_name(box, j), _number(box.lower[j]), _number(box.upper[j])
-    lines = [f"(declare-const {name} Real)", f"(assert (<= {low} {name} {high}))"]
+    lines = _between(name, box.lower[j], box.upper[j])
     if not box.stride[j]:
         return lines
     if is_uneven(box, j):
@@ -38,7 +89,7 @@ def _input(box: Box, j: int) -> list[str]:
         lines.append(f"(declare-const steps{j} Int)")
         move = f"(* {_number(box.stride[j])} (to_real steps{j}))"
         values = [low, high, f"(+ {_number(box.centre[j])} {move})"]
-    return [*lines, f"(assert {_joined('or', [f'(= {name} {value})' for value in values])})"]
+    return [*lines, _one_of(name, values)]
 
 
 def _neuron(box: Box, neuron: Neuron) -> list[str]:

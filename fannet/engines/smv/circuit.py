@@ -117,6 +117,16 @@ def build_circuit(problem: Problem, bits: int) -> Circuit:
     return Circuit(builder.grids, relus, [[next(sums) for _ in c] for c in problem.clauses])
 
 
+def add_up(name: str, words: list[Word]) -> tuple[list[Addition], Word]:
+    """The additions that total `words`. Taking the narrowest first keeps the adders small."""
+    additions: list[Addition] = []
+    while len(words) > 1:
+        first, second, *words = sorted(words, key=lambda word: word.largest)
+        words.append(_word(f"{name}_sum{len(additions)}", first.largest + second.largest))
+        additions.append(Addition(words[-1], first, second))
+    return additions, words[0] if words else Word("nothing", 0)
+
+
 class _Builder:
     def __init__(self, problem: Problem) -> None:
         box = self.box = problem.box
@@ -160,14 +170,9 @@ class _Builder:
                 products += [product] if product.word.largest else []
             constant, error = constant + start, error + lost
 
-        # Adding the narrowest words first keeps the adders small.
         words = [table.word for table in tables] + [product.word for product in products]
-        additions: list[Addition] = []
-        while len(words) > 1:
-            first, second, *words = sorted(words, key=lambda word: word.largest)
-            words.append(_word(f"{name}_sum{len(additions)}", first.largest + second.largest))
-            additions.append(Addition(words[-1], first, second))
-        total, zero = words[0] if words else Word("nothing", 0), round(-constant)
+        additions, total = add_up(name, words)
+        zero = round(-constant)
         return Sum(tables, products, additions, total, zero, error + abs(zero + constant))
 
     def _table(self, name: str, axis: int, factor: Fraction) -> tuple[Table, Fraction, Fraction]:

@@ -7,9 +7,11 @@ from functools import cache, partial
 import jinja2
 
 from fannet.engines.exact.boxes import grid_values, is_uneven, moving
+from fannet.engines.exact.forest import TreeProblem
 from fannet.engines.exact.problem import Problem
 from fannet.engines.exact.text import comments, digits, unit_name
 from fannet.engines.smv.circuit import Circuit
+from fannet.engines.smv.tree_circuit import TreeCircuit
 from fannet.files import bundled_folder
 
 Steps = dict[int, int]
@@ -18,11 +20,28 @@ Steps = dict[int, int]
 
 def word_model(circuit: Circuit, excluded: Sequence[Steps] = ()) -> str:
     """The model that the engine checks. The `excluded` points are known to be safe."""
-    return _render("check.smv.j2", circuit=circuit, excluded=excluded)
+    return _render("check.smv.j2", trees=False, circuit=circuit, excluded=excluded)
 
 
-def exported_word_model(circuit: Circuit, notes: Iterable[str]) -> str:
-    return _render("export.smv.j2", circuit=circuit, notes=comments("--", notes))
+def tree_model(circuit: TreeCircuit, excluded: Sequence[Steps] = ()) -> str:
+    """`word_model` for trees, whose `excluded` points are numbers of cells."""
+    return _render("check.smv.j2", trees=True, circuit=circuit, excluded=excluded)
+
+
+def exported_word_model(circuit: Circuit | TreeCircuit, notes: Iterable[str]) -> str:
+    trees = isinstance(circuit, TreeCircuit)
+    return _render("export.smv.j2", trees=trees, circuit=circuit, notes=comments("--", notes))
+
+
+def real_tree_model(problem: TreeProblem, notes: Iterable[str]) -> str:
+    """`real_model` for trees."""
+    return _render(
+        "tree_reals.smv.j2",
+        problem=problem,
+        clauses=problem.written_out(),
+        score=partial(Fraction, denominator=problem.denominator),
+        notes=comments("--", notes),
+    )
 
 
 def real_model(problem: Problem, notes: Iterable[str]) -> str:
