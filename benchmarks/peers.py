@@ -8,7 +8,9 @@ Times are CPU seconds. fannet's is a whole warm `certify` call, with reading and
 starts from the loaded network, and bisects the levels, one rival class at a time, likeliest first.
 "Handed" is a peer that is told the tolerance, and only proves it. A time-out counts at its limit,
 so a row that nobody finishes pulls the ratio to 1: "finished" is the ratio on the rows that a peer
-finishes, against the faster peer on each.
+finishes, against the faster peer on each. "Level" is the mean proven level within the limit, open
+rows included. Bisection may spend all of it on one level, so on an open row a peer has the limit
+afresh to climb from plain CROWN's level, and is credited with the better of the two.
 """
 
 import argparse
@@ -24,7 +26,7 @@ from threadpoolctl import threadpool_limits
 
 import fannet
 from benchmarks import cases
-from benchmarks.solvers import SOLVERS, Solver, margin_chain
+from benchmarks.solvers import SOLVERS, Solver, crown, margin_chain
 from fannet.certifying.outcomes import Outcome, Status
 from fannet.model.network.activations import expand
 from fannet.model.network.layers import merge
@@ -34,10 +36,14 @@ _SETTLED = (Status.DECIDED, Status.BORDERLINE)
 
 
 class Run(NamedTuple):
-    """A peer's work on one row. The tolerance is None if it ran out of time."""
+    """A peer's work on one row. The tolerance is None if it ran out of time.
+
+    proven: the highest level that it had proven by then.
+    """
 
     tolerance: int | None
     seconds: float
+    proven: int
 
 
 class Peer:
@@ -48,20 +54,32 @@ class Peer:
 
     def search(self, row: int, safe: int, broken: int) -> Run:
         """Bisect between a level that is safe and one that is not."""
-        started, target = process_time(), int(self.study.labels[row])
-        rivals = [rival for rival in np.argsort(-self.scores[row]) if rival != target]
+        started = process_time()
         while broken - safe > 1:
             level = (safe + broken) // 2
-            box = self.study.region.box(row, level)
-            for rival in rivals:
-                left = started + self.limit - process_time()
-                chain = margin_chain(self.layers, box, target, rival)
-                if left <= 0 or (holds := self.solver(chain, left)) is None:
-                    return Run(None, self.limit)
-                if not holds:
-                    break
+            if (holds := self._holds(self.solver, row, level, started)) is None:
+                return Run(None, self.limit, safe)
             safe, broken = (level, broken) if holds else (safe, level)
-        return Run(safe, min(process_time() - started, self.limit))
+        return Run(safe, min(process_time() - started, self.limit), safe)
+
+    def climb(self, row: int) -> int:
+        """The level reached within the limit, one level at a time: by CROWN, then by the solver."""
+        started, level = process_time(), 0
+        for solver in (crown, self.solver):
+            while level < self.study.region.top and self._holds(solver, row, level + 1, started):
+                level += 1
+        return level
+
+    def _holds(self, solver: Solver, row: int, level: int, started: float) -> bool | None:
+        target, box = int(self.study.labels[row]), self.study.region.box(row, level)
+        for rival in np.argsort(-self.scores[row]):
+            if rival == target:
+                continue
+            left = started + self.limit - process_time()
+            chain = margin_chain(self.layers, box, target, rival)
+            if not (holds := solver(chain, left) if left > 0 else None):
+                return holds
+        return True
 
 
 def compare(case: cases.Case, rows: int | None, limit: float, seed: int, handed: bool) -> dict:
@@ -81,6 +99,7 @@ def compare(case: cases.Case, rows: int | None, limit: float, seed: int, handed:
     open_rows = sum(outcome.status not in _SETTLED for outcome in outcomes)
     line: dict[str, object] = {"case": case.name, "rows": len(outcomes)}
     line |= {"fannet": ours, "fannet open": open_rows}
+    line["fannet level"] = np.mean([outcome.proven for outcome in outcomes])
 
     totals, handed_totals, disagreements = [], [], 0
     finished: dict[int, float] = {}
@@ -96,6 +115,12 @@ def compare(case: cases.Case, rows: int | None, limit: float, seed: int, handed:
                 print(f"{case.name}, row {outcome.row}: {found}")
         totals.append(sum(run.seconds for run in runs))
         line |= {name: totals[-1], f"{name} open": sum(run.tolerance is None for run in runs)}
+        line[f"{name} level"] = np.mean(
+            [
+                run.proven if run.tolerance is not None else max(run.proven, peer.climb(own.row))
+                for own, run in zip(outcomes, runs, strict=True)
+            ]
+        )
         if handed:
             proofs = [peer.search(o.row, o.proven - 1, o.proven + 1) for o in outcomes if o.proven]
             handed_totals.append(sum(run.seconds for run in proofs))

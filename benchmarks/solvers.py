@@ -138,6 +138,11 @@ _HIGHS = {
 }
 
 
+def crown(chain: Chain, seconds: float) -> bool | None:
+    """Linear bounds alone, which can show only that the margin holds."""
+    return True if _linear_bounds(chain)[-1][0][0] > 0 else None
+
+
 def _linear_bounds(chain: Chain) -> list[tuple[Floats, Floats]]:
     """The range of each layer's sums, by CROWN."""
     ranges: list[tuple[Floats, Floats]] = []

@@ -28,9 +28,6 @@ _BROAD = 512
 """Up to this many open nodes the oldest goes first, which meets counterexamples sooner. Past it
 the newest does, which keeps memory level."""
 
-_HEAD_STARTS = ((64, 24), (128, 6))
-"""Up to so many ReLUs, branching often wins, so it has so many pieces first. Otherwise one."""
-
 _KEPT_BYTES = 2**27
 
 Path = tuple[int, ...]
@@ -47,6 +44,7 @@ class Task:
     tied: whether the box's centre is an exact tie. No proof exists then, and the tie may fill the
         box, so the search for a clear witness ends with the piece that meets it.
     head_start: how many pieces come before `quadratic`.
+    turns: how often it has been asked.
     """
 
     query: Queries
@@ -54,6 +52,7 @@ class Task:
     quadratic: QuadraticSearch | None
     head_start: int
     deadline: float = 0.0
+    turns: int = 0
     waiting: deque[Piece] = field(default_factory=lambda: deque([((), None)]))
     running: int = 0
     found: int = state.PROVEN
@@ -142,6 +141,8 @@ class Task:
 
     def reply(self) -> Reply:
         quadratic = self.quadratic
+        if not self.settled and self.turns == 1 and self.head_start > 1:
+            return Reply(Answer.TIMEOUT, reach=1.0)  # on a small network, a second turn often does
         if not self.settled:
             return Reply(Answer.TIMEOUT, reach=quadratic.reach if quadratic else None)
         if self.best is not None and self.found in (state.WITNESS, state.CLOSE):
@@ -168,6 +169,7 @@ class Tasks:
             task, size = self._kept.pop(_key(query), (None, 0))
             self._bytes -= size
         task = task or self._new(query)
+        task.turns += 1
         task.deadline = perf_counter() + query.seconds[0]
         return task
 
@@ -193,8 +195,13 @@ class Tasks:
 
 
 def _head_start(layers: Layers) -> int:
-    neurons, relus_only = layers.starts[-2] - layers.starts[1], layers.plain[1:-1].all()
-    return next((pieces for most, pieces in _HEAD_STARTS if relus_only and neurons <= most), 1)
+    """Branching often wins on a small network of ReLUs, and its chances fall steeply with size."""
+    inputs, neurons = layers.starts[1], layers.starts[-2] - layers.starts[1]
+    if not layers.plain[1:-1].all():
+        return 1
+    one_layer = len(layers.reads) == 3  # its cuts make up for many neurons
+    size = inputs + neurons * (0.6 if one_layer else 1.0)
+    return int(np.clip(24 * (100 / size) ** 4, 1, 64))
 
 
 def _key(query: Queries) -> tuple[object, ...]:
