@@ -33,7 +33,7 @@ DEFAULT_ENGINE = "native"
 ENGINES = {
     "native": Traits(
         {
-            "Network": "fannet.engines.native.engine:NativeEngine",
+            "Network": "fannet.engines.native.kernel_engine:engine_for",
             "CompleteRows": "fannet.engines.search.complete_rows:CompleteRowsEngine",
             "Forest": "fannet.engines.trees.engine:TreeEngine",
         }

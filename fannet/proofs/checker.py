@@ -12,7 +12,7 @@ from fannet.model.forest.forest import Forest
 from fannet.model.network.steps import Network
 from fannet.model.scorer import Scorer
 from fannet.proofs.forest.checker import ForestChecker
-from fannet.proofs.network.checker import NetworkChecker
+from fannet.proofs.network.taylor import network_checker
 from fannet.proofs.protocol import Checker, Findings, Records
 from fannet.regions.box import Box
 
@@ -32,7 +32,7 @@ class CompleteRowsChecker:
 
 CHECKERS: dict[type, Callable[[Any], Checker]] = {
     CompleteRows: CompleteRowsChecker,
-    Network: NetworkChecker,
+    Network: network_checker,
     Forest: ForestChecker,
 }
 

@@ -39,6 +39,9 @@ PRODUCT = 11
 CLOSE_BY_PRODUCTS = 12
 """Claim: the margin of clause `index` exceeds the weighted products just before it, none of which
 is negative. So the clause is closed, as by `CLOSE`. Its factors are then forgotten."""
+CLOSE_BY_TAYLOR = 15
+"""Claim: a Taylor expansion of a sum of kernels closes the only clause. A record with this has
+no other entries but `BELOW` on inputs, whose numbers are values even on a stepped input."""
 
 MAX_FACTORS = 8192
 MAX_VARIABLES = 1200

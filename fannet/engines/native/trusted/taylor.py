@@ -1,0 +1,175 @@
+"""Second-order Taylor bounds on the margin of a `KernelSum`, for many boxes at once.
+
+Over a box, write `x = centre + radius * d` with each `d` in [-1, 1]. A term's argument then moves
+by `l + q`, where `l` is linear in `d` and `q` is a sum of squares. The terms' expansions are added
+up before anything is bounded, so that they cancel, and what is left over is of the third order.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fannet.arrays import Floats, Ints
+from fannet.model.network.activations import expand, kind_of
+from fannet.model.network.backward import gather
+from fannet.model.network.functions import function_of, kind_named
+from fannet.model.network.kernel_sum import KernelSum
+from fannet.model.network.layers import first_units
+from fannet.model.network.steps import Affine, Network
+from fannet.regions.box import BOX_ROUNDING
+
+_HEADROOM = 1.01  # for the rounding of an allowance or a remainder, here and in a checker
+
+
+class Bounded(NamedTuple):
+    """For each box.
+
+    least: a lower bound on the margin, over the reals.
+    corner [boxes, inputs]: where the margin's linear part is least.
+    widest: the input with the largest part in the bound's gap.
+    """
+
+    least: Floats
+    corner: Floats
+    widest: Ints
+
+
+class _Arguments(NamedTuple):
+    """Those of the squares `u` and of the terms `z` at each box's centre, and how they move.
+
+    u_slopes, slopes [boxes, units, moving inputs]: their change for each `d`.
+    u_reach, q_reach, reach: the most that `u`, `q` and `l + q` can move.
+    """
+
+    u: Floats
+    u_slopes: Floats
+    u_reach: Floats
+    z: Floats
+    slopes: Floats
+    q_reach: Floats
+    reach: Floats
+
+
+class Margin:
+    """`row @ outputs - limit`, which is above zero where the scores are safe."""
+
+    def __init__(self, network: Network, form: KernelSum) -> None:
+        self.form, self._expanded = form, expand(network)
+        self._first_units = first_units(self._expanded)
+        self._roundoff = (sum(self._expanded.widths) + 64) * 2.0**-44
+
+    def bound(self, row: Floats, limit: float, lower: Floats, upper: Floats) -> Bounded:
+        form = self.form
+        scale, shift = (1.0, 0.0) if form.head is None else (row @ part for part in form.head)
+        mix = row if form.head is None else np.array([np.copysign(1.0, scale)])
+        weights, linear = mix @ form.weights, mix @ form.linear
+        moving = np.flatnonzero((lower < upper).any(axis=0))
+        centre, radius = lower / 2 + upper / 2, (upper / 2 - lower / 2)[:, None, moving]
+
+        _, u_slopes, u_reach, z, slopes, q_reach, reach = self._arguments(centre, radius, moving)
+        ones = np.ones(len(moving))
+
+        value, first, second, beyond = _expansion(form.function, z, reach)
+        first, second, beyond = weights * first, weights * second, np.abs(weights) * beyond
+        bent = second[..., None] * slopes
+        gradient = (first[:, None] @ slopes)[:, 0] + linear[moving] * radius[:, 0]
+        hessian = slopes.swapaxes(1, 2) @ bent
+        hessian += u_slopes.swapaxes(1, 2) @ (2 * (first @ form.on_squares)[..., None] * u_slopes)
+        # The second-order part also has `l * q`, whose terms cancel too, and `q * q`.
+        mixed = (np.abs(form.on_squares.T @ bent) @ ones * u_reach**2).sum(axis=1)
+        remainder = beyond.sum(axis=1) + mixed + (np.abs(second) * q_reach**2).sum(axis=1) / 2
+
+        least = value @ weights + centre @ linear + mix @ form.constants
+        least += _least_of_quadratic(gradient, hessian) - _HEADROOM * remainder
+        if form.head is not None:
+            least = abs(scale) * np.tanh(least) + shift
+        corner = lower.copy()
+        corner[:, moving] = np.where(gradient > 0, lower[:, moving], upper[:, moving])
+        gaps = np.zeros(lower.shape)
+        gaps[:, moving] = ((beyond / (reach + 1e-300))[:, None] @ np.abs(slopes))[:, 0]
+        gaps[:, moving] += np.abs(hessian) @ ones / 4
+        gaps[:, moving] += np.abs(gradient) * 1e-3 + 1e-300
+        return Bounded(least - limit, corner, gaps.argmax(axis=1))
+
+    def outputs(self, points: Floats) -> Floats:
+        form = self.form
+        z = self._centres(points)[1]
+        terms = function_of(kind_named(form.function)).values(z)
+        sums = points @ form.linear.T + terms @ form.weights.T + form.constants
+        return sums if form.head is None else np.tanh(sums) * form.head[0] + form.head[1]
+
+    def _centres(self, points: Floats) -> tuple[Floats, Floats]:
+        form = self.form
+        u = points @ form.axes.T + form.shifts
+        return u, points @ form.on_inputs.T + u**2 @ form.on_squares.T + form.offsets
+
+    def _arguments(self, centre: Floats, radius: Floats, moving: Ints) -> _Arguments:
+        form, (u, z), ones = self.form, self._centres(centre), np.ones(len(moving))
+        u_slopes, slopes = form.axes[:, moving] * radius, form.on_inputs[:, moving] * radius
+        if u.size:
+            slopes += form.on_squares @ (2 * u[..., None] * u_slopes)
+        u_reach = np.abs(u_slopes) @ ones
+        q_reach = u_reach**2 @ np.abs(form.on_squares).T
+        return _Arguments(u, u_slopes, u_reach, z, slopes, q_reach, np.abs(slopes) @ ones + q_reach)
+
+    def allowance(self, row: Floats, lower: Floats, upper: Floats, real: bool) -> Floats:
+        """How far rounding can move the margin in each box. It is infinite if that may overflow.
+
+        It covers the deployed model unless `real`, and the arithmetic of `bound`.
+        """
+        network, inputs = self._expanded, lower.shape[1]
+        radius = (upper / 2 - lower / 2)[:, None]
+        found = self._arguments(lower / 2 + upper / 2, radius, np.arange(inputs))
+        middles, reaches = np.hstack([found.u, found.z]), np.hstack([found.u_reach, found.reach])
+        low, high = middles - reaches, middles + reaches
+        sizes = [np.maximum(np.abs(lower), np.abs(upper))]
+        errors, largest = [4 * BOX_ROUNDING * sizes[0]], sizes[0].max(axis=1)
+        for value, step in enumerate(network.steps, 1):
+            size, error = gather(sizes, step.sources), gather(errors, step.sources)
+            if isinstance(step, Affine):
+                weights = np.abs(step.matrix).T
+                share = 0.0 if real else step.relative_error
+                error = (error + share * (size + error)) @ weights
+                size = size @ weights + np.abs(step.offset)
+                error += self._roundoff * (size + error) + (0.0 if real else step.absolute_error)
+            elif (first := self._first_units[value] - inputs) < low.shape[1]:
+                function, own = function_of(kind_of(step)), slice(first, first + size.shape[1])
+                ends = low[:, own] - error, high[:, own] + error
+                size = np.maximum(*(np.abs(function.values(end)) for end in ends))
+                error = function.steepest(*ends) * error + self._roundoff * size
+            else:  # The tanh, whose slope is at most 1.
+                size, error = np.ones_like(size), error + self._roundoff
+            sizes.append(size)
+            errors.append(error)
+            largest = np.maximum(largest, (size + error).max(axis=1))
+        total = _HEADROOM * errors[-1] @ np.abs(row) + 1e-200
+        return np.where(largest < network.largest / 2, total, np.inf)
+
+
+def _expansion(name: str, z: Floats, reach: Floats) -> tuple[Floats, Floats, Floats, Floats]:
+    """A function and two derivatives at `z`, and the most that it strays from them in `reach`."""
+    if name == "square":
+        return z * z, 2 * z, np.full(z.shape, 2.0), np.zeros(z.shape)
+    cubed = reach * reach * reach
+    if name == "cube":
+        return z * z * z, 3 * z * z, 6 * z, cubed
+    # The series goes on with `reach**3 / 6` times `1 + reach / 4 + reach**2 / 20 + ...`.
+    value = np.exp(z)
+    return value, value, value, cubed / 6 * (value + reach / 4 * np.exp(z + reach))
+
+
+def _least_of_quadratic(gradient: Floats, hessian: Floats) -> Floats:
+    """A lower bound on `gradient @ d + d @ hessian @ d / 2`: the better of two."""
+    # From the centre, each input alone is exact, and each pair is at its worst.
+    slope, curve = np.abs(gradient), hessian.diagonal(axis1=1, axis2=2)
+    step = slope / np.maximum(np.maximum(curve, slope), 1e-300)
+    step[curve <= 0] = 1.0
+    pairs = np.abs(hessian).sum(axis=2) - np.abs(curve)
+    central = (curve * step**2 / 2 - slope * step - pairs / 2).sum(axis=1)
+
+    # From the worst corner, it is exact if no input can then lower the value by moving inwards.
+    sign = np.where(gradient > 0, 1.0, -1.0)
+    turned = hessian * sign[:, None] * sign[..., None]
+    rows = turned.sum(axis=2)
+    inwards = slope - rows + np.minimum(turned, 0).sum(axis=2)
+    return np.maximum(central, (rows / 2 - slope + 2 * np.minimum(inwards, 0)).sum(axis=1))
