@@ -58,7 +58,7 @@ def test_the_last_safe_box_is_proven_and_its_record_proves_no_wider_one(name):
     network, _ = opened(name)
     engine, centre = open_engine("native", network), np.full(4, 0.1)
     label = int(network.evaluate(centre[None]).argmax())
-    boxes = [Box.between(centre - size, centre + size) for size in 0.01 * 1.3 ** np.arange(20)]
+    boxes = [Box.between(centre - size, centre + size) for size in 1e-4 * 1.3 ** np.arange(40)]
     last = None
     for box in boxes:
         ((_, reply),) = engine.decide_each([Query(box, Unsafe.outscored(label, 2), record=True)])
