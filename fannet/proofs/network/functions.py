@@ -233,7 +233,8 @@ def _smooth_term(kind: int, arguments: tuple[float, float, float, float]) -> Ter
 _OWN = {RELU: Check(_relu_image, _relu_term), TANH: Check(_tanh_image, _tanh_term)}
 CHECKS: dict[int, Check | Curve | Dip] = {
     **_OWN,
-    **{kind_named(name): check for name, check in (*_CURVES.items(), *_DIPS.items())},
+    **{kind_named(name): curve for name, curve in _CURVES.items()},
+    **{kind_named(name): dip for name, dip in _DIPS.items()},
 }
 
 image = switch({kind: check.image for kind, check in _OWN.items()}, _smooth_image)

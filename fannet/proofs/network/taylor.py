@@ -3,10 +3,11 @@
 Let a leaf be `centre + radius * d`, with each `d` in [-1, 1]. Term `i` is `f(z + l + q)`, where `l`
 is linear in `d`, and `q` is a weighted sum of the squares of linear forms `v`. Then
 
-    f(z + l + q) = f + f' (l + q) + f'' l^2 / 2     a quadratic in d
-                 + f'' l q + f'' q^2 / 2 + R        at most cubic in the radius
+    w f(z + l + q) >= w f + w f' (l + q) + c l^2 / 2     a quadratic in d
+                      + c l q + c q^2 / 2                at most cubic in the radius
 
-with `R` the tail of the series of `f`. The margin is a weighted sum of these, and must exceed all
+for any weight `w`. Here `c = w f'' - 2 |w| r`, and the tail of the series of `f` is at most
+`r (l + q)^2` on the leaf. The margin is a sum of these, and must exceed all
 that rounding can do: in the deployed model, in the merging of its steps, and here.
 """
 
@@ -102,6 +103,10 @@ class TaylorChecker:
         _, v, z, slopes = self._arguments(lower, upper)
         most_v, most_q, most = self._spreads(v, slopes)
         value, first, second = (weights * part for part in _FUNCTIONS[form.function](z))
+        if form.function == "cube":
+            second -= 2 * np.abs(weights) * most
+        elif form.function == "exp":  # The cubic term, and Lagrange's form of the rest.
+            second -= np.abs(weights) * (most / 3 * np.exp(z) + most**2 / 12 * np.exp(z + most))
 
         gradient = np.einsum("bi,bij->bj", first, slopes) + linear * (upper - lower) / 2
         curved = slopes * second[:, :, None]
@@ -109,10 +114,6 @@ class TaylorChecker:
         quadratic += (v * (first @ form.on_squares)[:, :, None]).transpose(0, 2, 1) @ v
         rest = np.einsum("bsj,bs->b", np.abs(form.on_squares.T @ curved), most_v**2)
         rest += (np.abs(second) * most_q**2).sum(axis=1) / 2
-        if form.function == "cube":
-            rest += most**3 @ np.abs(weights)
-        elif form.function == "exp":  # The cubic term, and Lagrange's form of the rest.
-            rest += (most**3 / 6 * np.exp(z) + most**4 / 24 * np.exp(z + most)) @ np.abs(weights)
 
         least = signs @ form.constants + (lower + upper) / 2 @ linear + value.sum(axis=1)
         least += _least_on_cube(gradient, quadratic) - 1.001 * rest

@@ -22,10 +22,10 @@ FIRST = np.array([1.0, -1.0])
 
 
 def opened(name):
-    """The network and its replay. The classes meet 0.3 from the origin along each axis."""
+    """The network and its replay. The classes meet 0.8 from the origin along each axis."""
     g = Graph()
     scores = SUMS[name](g, g.dense(g.x, 4, 4))
-    at_edge = load_network(g.model(scores))[0].evaluate(np.full((1, 4), 0.3))
+    at_edge = load_network(g.model(scores))[0].evaluate(np.full((1, 4), 0.8))
     return load_network(g.model(g.Sub(scores, at_edge)))
 
 

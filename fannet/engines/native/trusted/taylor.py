@@ -70,14 +70,15 @@ class Margin:
         ones = np.ones(len(moving))
 
         value, first, second, beyond = _expansion(form.function, z, reach)
-        first, second, beyond = weights * first, weights * second, np.abs(weights) * beyond
+        first, beyond = weights * first, np.abs(weights) * beyond
+        second = weights * second - 2 * beyond
         bent = second[..., None] * slopes
         gradient = (first[:, None] @ slopes)[:, 0] + linear[moving] * radius[:, 0]
         hessian = slopes.swapaxes(1, 2) @ bent
         hessian += u_slopes.swapaxes(1, 2) @ (2 * (first @ form.on_squares)[..., None] * u_slopes)
         # The second-order part also has `l * q`, whose terms cancel too, and `q * q`.
         mixed = (np.abs(form.on_squares.T @ bent) @ ones * u_reach**2).sum(axis=1)
-        remainder = beyond.sum(axis=1) + mixed + (np.abs(second) * q_reach**2).sum(axis=1) / 2
+        remainder = mixed + (np.abs(second) * q_reach**2).sum(axis=1) / 2
 
         least = value @ weights + centre @ linear + mix @ form.constants
         least += _least_of_quadratic(gradient, hessian) - _HEADROOM * remainder
@@ -86,7 +87,7 @@ class Margin:
         corner = lower.copy()
         corner[:, moving] = np.where(gradient > 0, lower[:, moving], upper[:, moving])
         gaps = np.zeros(lower.shape)
-        gaps[:, moving] = ((beyond / (reach + 1e-300))[:, None] @ np.abs(slopes))[:, 0]
+        gaps[:, moving] = ((beyond * reach)[:, None] @ np.abs(slopes))[:, 0]
         gaps[:, moving] += np.abs(hessian) @ ones / 4
         gaps[:, moving] += np.abs(gradient) * 1e-3 + 1e-300
         return Bounded(least - limit, corner, gaps.argmax(axis=1))
@@ -147,15 +148,18 @@ class Margin:
 
 
 def _expansion(name: str, z: Floats, reach: Floats) -> tuple[Floats, Floats, Floats, Floats]:
-    """A function and two derivatives at `z`, and the most that it strays from them in `reach`."""
+    """A function and two derivatives at `z`, and a bound on the rest of its series.
+
+    For a move of up to `reach`, that rest is at most the bound times the move's square. As a part
+    of the second derivative, it lets the terms' directions cancel where a constant would not.
+    """
     if name == "square":
         return z * z, 2 * z, np.full(z.shape, 2.0), np.zeros(z.shape)
-    cubed = reach * reach * reach
     if name == "cube":
-        return z * z * z, 3 * z * z, 6 * z, cubed
-    # The series goes on with `reach**3 / 6` times `1 + reach / 4 + reach**2 / 20 + ...`.
+        return z * z * z, 3 * z * z, 6 * z, reach
+    # The series goes on with `move**3 / 6` times `1 + reach / 4 + reach**2 / 20 + ...`.
     value = np.exp(z)
-    return value, value, value, cubed / 6 * (value + reach / 4 * np.exp(z + reach))
+    return value, value, value, reach / 6 * (value + reach / 4 * np.exp(z + reach))
 
 
 def _least_of_quadratic(gradient: Floats, hessian: Floats) -> Floats:

@@ -68,7 +68,7 @@ class Writer:
         return [renamed(output.name) for output in graph.output]
 
     def model(
-        self, inputs: list[onnx.ValueInfoProto], outputs: dict[str, tuple[str, int, list[int]]]
+        self, inputs: list[onnx.ValueInfoProto], outputs: dict[str, tuple[str, Any, list[int]]]
     ) -> onnx.ModelProto:
         """`outputs` has, for each output's name, its tensor, its type and the shape of a row."""
         ends = [helper.make_node("Identity", [own[0]], [name]) for name, own in outputs.items()]
