@@ -48,7 +48,7 @@ class KernelEngine(NativeEngine):
 
         left, spent, inputs = [], np.zeros(len(queries)), queries.boxes.centre.shape[1]
         parts = parts_of(len(queries), 1)
-        with one_blas_thread(), closing(each_part(attempt, parts, self.jobs)) as attempts:
+        with one_blas_thread, closing(each_part(attempt, parts, self.jobs)) as attempts:
             for part, reply in attempts:
                 if reply.answer == Answer.UNKNOWN:
                     left.append(part.start)
