@@ -48,8 +48,9 @@ class ConicProgram:
     def solve(self) -> tuple[Floats, float]:
         """The variables at the least cost, and the multiplier of the ball."""
         block, radius = self._ball
-        nothing = {block: np.zeros((1, len(block)))}
-        rows = [*self._equal, *self._at_most, (nothing, radius), ({block: -1.0}, 0.0)]
+        nothing: Expression = {block: np.zeros((1, len(block)))}
+        ball: list[tuple[Expression, float]] = [(nothing, radius), ({block: -1.0}, 0.0)]
+        rows = [*self._equal, *self._at_most, *ball]
         matrices = [self._matrix(expression) for expression, _ in rows]
         heights = [matrix.shape[0] for matrix in matrices]
         cones = [
