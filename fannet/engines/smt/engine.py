@@ -14,7 +14,7 @@ from fannet.regions.box import Box
 
 class Z3:
     unstable = 4
-    leaves = 96
+    leaves = 48
 
     def __init__(self) -> None:
         self.process = SolverProcess("z3", "fannet.engines.smt.worker")

@@ -28,7 +28,7 @@ _STEPS = re.compile(r"^\s*(?:steps|cell)(\d+) = (-?\d+)$", re.MULTILINE)
 
 class NuSMV:
     unstable = 3
-    leaves = 96
+    leaves = 32
 
     def __init__(self, command: list[str]) -> None:
         self.command = command
