@@ -1,6 +1,7 @@
 """`fannet diversify`."""
 
 import logging
+from dataclasses import fields
 from pathlib import Path
 from typing import Annotated
 
@@ -20,7 +21,7 @@ DetectOn = Annotated[
 ]
 
 
-@shared_options()
+@shared_options(only=[field.name for field in fields(DiversifyOptions) if field.name != "no_label"])
 def run(
     model: Model,
     train: Train,

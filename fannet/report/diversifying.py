@@ -86,6 +86,10 @@ def _notes(result: DiversifyResult) -> list[str]:
 
 
 def _validation_text(validation: Validation) -> str:
+    if validation.coverage and not validation.covered:
+        return (
+            f"failed: coverage {validation.coverage.distance:.2f} > {validation.coverage.limit:.2f}"
+        )
     if validation.limit is None or validation.change is None:
         return "not possible"
     word, sign = ("passed", "≤") if validation.passed else ("failed", ">")
@@ -93,7 +97,7 @@ def _validation_text(validation: Validation) -> str:
 
 
 def _account_record(account: Account) -> Record:
-    attempts, limit, change, measure = account.validation
+    attempts, limit, change, measure, coverage = account.validation
     counts = ("label", "share", "rows", "wanted", "drawn", "added", "removed")
     intervals = (pieces.tolist() for pieces in account.bounds.intervals)
     return {
@@ -108,5 +112,7 @@ def _account_record(account: Account) -> Record:
             "limit": finite(limit),
             "change": change and finite(change.size),
             "features": change and [account.names[j] for j in change.pair],
+            "coverage": coverage
+            and coverage._asdict() | {"feature": account.names[coverage.feature]},
         },
     }

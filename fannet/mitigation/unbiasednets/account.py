@@ -6,25 +6,38 @@ from typing import NamedTuple
 from fannet.data.names import counted, quoted
 from fannet.data.options import Names
 from fannet.mitigation.unbiasednets.bounds import ClassBounds
-from fannet.mitigation.unbiasednets.generation import Change
+from fannet.mitigation.unbiasednets.generation import Change, Coverage
 
 _LOOSE = 1.0  # a limit that lets a perfect correlation vanish
 
 
 class Validation(NamedTuple):
-    """After so many `attempts`, the best draw's largest `change` against the `limit`, t."""
+    """After so many `attempts`, the best draw's largest `change` against the `limit`, t.
+
+    coverage: how its rows spread beside the real ones, if that was checked.
+    """
 
     attempts: int
     limit: float | None
     change: Change | None
     measure: str
+    coverage: Coverage | None = None
 
     @property
-    def passed(self) -> bool | None:
-        """None if there were too few rows, or features, to have a correlation."""
+    def correlated(self) -> bool | None:
+        """Whether the correlations held. None if there were too few rows, or features."""
         if self.limit is None or self.change is None:
             return None
         return self.change.size <= self.limit
+
+    @property
+    def covered(self) -> bool:
+        return self.coverage is None or self.coverage.passed
+
+    @property
+    def passed(self) -> bool | None:
+        """None if nothing failed, but the correlations could not be checked."""
+        return self.covered and self.correlated
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -49,7 +62,7 @@ class Account:
     @property
     def warnings(self) -> list[str]:
         """Where the class did not get what it was due."""
-        found, (attempts, limit, change, _) = [], self.validation
+        found = []
         if self.drawn < self.wanted:
             cause = (
                 "a single row marks out no region to draw from"
@@ -60,21 +73,37 @@ class Account:
                 f"Class {self.label!r}: only {self.drawn:,} of {self.wanted:,} rows could be "
                 f"drawn, since {cause}."
             )
-        if limit is not None and change is not None and not self.validation.passed:
+        if self.validation.passed is False:
+            last = "a higher --max-change" if self.validation.covered else "--coverage any"
             outcome = (
                 "Its rows are kept, but are not validated."
                 if self.added
                 else "The class is left as it was. Try --generator correlated, --top-k 0, "
-                "--overlap all or a higher --max-change."
+                f"--overlap all or {last}."
             )
-            first, second = (self.names[j] for j in change.pair)
             found.append(
-                f"Class {self.label!r}: validation failed in {counted(attempts, 'attempt')}. In "
-                f"the closest, the correlation of {first!r} and {second!r} went from "
-                f"{change.real:.3g} to {change.new:.3g}: a change of {change.size:.3g}, where "
-                f"{limit:.3g} is allowed. {outcome}"
+                f"Class {self.label!r}: validation failed in "
+                f"{counted(self.validation.attempts, 'attempt')}. In the closest, "
+                f"{self._failure}. {outcome}"
             )
         return found
+
+    @property
+    def _failure(self) -> str:
+        _, limit, change, _, coverage = self.validation
+        if coverage is not None and not coverage.passed:
+            return (
+                f"the new rows do not cover {self.names[coverage.feature]!r} as the real ones do: "
+                f"they run from {coverage.new[0]:g} to {coverage.new[1]:g}, against "
+                f"{coverage.real[0]:g} to {coverage.real[1]:g}, and the distributions differ by "
+                f"{coverage.distance:.2f}, where {coverage.limit:.2f} is allowed"
+            )
+        assert change is not None
+        first, second = (self.names[j] for j in change.pair)
+        return (
+            f"the correlation of {first!r} and {second!r} went from {change.real:.3g} to "
+            f"{change.new:.3g}: a change of {change.size:.3g}, where {limit:.3g} is allowed"
+        )
 
     @property
     def notes(self) -> list[str]:

@@ -20,6 +20,7 @@ from fannet.mitigation.unbiasednets.generation import (
     additions,
     change,
     correlations,
+    coverage,
     draw_rows,
     natural_change,
     row_keys,
@@ -175,14 +176,14 @@ class _Job:
     def _validated(
         self, label: int, support: Support, random: np.random.Generator
     ) -> tuple[int, Floats, Validation]:
-        """Draw until the correlations pass. Of the best draw: its size, what is left, and how."""
+        """Draw until validation passes. Of the best draw: its size, what is left, and how."""
         options, real, wanted = self.options, support.real, self.wanted[label]
         if not wanted or not support.radius:
             return 0, real[:0], Validation(0, None, None, options.correlations)
         target, limit, best = correlations(real), options.max_change, None
         aim = np.nan_to_num(target) if options.generator == "correlated" else None
         attempts = min(options.attempts, math.ceil(_MOST_ROWS_TRIED / wanted))
-        for attempt in range(1, attempts + 1):  # noqa: B007 (the count is reported)
+        for attempt in range(1, attempts + 1):
             if aim is not None:
                 np.fill_diagonal(aim, 1.0)
             new = rows = draw_rows(support, wanted, random, aim)
@@ -194,15 +195,17 @@ class _Job:
                 limit = natural_change(real, others, len(judged), options.correlations, random)
             reached = correlations(judged)
             moved = change(target, reached, options.correlations) if len(rows) else None
-            size = moved.size if moved else math.inf
-            if best is None or size < best[0]:
-                best = size, len(rows), new, moved
-            if best[3] is None or limit is None or size <= limit:
+            spread = coverage(real, new) if options.coverage == "real" else None
+            found = Validation(attempt, limit, moved, options.correlations, spread)
+            rank = not found.covered, moved.size if moved else math.inf
+            if best is None or rank < best[0]:
+                best = rank, len(rows), new, found
+            if best[3].passed is not False:
                 break
             if aim is not None:
                 aim = np.clip(aim + _CORRECTION * np.nan_to_num(target - reached), -1, 1)
         assert best is not None
-        return best[1], best[2], Validation(attempt, limit, best[3], options.correlations)
+        return best[1], best[2], best[3]._replace(attempts=attempt)
 
     def _held_out(self, label: int) -> Floats | None:
         if self.evidence.held_out is None:

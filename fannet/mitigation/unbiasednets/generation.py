@@ -1,4 +1,4 @@
-"""Blocks 4 to 6: drawing synthetic rows, thinning them, and validating their correlations."""
+"""Blocks 4 to 6: drawing synthetic rows, thinning them, and validating them."""
 
 import math
 from collections.abc import Sequence
@@ -19,6 +19,8 @@ _ROUNDS = 30
 _LEAST_BATCH = 256
 _CLUSTERED_AT_ONCE = 600
 _SPLITS = 20
+_FALSE_ALARMS = 0.01
+_TOLERATED_DISTANCE = 0.15  # thinning evens a large class out by less than this
 
 
 def additions(shares: Floats, *, total: float | None, least_share: float, most: int) -> Ints:
@@ -185,6 +187,41 @@ def change(real: Floats, new: Floats, measure: str) -> Change | None:
         return None
     i, j = divmod(int(np.nanargmax(sizes)), len(sizes))
     return Change(float(sizes[i, j]), (i, j), float(real[i, j]), float(new[i, j]))
+
+
+class Coverage(NamedTuple):
+    """In `feature`, the share of rows under some value differs by `distance`, real against new.
+
+    real, new: the lowest and highest value of each kind of row.
+    """
+
+    distance: float
+    limit: float
+    feature: int
+    real: tuple[float, float]
+    new: tuple[float, float]
+
+    @property
+    def passed(self) -> bool:
+        return self.distance <= self.limit
+
+
+def coverage(real: Floats, new: Floats) -> Coverage | None:
+    """The feature with the largest Kolmogorov-Smirnov distance. None if there are too few rows.
+
+    The limit is what two samples of one population exceed once in 100 times, in any feature.
+    """
+    if min(len(real), len(new)) < FEWEST_ROWS:
+        return None
+    distances = []
+    for columns in zip(np.sort(real, axis=0).T, np.sort(new, axis=0).T, strict=True):
+        values = np.concatenate(columns)
+        first, second = (np.searchsorted(own, values, side="right") / len(own) for own in columns)
+        distances.append(float(np.abs(first - second).max()))
+    chance = math.log(2 * len(distances) / _FALSE_ALARMS) * (1 / len(real) + 1 / len(new)) / 2
+    limit, j = max(math.sqrt(chance), _TOLERATED_DISTANCE), int(np.argmax(distances))
+    ranges = [(float(own[:, j].min()), float(own[:, j].max())) for own in (real, new)]
+    return Coverage(distances[j], limit, j, *ranges)
 
 
 def natural_change(

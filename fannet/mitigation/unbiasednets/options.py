@@ -13,9 +13,9 @@ PRESETS = ("default", "paper")
 _BY_PRESET: dict[str, tuple[Any, Any]] = {
     "detect_rows": (60, 1_000_000),
     "pool": ("classes", "rows"),
-    "overlap": ("both", "longer"),
+    "overlap": ("all", "longer"),
     "least_kept": (0.5, 0.0),
-    "top_k": (2, 2),
+    "top_k": (0, 2),
     "top_share": (0.25, 0.25),
     "distances": ("std", "raw"),
     "additions": ("scaled", "ratio"),
@@ -27,6 +27,7 @@ _BY_PRESET: dict[str, tuple[Any, Any]] = {
     "correlations": ("signed", "size"),
     "validate_rows": ("synthetic", "all"),
     "max_change": (None, 0.85),
+    "coverage": ("real", "any"),
     "attempts": (30, 1000),
     "on_failure": ("drop", "drop"),
 }
@@ -64,7 +65,7 @@ class DiversifyOptions(Options):
     least_kept: float = option(
         None, _share, "SHARE", "Tighten only if this share of the class's rows stays inside: 0.5."
     )
-    top_k: int = option(None, whole_number(0, 10**6), "K", "Features to narrow to a core: 2.")
+    top_k: int = option(None, whole_number(0, 10**6), "K", "Features to narrow to a core: 0.")
     top_share: float = option(
         None, _share, "SHARE", "The rows in the first core: 0.25. The second has twice that."
     )
@@ -92,6 +93,9 @@ class DiversifyOptions(Options):
     )
     max_change: float | None = option(
         None, _amount, "T", "The most that a correlation may change. Default: as in real rows."
+    )
+    coverage: str = _choice(
+        "Whether new rows must spread over each feature as the class's real rows do.", "real", "any"
     )
     attempts: int = option(None, whole_number(1, 10**5), "N", "The most draws for a class: 30.")
     on_failure: str = _choice(

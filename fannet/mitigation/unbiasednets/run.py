@@ -69,6 +69,7 @@ def diversify_table(
         layout = replace(marks.ignored_by(options), threshold=None)
         inputs = read_inputs(study.model, table, layout)
         labels = labels_and_predictions(inputs)[0]
+    study.require_labels("diversify")
     files = (*study.files, *filter(None, [table.path]))
     if out is not None:
         check_output(out, files)

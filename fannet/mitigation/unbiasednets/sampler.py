@@ -85,6 +85,7 @@ class UnbiasedNets(BaseSampler):
         correlations: str | None = None,
         validate_rows: str | None = None,
         max_change: float | None = None,
+        coverage: str | None = None,
         attempts: int | None = None,
         on_failure: str | None = None,
         random_state: Any = 0,

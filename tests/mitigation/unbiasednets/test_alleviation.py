@@ -74,7 +74,8 @@ def test_with_zero_tolerance_rows_stay_within_the_extremes():
 def test_an_emptied_interval_falls_back_on_the_relaxed_bounds(preset):
     cells, labels = blobs((40, 40, 40), apart=1.0)
     cells[:, 0] = np.tile(np.linspace(10, 16, 40), 3) + 2 * labels
-    middle = diversified(cells, labels, (0.01, 0.3, 0.01), preset=preset, **LENIENT).accounts[1]
+    options = {"preset": preset, "overlap": "both", **LENIENT}
+    middle = diversified(cells, labels, (0.01, 0.3, 0.01), **options).accounts[1]
     assert 0 in middle.bounds.emptied
     assert middle.added > 0
 
@@ -132,3 +133,16 @@ def test_a_table_of_flags_is_refused():
 def test_a_seed_repeats_the_rows():
     first, again, other = (diversified(*blobs(), seed=seed).cells.tolist() for seed in (1, 1, 2))
     assert first == again != other
+
+
+def test_new_rows_cover_their_class_or_validation_fails(caplog):
+    cells, labels = blobs(sizes=(300, 300))
+    found = diversified(cells, labels)
+    assert all(account.validation.passed for account in found.accounts)
+    real, new = cells[labels == 0], found.cells[found.labels == 0]
+    assert new.std(axis=0) == pytest.approx(real.std(axis=0), rel=0.2)
+
+    narrowed = diversified(cells, labels, top_k=2, attempts=2)
+    assert (narrowed.accounts[0].validation.passed, narrowed.accounts[0].added) == (False, 0)
+    assert "do not cover" in caplog.text
+    assert diversified(cells, labels, top_k=2, coverage="any").accounts[0].added
