@@ -36,7 +36,7 @@ COMMANDS = {
     "check": "Re-check a certificate, without the search.",
     "train": "Train a small ReLU network on a table.",
     "diversify": "Diversify a training table with UnbiasedNets.",
-    "rebalance": "Fine-tune a network until classes or groups are equally robust.",
+    "rebalance": "Repair a model: make its weakest class or group more robust.",
     "fair-svm": "Train a linear SVM that is robust, and fair between groups.",
     "reproduce": "Run one of the papers' experiments.",
     "install-nusmv": "Set up the model checker for --engine smv.",

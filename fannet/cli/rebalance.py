@@ -2,6 +2,7 @@
 
 import logging
 from dataclasses import fields, replace
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -13,13 +14,24 @@ Group = Annotated[
     list[str] | None,
     typer.Option(
         metavar="COLUMN",
-        help="Make these patient groups equally robust within each class. Cut a number with "
-        "age:50,65, and cross columns with sex+age:50.",
+        help="Raise the weakest of these patient groups within a class, and guard them all. Repeat "
+        "it for several. Cut a number with age:50,65, and cross columns with sex+age:50.",
     ),
 ]
+Test = Annotated[
+    Path | None,
+    typer.Option(
+        metavar="TABLE", help="End by comparing both models on these rows. They steer nothing."
+    ),
+]
+Plot = Annotated[
+    Path | None, typer.Option(metavar="PNG", help="Plot what each candidate gains and costs.")
+]
+
+_NOT_SHARED = ("group", "no_label")
 
 
-@shared_options(only=[field.name for field in fields(RebalanceOptions) if field.name != "group"])
+@shared_options(only=[f.name for f in fields(RebalanceOptions) if f.name not in _NOT_SHARED])
 def run(
     model: Model,
     data: Data,
@@ -27,14 +39,16 @@ def run(
     out: ModelOut,
     options: RebalanceOptions,
     group: Group = None,
+    test: Test = None,
+    plot: Plot = None,
     as_json: AsJson = False,
 ) -> None:
-    """Fine-tune a model on its training table, until classes or groups are equally robust."""
+    """Repair a model on its training table: make its weakest class or group more robust."""
     from fannet.mitigation.rebalancing.run import rebalance_table
     from fannet.report.terminal import progress_bar
 
     options = replace(options, group=tuple(group or ()))
-    result = rebalance_table(model, data, options, out, progress_bar)
+    result = rebalance_table(model, data, options, progress_bar, out=out, test=test, plot=plot)
     print_result(result, as_json)
-    what = "" if result.improved else ", with the old weights"
-    logging.getLogger("fannet").info(f"Wrote {out}{what}")
+    what = "" if result.chosen else ", which is your model unchanged"
+    logging.getLogger("fannet").info(f"Wrote {out}{what}" + (f", and {plot}" if plot else ""))

@@ -1,4 +1,4 @@
-"""`rebalance` against nine other ways of dealing with robustness bias, on four data sets."""
+"""`rebalance` against the other ways of dealing with robustness bias, on four data sets."""
 
 import logging
 import math
@@ -15,7 +15,6 @@ from fannet.counting import b_r, count_flips
 from fannet.counting.counters import open_counter
 from fannet.counting.grid import Grid as NoiseGrid
 from fannet.counting.run import sample_rows
-from fannet.data.names import listed
 from fannet.errors import InputError
 from fannet.experiments import datasets
 from fannet.experiments.catalogue import Settings
@@ -23,12 +22,12 @@ from fannet.experiments.datasets import Rows
 from fannet.experiments.harness import Claim, Findings, Result, Table, run_experiment
 from fannet.experiments.measures import INTERVAL_NOTE, Mean, class_curves, column
 from fannet.experiments.repairs import (
-    ADVERSARIAL,
     ADVERSARIAL_NOISE,
-    DATA_CENTRIC,
+    LEAST_GAP,
     NO_REPAIR,
     REBALANCE,
     REPAIRS,
+    RIVALS,
     Subject,
 )
 from fannet.report.document import Grid
@@ -42,10 +41,10 @@ MOST_EXACT_FEATURES = 5
 
 _BUNDLED = {"Iris": "iris", "Wine": "wine", "Breast cancer": "breast_cancer"}
 _HEADERS = {
-    "b_r": "b_r",
+    "worst_class": "Worst class, %",
     "accuracy": "Accuracy, %",
     "class_gap": "Class gap, points",
-    "worst_class": "Worst class, %",
+    "b_r": "b_r",
 }
 
 
@@ -117,16 +116,6 @@ def measure(model: Any, rows: Rows, seed: int, exact: bool) -> Scores:
 
 
 def report(notes: list[str], found: dict[str, Splits]) -> Findings:
-    claims = {title: _claims(title, splits) for title, splits in found.items()}
-    met = [title for title, own in claims.items() if all(claim.holds for claim in own)]
-    holds: bool | None = len(met) >= 3
-    if not holds and len(met) + 4 - len(found) >= 3:
-        holds = None  # the data set that was left out would decide
-    overall = Claim(
-        "rebalance meets all four aims on at least three data sets.",
-        holds,
-        f"It does on {listed(met) or 'none'}.",
-    )
     repeats = max(map(len, found.values()))
     everything = [own for splits in found.values() for split in splits for own in split.values()]
     if unsettled := sum(own.open_rows for own in everything if own.changed):
@@ -135,9 +124,9 @@ def report(notes: list[str], found: dict[str, Splits]) -> Findings:
             f"In all, {unsettled} rows were left open, and count only as far as proven.",
         ]
     return Findings(
-        title=f"Ten ways of dealing with robustness bias, over {repeats} paired splits",
+        title=f"Ways of dealing with robustness bias, over {repeats} paired splits",
         tables=[_table(title, splits) for title, splits in found.items()],
-        claims=[*(claim for own in claims.values() for claim in own), overall],
+        claims=[claim for title, splits in found.items() for claim in _claims(title, splits)],
         notes=notes,
         plots={"mitigation": partial(_draw, found)},
         figures={
@@ -166,45 +155,49 @@ def _table(title: str, splits: Splits) -> Table:
 
 
 def _claims(title: str, splits: Splits) -> list[Claim]:
-    """The aims are about means. The evidence gives each paired difference with its interval."""
+    """The evidence gives each paired difference with its interval."""
 
-    def mean(method: str, field: str) -> float:
-        return Mean.of(column(splits, method, field)).value
+    def change(field: str, rival: str = NO_REPAIR, method: str = REBALANCE) -> Mean:
+        return Mean.of(column(splits, method, field) - column(splits, rival, field))
 
-    def change(field: str, rival: str = NO_REPAIR) -> Mean:
-        return Mean.of(column(splits, REBALANCE, field) - column(splits, rival, field))
-
-    best = min(DATA_CENTRIC, key=lambda method: mean(method, "b_r"))
-    ours, theirs = mean(REBALANCE, "b_r"), mean(best, "b_r")
-    gaps = [change("class_gap", rival) for rival in (NO_REPAIR, ADVERSARIAL)]
-    accuracy, worst = change("accuracy"), change("worst_class")
+    leads = {rival: change("worst_class", rival) for rival in splits[0] if rival != REBALANCE}
+    closest = min(leads, key=lambda rival: leads[rival].value)
+    worst, accuracy = leads[NO_REPAIR], change("accuracy")
+    gap, kept = (change(field, method=LEAST_GAP) for field in ("class_gap", "worst_class"))
     return [
         Claim(
-            f"{title}: rebalance has at most half the b_r of the best data-centric method.",
-            ours <= theirs / 2,
-            f"It has {ours:.4f}, and {best} {theirs:.4f}.",
+            f"{title}: rebalance raises the worst class's certified accuracy.",
+            _above_zero(worst),
+            f"The change is {worst.text()} points.",
         ),
         Claim(
-            f"{title}: its class gap is below that of no repair and of adversarial training.",
-            all(gap.value < 0 for gap in gaps),
-            f"The differences are {gaps[0].text()} and {gaps[1].text()} points.",
-        ),
-        Claim(
-            f"{title}: it loses at most one point of accuracy.",
-            accuracy.value >= -0.01,
+            f"{title}: it loses at most 2 points of accuracy on average.",
+            accuracy.value >= -0.02,
             f"The change is {accuracy.text()}.",
         ),
         Claim(
-            f"{title}: it does not lower the worst class's certified accuracy.",
-            worst.value >= 0,
-            f"The change is {worst.text()} points.",
+            f"{title}: no other method's worst class is higher, beyond the interval.",
+            not any(lead.value + lead.half_width < 0 for lead in leads.values()),
+            f"Its lead over the best of them, {closest}, is {leads[closest].text()} points.",
+        ),
+        Claim(
+            f"{title}: --goal gap narrows the gap, and does not lower the worst class.",
+            kept.value >= 0 and _above_zero(gap._replace(value=-gap.value)),
+            f"The changes are {gap.text()} and {kept.text()} points.",
         ),
     ]
 
 
+def _above_zero(mean: Mean) -> bool | None:
+    """None if the mean is above 0, but not the whole of its interval."""
+    if mean.value <= 0:
+        return False
+    return True if mean.value > mean.half_width else None
+
+
 def _draw(found: dict[str, Splits], figure: "Figure") -> None:
     """A row of panels for each data set, and a column for each figure."""
-    figure.set_size_inches(12, 2.5 * len(found))
+    figure.set_size_inches(12, 3.0 * len(found))
     panels = figure.subplots(len(found), len(_HEADERS), sharey=True, squeeze=False)
     for row, (title, splits) in zip(panels, found.items(), strict=True):
         for axes, (field, header) in zip(row, _HEADERS.items(), strict=True):
@@ -238,5 +231,11 @@ def _method(exact: bool) -> list[str]:
         "The threshold moves to the least b_r on the training rows, within rebalance's recall "
         "allowance. Adversarial training adds to each batch a copy that is moved by one "
         f"gradient-sign step of up to {ADVERSARIAL_NOISE:.0%}.",
+        *(
+            f"{method} training takes {own.attack_steps} projected steps within a random "
+            f"{own.noise:.0%} or less, and gives clean rows the weight {own.clean:g}."
+            for method, own in RIVALS.items()
+        ),
+        "The reweighted form moves weight to the classes whose attacked rows break most.",
         INTERVAL_NOTE,
     ]

@@ -1,10 +1,10 @@
-"""The ten ways of dealing with robustness bias that `reproduce mitigation` compares."""
+"""The ways of dealing with robustness bias that `reproduce mitigation` compares."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import product
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
@@ -17,16 +17,42 @@ from fannet.experiments.methods import RESAMPLERS, NotSuited, resample
 from fannet.mitigation.rebalancing.options import RECALL_ALLOWANCE
 from fannet.mitigation.training.dense import Dense
 from fannet.mitigation.training.fitting import Batch, fit
+from fannet.mitigation.training.options import Recipe
 from fannet.model.attack import gradient_signs
 from fannet.study.options import Options
 from fannet.study.study import Study, prepare
 
 NO_REPAIR, ADVERSARIAL, REBALANCE = "No repair", "Adversarial training", "rebalance"
-DATA_CENTRIC = (*RESAMPLERS, "UnbiasedNets")
+MULTI_STEP, REWEIGHTED = "Multi-step adversarial", "Reweighted adversarial"
+LEAST_GAP = "rebalance --goal gap"
 ADVERSARIAL_NOISE = 0.2
 
 _SHIFTS = np.linspace(-6, 6, 49)
 _THRESHOLD_DRAWS = 100
+
+
+class MultiStep(NamedTuple):
+    """Adversarial training by projected gradient steps (Madry et al., 2018).
+
+    noise: each row is attacked at a random share of its values, up to this.
+    clean: the weight of the rows as they are, where the attacked ones have 1.
+    gain: how fast weight moves to the classes that break most, as in Xu et al. (2021).
+    """
+
+    noise: float
+    clean: float
+    decay: float
+    gain: float = 0.0
+    rate: float = 0.02
+    attack_steps: int = 5
+    steps: int = 800
+
+
+RIVALS = {
+    MULTI_STEP: MultiStep(noise=0.4, clean=0.5, decay=3e-4),
+    REWEIGHTED: MultiStep(noise=0.4, clean=1, decay=1e-4, gain=0.05),
+}
+"""The best of those tried that cost under 2 points of accuracy, on the splits 1000 to 1002."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -127,10 +153,41 @@ def _adversarial(subject: Subject) -> onnx.ModelProto:
     return subject.exported(subject.trained(subject.rows, hook=_with_attacks))
 
 
-def _rebalanced(subject: Subject) -> onnx.ModelProto | None:
+class _ProjectedAttacks:
+    """A `BatchHook` that adds attacked rows, and keeps each class's weight."""
+
+    def __init__(self, settings: MultiStep, classes: int) -> None:
+        self.settings, self.weights = settings, np.ones(classes)
+
+    def __call__(self, network: Dense, batch: Batch, random: np.random.Generator) -> Batch:
+        (cells, labels, _), settings = batch, self.settings
+        radius = np.abs(cells) * random.uniform(0, settings.noise, (len(cells), 1))
+        moves = random.uniform(-1, 1, cells.shape)
+        for _ in range(settings.attack_steps):
+            signs = gradient_signs(network, cells + radius * moves, labels)
+            moves = np.clip(moves + 2.5 / settings.attack_steps * signs, -1, 1)
+        moved, count = cells + radius * moves, len(self.weights)
+        if settings.gain:
+            broken = np.bincount(labels, network.predict(moved) != labels, count)
+            shares = broken / np.maximum(np.bincount(labels, minlength=count), 1)
+            self.weights *= np.exp(settings.gain * shares)
+            self.weights = np.maximum(self.weights / self.weights.mean(), 0.1)
+        weights = np.r_[np.full(len(cells), settings.clean), self.weights[labels]]
+        return Batch(np.vstack([cells, moved]), np.tile(labels, 2), weights / weights.mean())
+
+
+def multi_step(settings: MultiStep, subject: Subject) -> onnx.ModelProto:
+    rows, batch = subject.rows, 64
+    epochs = settings.steps // -(-len(rows) // batch)
+    recipe = Recipe(epochs=epochs, batch=batch, rate=settings.rate, decay=settings.decay)
+    hook = _ProjectedAttacks(settings, len(rows.classes))
+    return subject.exported(subject.trained(rows, recipe=recipe, hook=hook))
+
+
+def _rebalanced(goal: str, subject: Subject) -> onnx.ModelProto | None:
     # The long timeout only keeps the clock out of the figures.
     found = fannet.rebalance(
-        subject.model, subject.rows.frame(), seed=subject.seed, jobs=1, timeout=300
+        subject.model, subject.rows.frame(), goal=goal, seed=subject.seed, jobs=1, timeout=300
     )
     return found.model if found.improved else None
 
@@ -141,5 +198,7 @@ REPAIRS: dict[str, Repair] = {
     "Class weights": _class_weights,
     "Moved threshold": _moved_threshold,
     ADVERSARIAL: _adversarial,
-    REBALANCE: _rebalanced,
+    **{method: partial(multi_step, settings) for method, settings in RIVALS.items()},
+    LEAST_GAP: partial(_rebalanced, "gap"),
+    REBALANCE: partial(_rebalanced, "weakest"),
 }

@@ -31,7 +31,7 @@ FORMATS = {
     "fair-svm": 1,
     "inspect": 1,
     "predict": 1,
-    "rebalance": 1,
+    "rebalance": 2,
     "reproduce": 1,
     "tolerance": 1,
     "train": 1,

@@ -3,13 +3,15 @@ import json
 import onnx
 import pytest
 
+from fannet.mitigation.rebalancing import tuning
 from tests.mitigation.rebalancing import lopsided
 
 NOISE = ("--noise", "absolute", "--step", 0.25, "--max-noise", 4, "--jobs", 1)
 
 
 @pytest.fixture
-def files(tmp_path):
+def files(tmp_path, monkeypatch):
+    monkeypatch.setattr(tuning, "STEPS", 60)
     onnx.save(lopsided.model(3.5), tmp_path / "model.onnx")
     lopsided.rows_by_site(40).to_csv(tmp_path / "sites.csv", index=False)
     lopsided.rows(40).to_csv(tmp_path / "train.csv", index=False)
@@ -18,10 +20,26 @@ def files(tmp_path):
 
 def test_it_prints_before_and_after(fannet, files, tmp_path):
     run = fannet("rebalance", *files, *NOISE, "--at", 2, "--out", tmp_path / "new.onnx")
-    for words in ("Rebalanced.", "at ±2", "Recall of ill", "Brier score", "now right", "2 points"):
+    for words in (
+        "Raised the weakest class",
+        "stored threshold",
+        "Mean risk",
+        "at ±2",
+        "Recall of ill",
+        "Brier score",
+        "now right",
+        "2 points",
+    ):
         assert words in run.words
     found = json.loads(fannet("tolerance", tmp_path / "new.onnx", files[1], *NOISE, "--json").out)
     assert found["tolerance"] >= 2
+
+
+def test_it_plots_and_ends_with_the_test_rows(fannet, files, tmp_path):
+    settings = ("--out", tmp_path / "new.onnx", "--plot", tmp_path / "trade.png", "--pick", 1)
+    run = fannet("rebalance", *files, *NOISE, *settings, "--test", files[1])
+    assert run.words.index("Candidates on held-out") < run.words.index("Models compared on")
+    assert (tmp_path / "trade.png").read_bytes().startswith(b"\x89PNG")
 
 
 def test_it_takes_a_group(fannet, files, tmp_path):

@@ -5,15 +5,16 @@ from fannet.counting import count_flips, robustness_bias
 from fannet.experiments import datasets, mitigation
 from fannet.experiments.catalogue import Settings
 from fannet.experiments.mitigation import Scores
-from fannet.experiments.repairs import ADVERSARIAL, NO_REPAIR, REBALANCE, REPAIRS, Subject
+from fannet.experiments.repairs import ADVERSARIAL, NO_REPAIR, REBALANCE, REPAIRS, RIVALS, Subject
+from fannet.mitigation.rebalancing import tuning
 
 METHODS = [NO_REPAIR, *REPAIRS]
 
 
 def made_up(rows, seed, exact):
-    """rebalance meets every aim, except on tables of three classes."""
+    """rebalance gains most, but on tables of three classes it costs 3 points of accuracy."""
     found = dict.fromkeys(METHODS, Scores(0.1, 0.95, 0.2, 0.3, 0))
-    return found | {REBALANCE: Scores(0.05 if len(rows.classes) == 2 else 0.06, 0.945, 0.1, 0.3, 0)}
+    return found | {REBALANCE: Scores(0.1, 0.94 if len(rows.classes) == 2 else 0.92, 0.1, 0.5, 0)}
 
 
 @pytest.fixture
@@ -30,8 +31,8 @@ def test_without_leukemia_the_other_three_run(offline, tmp_path, caplog):
     assert [table.name for table in result.tables] == ["iris", "wine", "breast_cancer"]
     assert "without Leukemia" in caplog.text
     assert any("Leukemia is left out" in note for note in result.notes)
-    halved = [claim.holds for claim in result.claims if "half" in claim.statement]
-    assert (halved, result.claims[-1].holds) == ([False, False, True], False)
+    assert [c.holds for c in result.claims if "2 points" in c.statement] == [False, False, True]
+    assert all(claim.holds for claim in result.claims if "no other" in claim.statement)
     assert tmp_path / "mitigation.png" in result.write(tmp_path)
 
 
@@ -40,12 +41,14 @@ def test_a_wrong_data_folder_is_an_error(offline, tmp_path):
         mitigation.run(Settings(data=tmp_path))
 
 
-def test_every_method_runs_on_a_split():
+def test_every_method_runs_on_a_split(monkeypatch):
+    monkeypatch.setattr(tuning, "STEPS", 40)
     rows = datasets.bundled("iris").take(slice(21, 150, 3))
     found = mitigation.run_trial(rows, seed=5)
     assert list(found) == METHODS
     assert all(found[method].changed for method in ("RUS", "Class weights", ADVERSARIAL))
-    assert found[ADVERSARIAL].worst_class > found[NO_REPAIR].worst_class
+    for method in (ADVERSARIAL, *RIVALS):
+        assert found[method].worst_class > found[NO_REPAIR].worst_class
 
 
 def test_the_sampled_b_r_is_the_audits():

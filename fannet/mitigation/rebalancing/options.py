@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from fannet.auditing.options import group_list
-from fannet.data.options import Names, option
-from fannet.errors import InputError
-from fannet.study.options import Options, number
+from fannet.data.options import Names, one_of, option
+from fannet.study.options import Options, number, whole_number
 
 RECALL_ALLOWANCE = 0.02
+GOALS = ("weakest", "gap")
 
 
 def _allowance(given: Any) -> float:
@@ -22,25 +22,24 @@ def _allowance(given: Any) -> float:
 
 @dataclass(frozen=True, kw_only=True)
 class RebalanceOptions(Options):
-    """`Options`, whom to make equally robust, and what that may cost."""
+    """`Options`, what to aim at and for whom, and what that may cost."""
 
-    group: Names = option((), group_list, "COLUMN", "The groups to make equally robust.")
+    group: Names = option((), group_list, "COLUMN", "The groups to raise and to guard.")
+    goal: str = option(
+        "weakest",
+        one_of(*GOALS),
+        "|".join(GOALS),
+        "Raise the weakest class or group most (the default), or narrow the gap most.",
+    )
     recall_allowance: float = option(
         RECALL_ALLOWANCE,
         _allowance,
         "SHARE",
         "How far any class's recall may fall. Default: 0.02, or 2%.",
     )
-    timeout: float = option(
+    pick: int | None = option(
         None,
-        number("a number of seconds above 0", lambda value: value > 0),
-        "SECONDS",
-        "The time to certify each row in. Default: 60 seconds shared among the rows.",
+        whole_number(1, 10**6),
+        "N",
+        "Write this candidate of an earlier run with the same options, whatever the guards say.",
     )
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if len(self.group) > 1:
-            raise InputError(
-                f"rebalance takes one --group. Cross the columns: --group {'+'.join(self.group)}"
-            )

@@ -2,16 +2,20 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from fannet.arrays import Floats, Ints
+from fannet.auditing.performance import Performance, Risks
 from fannet.certifying.figures import Figures
-from fannet.mitigation.rebalancing.choice import Choice
+from fannet.comparing.result import ModelComparison
+from fannet.mitigation.rebalancing.candidates import Candidate, Score
+from fannet.mitigation.rebalancing.guards import Obstacle, gain_interval
+from fannet.mitigation.rebalancing.options import RebalanceOptions
 from fannet.mitigation.rebalancing.sides import Sides, Standing
-from fannet.model.decision import squash
-from fannet.reported import Reported
+from fannet.reported import Reported, as_file
 from fannet.study.study import Study
 
 if TYPE_CHECKING:
@@ -20,7 +24,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Snapshot:
-    """One model on the training table. `figures` are the proofs for its `rows`."""
+    """One model on the table. `figures` are the proofs for its `rows`."""
 
     study: Study
     sides: Sides
@@ -30,12 +34,12 @@ class Snapshot:
     @cached_property
     def standing(self) -> Standing:
         """From what is proven."""
-        return self.sides.standing(self.rows, self.figures.proven)
+        return self.sides.standing(self.curves[0])
 
     @cached_property
     def at_best(self) -> Standing:
         """If every open row holds up to its first known counterexample."""
-        return self.sides.standing(self.rows, self.figures.possible)
+        return self.sides.standing(self.curves[1])
 
     @cached_property
     def curves(self) -> Floats:
@@ -45,12 +49,15 @@ class Snapshot:
 
     @property
     def gap(self) -> tuple[float, float]:
-        """The least and the most that the gap can be. They differ only while rows are open."""
-        low, high = self.curves
-        least = [low[own].max(axis=0) - high[own].min(axis=0) for own in self.sides.contests]
+        return self.gap_of(None)
+
+    def gap_of(self, origin: int | None) -> tuple[float, float]:
+        """The least and the most that a grouping's gap can be. They differ while rows are open."""
+        (low, high), contests = self.curves, self.sides.contests_of(origin)
+        least = [low[own].max(axis=0) - high[own].min(axis=0) for own in contests]
         most = [
             np.max([high[side] - low[own[own != side]].min(axis=0) for side in own], axis=0)
-            for own in self.sides.contests
+            for own in contests
         ]
         return float(np.max(least, axis=0).clip(0).mean()), float(np.max(most, axis=0).mean())
 
@@ -69,36 +76,66 @@ class Snapshot:
         return dict(zip(study.model.classes, shares.tolist(), strict=True))
 
     @cached_property
-    def probabilities(self) -> Floats | None:
-        """The model's own, if it gives any."""
-        return self.study.model.probabilities(self.study.inputs.points)
+    def performance(self) -> Performance:
+        return Risks.of(self.study).performance()
 
     @property
-    def brier(self) -> float:
-        """The mean squared error of the probabilities: summed over classes, halved for two."""
-        shares, network = self.probabilities, self.study.model.scorer
-        if shares is None:
-            logits = network.evaluate(self.study.inputs.points) - network.decision_offset
-            shares = squash("softmax", logits)
-        errors = shares - np.eye(network.outputs)[self.study.labels]
-        return float((errors**2).sum(axis=1).mean() / (2 if network.outputs == 2 else 1))
+    def brier(self) -> float | None:
+        """None if the model gives no probabilities."""
+        return self.performance.brier
+
+
+class Choice(NamedTuple):
+    """The `candidates`, which users count from 1, and the position of the `chosen` one, if any.
+
+    baseline: the user's model, with the recall that it would have on unseen rows.
+    obstacles: for each candidate, the first guard that it was found to fail.
+    """
+
+    baseline: Score
+    candidates: list[Candidate]
+    obstacles: list[Obstacle | None]
+    chosen: int | None
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class RebalanceResult(Reported):
-    """`model` is the new one; or, unless `improved`, the old one with its weights unchanged."""
+    """`model` is the new one; or, if no candidate was chosen, the old one unchanged.
+
+    comparison: of the two on the test table, if one was given and the model changed.
+    files: those that were read, which no output may replace.
+    """
 
     report_module = "rebalancing"
 
     model: "onnx.ModelProto"
-    recall_allowance: float
+    options: RebalanceOptions
     choice: Choice
     before: Snapshot
     after: Snapshot
+    files: list[Path]
+    comparison: ModelComparison | None = None
+
+    @property
+    def chosen(self) -> Candidate | None:
+        return None if self.choice.chosen is None else self.choice.candidates[self.choice.chosen]
 
     @property
     def improved(self) -> bool:
-        return self.choice.values is not None
+        """Whether `model` is a candidate that passed every guard. One that you `pick` need not."""
+        return self.choice.chosen is not None and not self.choice.obstacles[self.choice.chosen]
+
+    @cached_property
+    def gain_interval(self) -> tuple[float, float] | None:
+        """The 95% interval of what the chosen candidate gained towards the goal, when held out."""
+        if self.chosen is None:
+            return None
+        scores = self.choice.baseline, self.chosen.held_out
+        return gain_interval(*scores, self.options.goal, self.before.study.patients)
+
+    def plot(self, path: str | Path) -> None:
+        """Write a PNG of what each candidate gains, and what it costs."""
+        self._as(as_file, Path(path).expanduser())
 
     @property
     def changed(self) -> list[dict[str, Any]]:
@@ -117,5 +154,5 @@ class RebalanceResult(Reported):
         ]
 
     def __repr__(self) -> str:
-        gaps = f"{self.before.standing.gap:.3f} -> {self.after.standing.gap:.3f}"
-        return f"RebalanceResult(improved={self.improved}, gap {gaps})"
+        weakest = f"{self.before.standing.weakest:.3f} -> {self.after.standing.weakest:.3f}"
+        return f"RebalanceResult(improved={self.improved}, weakest {weakest})"

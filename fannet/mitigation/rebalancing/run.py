@@ -1,43 +1,41 @@
-"""`fannet.rebalance`: fine-tune a model until its classes, or groups, are equally robust."""
+"""`fannet.rebalance`: make the weakest class, or group, as robust as a recall allowance lets."""
 
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
-import onnx
 from threadpoolctl import threadpool_limits
 
-from fannet.arrays import Floats, Ints
+from fannet.arrays import Ints
 from fannet.auditing.options import AuditOptions
 from fannet.auditing.request import prepare_audit
+from fannet.certifying.budget import Budget
 from fannet.certifying.figures import Figures
-from fannet.certifying.tolerance import Progress, Stages, certify_study, every_stage
+from fannet.certifying.progress import Progress, Stages, every_stage
+from fannet.certifying.tolerance import certify_study
+from fannet.comparing.options import CompareOptions
+from fannet.comparing.result import ModelComparison
+from fannet.comparing.run import run_comparison
 from fannet.data.reading import TableSource
 from fannet.errors import InputError
 from fannet.files import check_output, write_file
-from fannet.mitigation.rebalancing.choice import Choice, choose, judged_rows, lost_recall
+from fannet.mitigation.rebalancing import delivery, guards
+from fannet.mitigation.rebalancing.candidates import Field, Score, gather_candidates
+from fannet.mitigation.rebalancing.delivery import Delivered
+from fannet.mitigation.rebalancing.guards import Obstacle
 from fannet.mitigation.rebalancing.options import RebalanceOptions
-from fannet.mitigation.rebalancing.result import RebalanceResult, Snapshot
+from fannet.mitigation.rebalancing.result import Choice, RebalanceResult, Snapshot
 from fannet.mitigation.rebalancing.sides import Sides
+from fannet.mitigation.rebalancing.survey import Survey
+from fannet.mitigation.rebalancing.thresholds import threshold_readout
 from fannet.mitigation.rebalancing.tunable import Tunable
-from fannet.mitigation.rebalancing.tuning import Plan
-from fannet.model.loading import load_model
-from fannet.model.saving import describe_estimator, store_names
+from fannet.model.network.steps import Network
 from fannet.model.scaling import without_scaler
 from fannet.study.options import Options
 from fannet.study.study import Study
 
-CERTIFYING_SECONDS = 60.0
-_ROWS_COMPARED = 2_000
-
-
-class _Repair(NamedTuple):
-    """The model to hand back, and its `study`. They are the user's own if nothing was better."""
-
-    model: onnx.ModelProto
-    study: Study
-    choice: Choice
+_NOT_STORABLE = Obstacle("cannot be stored", "needs a shift that this model's file cannot hold")
 
 
 def rebalance(
@@ -45,122 +43,153 @@ def rebalance(
     data: TableSource,
     *,
     out: str | Path | None = None,
+    test: "TableSource | None" = None,
     progress: Progress | None = None,
     **options: Any,
 ) -> RebalanceResult:
-    """Fine-tune `model` on its training table `data`, and write the result to `out`, if given.
+    """Repair `model` on its training table `data`, and write the result to `out`, if given.
 
-    `model`, `data` and the keywords are as for `fannet.certify`. `group` names the patient groups
-    to make equally robust in place of the classes, and `recall_allowance` is how far any class's
-    recall may fall. If nothing is better, `result.improved` is False and the weights are the old.
+    `model`, `data` and the keywords are as for `fannet.certify`. `goal` is "weakest" or "gap",
+    `group` names patient groups to take the place of the classes, and `recall_allowance` is how
+    far any class's recall may fall. `test` is a table to compare the two models on at the end.
+    If nothing is better, `result.improved` is False and the model is unchanged.
 
         result = fannet.rebalance("models/iris/model.onnx", "models/iris/train.csv")
         result.improved, result.before.standing, result.after.standing, result.model
     """
-    path = None if out is None else Path(out).expanduser()
-    return rebalance_table(model, data, RebalanceOptions.of(**options), path, every_stage(progress))
+    path, chosen = None if out is None else Path(out).expanduser(), RebalanceOptions.of(**options)
+    return rebalance_table(model, data, chosen, every_stage(progress), out=path, test=test)
 
 
 def rebalance_table(
     model: Any,
     data: TableSource,
     options: RebalanceOptions,
-    out: Path | None,
     stages: Stages,
+    *,
+    out: Path | None = None,
+    test: "TableSource | None" = None,
+    plot: Path | None = None,
 ) -> RebalanceResult:
-    shared = {name: getattr(options, name) for name in Options.__dataclass_fields__}
+    """All that can be refused is, before the long work."""
     options.require_proofs("rebalance")
     if options.scaler is not None and hasattr(model, "predict"):
         raise InputError("With --scaler, rebalance takes ONNX. Pass fannet.to_onnx(model).")
-    request = prepare_audit(model, data, AuditOptions(**shared, group=options.group))
-    study, sides = request.study, Sides.of(request.study, *request.groupings)
-    if out is not None:
-        check_output(out, study.files)
-    with stages("Tuning", "rounds") as progress:
-        found = _repair(study, sides, options.recall_allowance, progress)
+    asked = AuditOptions(**_shared(options), group=options.group)
+    request = prepare_audit(model, data, asked)
+    study, files = request.study, request.study.files
+    study.require_labels("rebalance")
+    sides = Sides.of(study, request.groupings)
+    if test is not None:
+        tested = prepare_audit(model, test, replace(asked, save_noise=None)).study
+        tested.require_labels("rebalance --test")
+        files = [*files, *tested.files]
+    for path in filter(None, (out, plot)):
+        check_output(path, files)
+    if out and plot and out.resolve() == plot.resolve():
+        raise InputError(f"{out}: is named by both --out and --plot.")
 
-    rows = judged_rows(study, sides)
-    seconds = options.timeout or CERTIFYING_SECONDS / len(rows)
+    with stages("Trying candidates", "steps") as progress:
+        choice, found = repair(study, sides, options, progress)
+    rows, budget = choice.baseline.rows, Budget(options.budget)
 
-    def snapshot(own: Study, doing: str) -> Snapshot:
+    def snapshot(own: Study, doing: str, share: Budget) -> Snapshot:
         with stages(doing, "rows") as progress:
-            return Snapshot(own, sides, rows, _certify_rows(own, rows, seconds, progress))
+            return Snapshot(own, sides, rows, _certify_rows(own, rows, share, progress))
 
-    before = after = snapshot(study, "Certifying your model")
-    if found.choice.values is not None:
-        after = snapshot(found.study, "Certifying the new model")
-        # The checkpoint was chosen on a search for counterexamples. Proofs have the last word.
-        if obstacle := _refutation(before, after):
-            found, after = _unchanged(study, found.choice, obstacle), before
+    before = after = snapshot(study, "Certifying your model", budget.share(1 / 2))
+    if choice.chosen is not None:
+        after = snapshot(found.study, "Certifying the new model", budget)
+        # The choice rests on a search for counterexamples. Proofs have the last word.
+        if refuted := _refutation(before, after, options.goal):
+            choice.obstacles[choice.chosen] = choice.obstacles[choice.chosen] or refuted
+            if options.pick is None:
+                choice, found = choice._replace(chosen=None), delivery.unchanged(study)
+                after = before
+    result = RebalanceResult(without_scaler(found.model), options, choice, before, after, files)
     if out is not None:
-        write_file(out, without_scaler(found.model).SerializeToString(), study.files, public=True)
-    return RebalanceResult(
-        without_scaler(found.model), options.recall_allowance, found.choice, before, after
-    )
+        write_file(out, result.model.SerializeToString(), files, public=True)
+    if plot is not None:
+        result.plot(plot)
+    if test is None or choice.chosen is None:
+        return result
+    return replace(result, comparison=_compare(model, result, test, stages))
 
 
-def _repair(
-    study: Study, sides: Sides, allowance: float, progress: Progress | None = None
-) -> _Repair:
-    """The tuning and the choice, without the certification before and after."""
-    tunable = Tunable(study.model)
-    _deliver(tunable, tunable.initial, study)  # finds what cannot be written, before the long work
+def repair(
+    study: Study, sides: Sides, options: RebalanceOptions, progress: Progress | None = None
+) -> tuple[Choice, Delivered]:
+    """The candidates and the choice among them, without the proofs before and after."""
+    tunable = _tunable(study)
     with threadpool_limits(1):  # the products are small, and their sums then repeat exactly
-        choice = choose(tunable, study, sides, Plan(allowance=allowance), progress)
-    if choice.values is None:
-        return _unchanged(study, choice, choice.obstacle)
-    model, tuned = _deliver(tunable, choice.values, study)
-    # The choice saw labels over the reals. The promise is about onnxruntime's.
-    lost = np.bincount(study.labels, study.correct.astype(int) - tuned.correct)
-    if obstacle := lost_recall(study, lost, allowance * np.bincount(study.labels)):
-        return _unchanged(study, choice, f"{obstacle} in onnxruntime")
-    return _Repair(model, tuned, choice)
+        field = gather_candidates(study, sides, tunable, options, progress)
+        return _choose(field, tunable, study, options)
 
 
-def _refutation(before: Snapshot, after: Snapshot) -> str | None:
-    if after.at_best.weakest < before.standing.weakest:
-        return "is proven to lower the weakest side's certified accuracy"
-    return "is proven to widen the gap" if after.gap[0] > before.gap[1] else None
-
-
-def _unchanged(study: Study, choice: Choice, obstacle: str | None) -> _Repair:
-    tunable = Tunable(study.model)
-    model, _ = _deliver(tunable, tunable.initial, study)
-    return _Repair(model, study, replace(choice, values=None, checkpoint=0, obstacle=obstacle))
-
-
-def _deliver(tunable: Tunable, values: Floats, study: Study) -> tuple[onnx.ModelProto, Study]:
-    """The user's model with these weights. It is read back, and checked to be what was tuned."""
-    old, options, model = study.model, study.options, tunable.model(values)
-    if old.original is not None:
-        describe_estimator(model, old, options.threshold is None)
-    if old.original is not None or options.classes is not None:
-        store_names(model, "class_names", old.classes)
-    try:
-        new = load_model(model, threshold=options.threshold, classes=old.classes)
-    except InputError as error:
+def _tunable(study: Study) -> Tunable | None:
+    """None for a model of which only the threshold can move."""
+    model = study.model
+    if isinstance(model.scorer, Network):
+        delivery.check_tunable(tunable := Tunable(model), study)
+        return tunable
+    if threshold_readout(model) is None:
         raise InputError(
-            f"{old.name}: cannot be tuned, as the result is unreadable: {error}"
-        ) from error
-    new = replace(new, name=f"{old.name}, rebalanced", named_classes=old.named_classes)
-
-    points = study.region.centre[:_ROWS_COMPARED]
-    wanted = tunable.network(values).evaluate(points)
-    if new.indicators != old.indicators or not np.allclose(
-        new.scorer.evaluate(points), wanted, rtol=0, atol=1e-2 * np.abs(wanted).max()
-    ):
-        raise InputError(
-            f"{old.name}: cannot be tuned, as its weights also serve other parts of the graph. "
-            "Export it with constant folding turned on."
+            f"{model.name}: is neither a linear model nor a network, so only its threshold can "
+            "move. That needs two classes, and an output with the second one's score."
         )
-    new.check_agreement(points)
-    # A fitted object's own cells are not what its export takes.
-    inputs = replace(study.inputs, model=new, own={} if old.original else study.inputs.own)
-    return model, replace(study, inputs=inputs, predicted=new.predict(inputs.points))
+    return None
 
 
-def _certify_rows(study: Study, rows: Ints, seconds: float, progress: Progress | None) -> Figures:
-    """The tolerances of `rows`, in `seconds` each. They keep the noise of the whole table."""
+def _choose(
+    field: Field, tunable: Tunable | None, study: Study, options: RebalanceOptions
+) -> tuple[Choice, Delivered]:
+    """The best candidate on held-out rows whose file also passes on all the rows."""
+    baseline, standard, candidates = field
+    obstacles = [
+        guards.obstacle(study, baseline, own.held_out, options, held_out=True) for own in candidates
+    ]
+    passing = [k for k, found in enumerate(obstacles) if found is None]
+    order = sorted(passing, key=lambda k: -guards.preference(candidates[k], options.goal))
+    if options.pick is not None:
+        if options.pick > len(candidates):
+            raise InputError(f"--pick {options.pick}: there are {len(candidates)} candidates.")
+        order = [options.pick - 1]
+    risks = delivery.mean_risks(study)
+    for k in order:
+        if (found := delivery.deliver(candidates[k], tunable, study)) is None:
+            if options.pick is not None:
+                raise InputError(f"--pick {options.pick}: that candidate {_NOT_STORABLE.text}.")
+            obstacles[k] = _NOT_STORABLE
+            continue
+        obstacles[k] = (
+            obstacles[k]
+            or guards.obstacle(
+                study, standard, _score(found.study, standard), options, held_out=False
+            )
+            or guards.moved_risk(study, risks, delivery.mean_risks(found.study))
+        )
+        if obstacles[k] is None or options.pick is not None:
+            return Choice(baseline, candidates, obstacles, k), found
+    return Choice(baseline, candidates, obstacles, None), delivery.unchanged(study)
+
+
+def _score(study: Study, like: Score) -> Score:
+    """Of a delivered model, with the labels that onnxruntime gives."""
+    levels = Survey(study.model.scorer, study, like.rows).levels(np.zeros(len(like.sizes)))
+    right = np.bincount(study.labels[study.correct], minlength=len(like.sizes))
+    return replace(like, levels=levels, right=right)
+
+
+def _refutation(before: Snapshot, after: Snapshot, goal: str) -> Obstacle | None:
+    if after.at_best.weakest < before.standing.weakest:
+        return Obstacle("weakest falls", "is proven to lower the weakest side")
+    if goal == "gap" and after.gap[0] > before.gap[1]:
+        return Obstacle("no gain", "is proven to widen the gap")
+    return None
+
+
+def _certify_rows(study: Study, rows: Ints, budget: Budget, progress: Progress | None) -> Figures:
+    """The tolerances of `rows`. They keep the noise of the whole table."""
     if len(rows) < len(study):
         study = replace(
             study,
@@ -171,5 +200,24 @@ def _certify_rows(study: Study, rows: Ints, seconds: float, progress: Progress |
             patients=study.patients[rows],
             ids=None,
         )
-    options = replace(study.options, timeout=seconds)
-    return certify_study(replace(study, options=options), progress).figures
+    return certify_study(study, progress, budget=budget).figures
+
+
+def _compare(
+    original: Any, result: RebalanceResult, test: TableSource, stages: Stages
+) -> ModelComparison:
+    """At the level that was asked for, or the stated error, or else half the highest level."""
+    options, old = result.options, result.before.study.model
+    shared = _shared(replace(options, save_noise=None))
+    if options.at_level is None:
+        shared["at"] = options.levels[max(1, options.levels.top // 2)]
+    own: dict[str, Any] = {"classes": old.classes}
+    if threshold_readout(old) is not None:
+        own["threshold"] = None  # the new file holds its own
+    models = {"original": original, "repaired": result.model}
+    asked = CompareOptions(**shared, group=options.group)
+    return run_comparison(models, test, asked, [{}, own], None, stages)
+
+
+def _shared(options: RebalanceOptions) -> dict[str, Any]:
+    return {name: getattr(options, name) for name in Options.__dataclass_fields__}

@@ -1,5 +1,6 @@
-"""Who is to become equally robust, and how they stand."""
+"""Whose robustness is compared, and how they stand."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -8,8 +9,6 @@ import numpy as np
 
 from fannet.arrays import Flags, Floats, Ints
 from fannet.auditing.grouping import Grouping
-from fannet.certifying.figures import Figures
-from fannet.counting.formula import b_r
 from fannet.data.names import quoted
 from fannet.errors import InputError
 from fannet.study.study import Study
@@ -31,49 +30,65 @@ class Standing(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Sides:
-    """The classes; or, given a `grouping`, the groups within each class, as an audit has them.
+    """The classes; or, for each of some `groupings`, the groups within each class.
 
-    codes [rows]: each row's side. families [sides]: those of one family are compared.
+    members [sides, rows]: a row is in one side of each grouping.
+    labels, origins [sides]: each side's class, and the position of its grouping.
     judged: the levels that the figures average over.
     """
 
     names: tuple[str, ...]
-    codes: Ints
-    families: Ints
+    members: Flags
+    labels: Ints
+    origins: Ints
     judged: range
-    grouping: Grouping | None
+    groupings: tuple[Grouping, ...] = ()
 
     @classmethod
-    def of(cls, study: Study, grouping: Grouping | None = None) -> "Sides":
+    def of(cls, study: Study, groupings: Sequence[Grouping] = ()) -> "Sides":
         classes, at = study.model.classes, study.options.at_level
-        groups = grouping or Grouping.whole(len(study))
-        found, codes = np.unique(study.labels * len(groups) + groups.codes, return_inverse=True)
-        labels, members = np.divmod(found, len(groups))
-        names = tuple(
-            classes[label] + (f", {groups.title} {groups.names[member]}" if grouping else "")
-            for label, member in zip(labels, members, strict=True)
-        )
+        if absent := [name for k, name in enumerate(classes) if k not in study.labels]:
+            raise InputError(
+                f"{study.table.name}: has no row of {quoted(absent)}, so a repair on it could "
+                "lose that class unnoticed. Give a table with rows of every class."
+            )
+        names, members, places = [], [], []
+        for origin, groups in enumerate(groupings or [Grouping.whole(len(study))]):
+            codes = study.labels * len(groups) + groups.codes
+            for code in np.unique(codes).tolist():
+                label, member = divmod(code, len(groups))
+                group = f", {groups.title} {groups.names[member]}" if groupings else ""
+                names.append(classes[label] + group)
+                members.append(codes == code)
+                places.append((label, origin))
         judged = range(1, study.levels.top + 1) if at is None else range(at, at + 1)
-        sides = cls(names, codes, labels * (grouping is not None), judged, grouping)
-        if absent := [name for k, name in enumerate(classes) if k not in labels]:
-            raise InputError(
-                f"{study.table.name}: has no row of {quoted(absent)}, so tuning on it could lose "
-                "that class unnoticed. Give the table that the model was trained on."
-            )
-        if not sides.contests:
-            whom = f"groups of {groups.title} within a class" if grouping else "classes"
-            raise InputError(
-                f"{study.table.name}: there are no two {whom} with {LEAST_ROWS} rows each, so "
-                "there is nothing to compare."
-            )
+        labels, origins = np.transpose(places)
+        sides = cls(tuple(names), np.array(members), labels, origins, judged, tuple(groupings))
+        for origin, title in enumerate(sides.titles):
+            if not sides.contests_of(origin):
+                whom = f"groups of {title} within a class" if groupings else "classes"
+                raise InputError(
+                    f"{study.table.name}: there are no two {whom} with {LEAST_ROWS} rows each, "
+                    "so there is nothing to compare."
+                )
         return sides
 
     def __len__(self) -> int:
         return len(self.names)
 
+    @property
+    def titles(self) -> list[str]:
+        return [grouping.title for grouping in self.groupings] or ["class"]
+
     @cached_property
     def sizes(self) -> Ints:
-        return np.bincount(self.codes)
+        return self.members.sum(axis=1)
+
+    @cached_property
+    def strata(self) -> Ints:
+        """[rows]: a number from 0, shared by the rows that are in all the same sides."""
+        codes = [self.members[self.origins == k].argmax(axis=0) for k in range(len(self.titles))]
+        return np.unique(codes, axis=1, return_inverse=True)[1].ravel()
 
     @cached_property
     def counted(self) -> Flags:
@@ -82,30 +97,27 @@ class Sides:
 
     @cached_property
     def contests(self) -> list[Ints]:
-        """The counted sides of each family that has at least two."""
-        own = (
-            np.flatnonzero(self.counted & (self.families == k)) for k in np.unique(self.families)
-        )
+        """Each set of two or more counted sides that a gap is taken between."""
+        families = self.origins * len(self) + self.labels * bool(self.groupings)
+        own = (np.flatnonzero(self.counted & (families == k)) for k in np.unique(families))
         return [sides for sides in own if len(sides) > 1]
 
-    def curves(self, rows: Ints, levels: Ints) -> Floats:
-        """[sides, judged]: the share of each side's `rows` whose `levels` reach each level."""
-        figures = Figures(levels, levels, max(self.judged[-1], int(levels.max(initial=0))))
-        sides = [figures.among(self.codes[rows] == side) for side in range(len(self))]
-        return np.array(
-            [own.certified_by_level()[self.judged, 0] / max(len(own), 1) for own in sides]
-        )
+    def contests_of(self, origin: int | None) -> list[Ints]:
+        """Those of one grouping, or of all."""
+        return [own for own in self.contests if origin in (None, self.origins[own[0]])]
 
-    def standing(self, rows: Ints, levels: Ints) -> Standing:
-        """Of `rows`, which hold up to `levels`; -1 is misclassified."""
-        curves = self.curves(rows, levels)
-        gaps = np.max([np.ptp(curves[own], axis=0) for own in self.contests], axis=0)
-        own = curves[self.counted]
+    def curves(self, rows: Ints, levels: Ints, weights: Floats | float = 1.0) -> Floats:
+        """[sides, judged]: the share of each side's `rows` whose `levels` reach each level."""
+        members = self.members[:, rows] * weights
+        reached = members @ (levels[:, np.newaxis] >= np.array(self.judged))
+        return reached / np.maximum(members.sum(axis=1, keepdims=True), 1e-9)
+
+    def standing(self, curves: Floats, origin: int | None = None) -> Standing:
+        """Of the sides of one grouping, or of all."""
+        gaps = np.max([np.ptp(curves[own], axis=0) for own in self.contests_of(origin)], axis=0)
+        own = curves[self.counted if origin is None else self.counted & (self.origins == origin)]
         return Standing(float(gaps.mean()), float(own.min(axis=0).mean()), float(own.mean()))
 
-    def bias(self, rows: Ints, shares: Floats) -> float:
-        """B_R between the sides, from the share of random noise that breaks each of `rows`."""
-        counts = np.bincount(self.codes[rows], minlength=len(self))
-        means = np.bincount(self.codes[rows], shares, len(self)) / np.maximum(counts, 1)
-        means = np.where(counts > 0, np.minimum(means, 0.5), 0.5)  # so that it stays finite
-        return max(b_r(means[own]) for own in self.contests)
+    def weakest(self, curves: Floats) -> int:
+        """The counted side that is lowest on average."""
+        return int(np.where(self.counted, curves.mean(axis=1), np.inf).argmin())

@@ -1,6 +1,4 @@
-"""A quick look at a network that is being tuned: where its rows break. It proves nothing."""
-
-from typing import NamedTuple
+"""A quick look at a candidate: where its rows break. It proves nothing."""
 
 import numpy as np
 
@@ -8,48 +6,60 @@ from fannet.arrays import Floats, Ints
 from fannet.certifying.prover import Prover
 from fannet.engines.protocol import UnsafeSets
 from fannet.engines.registry import DEFAULT_ENGINE, open_engine
-from fannet.model.network.steps import Network
+from fannet.model.scorer import Scorer
 from fannet.study.study import Study
 
-_DRAWS = 64
+_SAMPLED = 2_000
+_VALUES_AT_ONCE = 2**21
 
 
-class Breaks(NamedTuple):
-    """What the native engine's search for counterexamples finds, for each of some rows.
+class Survey:
+    """Searches for counterexamples to `scorer`, on `rows` of a study."""
 
-    levels: the highest level with no counterexample; -1 if the row is misclassified.
-    points [rows, inputs]: the counterexample one level higher, where there is one.
-    """
+    def __init__(self, scorer: Scorer, study: Study, rows: Ints) -> None:
+        self._study, self._rows = study, rows
+        self._engine = open_engine(DEFAULT_ENGINE, scorer, jobs=study.options.jobs)
+        self._scores = scores_of(scorer, study.region.centre[rows])
+        self._starts = _far_corners(study, rows)
 
-    levels: Ints
-    points: Floats
+    def levels(self, shift: Floats) -> Ints:
+        """Each row's highest level with no counterexample; -1 if it is misclassified.
+
+        shift [classes]: is added to the scores, as a moved threshold is.
+        """
+        study, rows = self._study, self._rows
+        unsafe = UnsafeSets.outscored(study.labels, len(shift))
+        moved = unsafe.clauses._replace(limit=-unsafe.clauses.matrix @ shift)
+        prover = Prover(self._engine, study.region, unsafe._replace(clauses=moved))
+        right = (self._scores + shift).argmax(axis=1) == study.labels[rows]
+        levels, ceilings = np.full(len(rows), -1), np.full(right.sum(), study.region.top + 1)
+        if right.any():
+            levels[right] = prover.attack_all(rows[right], ceilings, self._starts[right])[0] - 1
+        return levels
 
 
-def find_breaks(network: Network, study: Study, rows: Ints) -> Breaks:
-    region, labels = study.region, study.labels[rows]
-    points, levels = region.centre[rows], np.full(len(rows), -1)
-    right = network.evaluate(points).argmax(axis=1) == labels
-    ceilings, starts = np.full(right.sum(), region.top + 1), _far_corners(study, rows[right])
-    engine = open_engine(DEFAULT_ENGINE, network, jobs=study.options.jobs)
-    prover = Prover(engine, region, UnsafeSets.outscored(study.labels, network.outputs))
-    broken, found = prover.attack_all(rows[right], ceilings, starts)
-    levels[right], points[right] = broken - 1, found
-    return Breaks(levels, points)
+def scores_of(scorer: Scorer, points: Floats) -> Floats:
+    """`evaluate`, in bounded memory."""
+    size = max(1, _VALUES_AT_ONCE // scorer.values_per_row)
+    starts = range(0, max(len(points), 1), size)
+    return np.concatenate([scorer.evaluate(points[first : first + size]) for first in starts])
+
+
+def noisy_sample(study: Study) -> Floats:
+    """Points [many, inputs] around the rows, at all levels. The same study gives the same ones."""
+    random, region = np.random.default_rng(study.options.seed), study.region
+    rows = random.integers(len(study), size=_SAMPLED)
+    return region.draw(rows, random.uniform(0, region.top, _SAMPLED), random)
+
+
+def class_means(study: Study) -> Floats:
+    """[classes, inputs]."""
+    centre, labels = study.region.centre, study.labels
+    return np.array([centre[labels == k].mean(axis=0) for k in range(labels.max() + 1)])
 
 
 def _far_corners(study: Study, rows: Ints) -> Floats:
-    """Each row's corner towards the other classes: a start for where the network is flat."""
-    region, labels = study.region, study.labels
-    means = np.array([region.centre[labels == k].mean(axis=0) for k in range(labels.max() + 1)])
-    return region.points(rows, region.top * np.sign(means.mean(axis=0) - means)[labels[rows]])
-
-
-def flip_shares(network: Network, study: Study, rows: Ints, judged: range) -> Floats:
-    """The share of random noise that misclassifies each row. Every call draws the same noise."""
-    random, flips = np.random.default_rng(study.options.seed), np.zeros(len(rows))
-    for level in np.linspace(judged.start, judged.stop - 1, _DRAWS):
-        noise = random.uniform(-level, level, (len(rows), network.inputs))
-        flips += (
-            network.evaluate(study.region.points(rows, noise)).argmax(axis=1) != study.labels[rows]
-        )
-    return flips / _DRAWS
+    """Each row's corner towards the other classes: a start for where the model is flat."""
+    means = class_means(study)
+    towards = np.sign(means.mean(axis=0) - means)[study.labels[rows]]
+    return study.region.farthest(rows, np.full(len(rows), study.region.top), towards)

@@ -1,12 +1,19 @@
-"""The fine-tuning itself: rounds of a search for counterexamples, then of training on them.
+"""The trainer. It tunes many copies of a network at once, each by its own recipe on its own rows.
 
-Each step trains on three kinds of input: rows as they are, which keeps the accuracy and the
-probabilities; rows under random noise; and rows moved towards their counterexamples. A feedback
-loop shifts the weight of the noisy ones to whichever side breaks most often.
+Every step draws some rows as they come, and some evenly from the sides, each with a level of
+noise. With `s = sigmoid(-margin)`, the loss has these parts, given by their slopes in the margin:
+
+    clean      s               on the rows as they are: the cross-entropy
+    attacked   s (1 - s)^f     on the worst points that two gradient steps find
+    bounded    s (1 - s)^f     on the margin that interval bounds leave
+    imitation  s               as `clean`, but for the labels that the user's model gives
+
+The second factor lets hopeless rows fade: no model saves them all, and trying costs accuracy.
+Noisy rows weigh more in the sides that break most, as in group DRO (Sagawa et al., 2020).
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -14,243 +21,258 @@ import numpy as np
 from fannet.arrays import Flags, Floats, Ints
 from fannet.mitigation.folds import thinned
 from fannet.mitigation.rebalancing.sides import Sides
-from fannet.mitigation.rebalancing.survey import find_breaks
+from fannet.mitigation.rebalancing.stack import SINGLE, Stack, margins_of, towards_rival
+from fannet.mitigation.rebalancing.survey import class_means
 from fannet.mitigation.rebalancing.tunable import Tunable
 from fannet.mitigation.training.fitting import Adam
-from fannet.model.network.backward import backpropagate
-from fannet.model.network.steps import Network
 from fannet.study.study import Study
 
-_BATCH = 256  # inputs of each kind in a step
-_POOL = 1024  # rows searched for counterexamples in a round
-_BANDS = 4  # ranges of levels, each with its own weights
+STEPS = 400
+
+_BATCH = 64  # rows of each kind in a step
+_RATE = 0.08
 _WARM_UP = 10
-_STRIDE = 0.7  # of the box's radius, in following a counterexample as the weights change
-_SMOOTHING = 0.3
-_DOUBT = 0.45  # a row whose rival has this chance is about to be lost
-_MOST_DEFENCE = 200.0
+_BOXES_GROWN = 1 / 3  # the share of the steps over which the bounded boxes reach their size
+_FORGETTING = 0.4  # the share of the steps before an imitation starts
+_SMOOTHING = 0.2
+_WEIGHT_GAIN = 0.05
+_LEAST_WEIGHT = 0.1
+_RESTRAINT_GAIN = 0.07
+_MOST_RESTRAINT = 4.0
+_BANDS = 4  # ranges of levels, each with its own restraint
+_SMALL_SIDE = 10  # a side with fewer rows is drawn less often
 _USUAL_MARGINS = (2.0, 12.0)
+_NUMBERS_AT_ONCE = 2**24
 
 
-class Plan(NamedTuple):
-    """How to tune. docs/rebalance.md says how these values were chosen.
+class Recipe(NamedTuple):
+    """The weight of each part of the loss.
 
     decay: the L2 penalty. It also quiets idle neurons, which keeps the result quick to certify.
-    clean, random, worst: the weights of the three kinds of input in the loss.
-    allowance: the share of a class's rows that may be lost. `recall_gain` defends the others.
-    widening: how far past the judged levels the random noise goes.
-    gain, damping: a side's weight follows the sum of its past shortfalls, and its present one.
+    fading: the power `f`.
+    lead: a side that is further above the weakest than this is held back, but never to below
+        where it stood in the user's model.
+    imitation: if above 0, this replaces every other part once the old weights are forgotten.
     """
 
-    rounds: int = 8
-    steps: int = 25
-    rate: float = 0.02
-    decay: float = 0.01
-    clean: float = 3.0
-    random: float = 3.0
-    worst: float = 0.25
-    allowance: float = 0.02
-    recall_gain: float = 30.0
-    widening: float = 1.8
-    gain: float = 0.3
-    damping: float = 5.0
-    band_gain: float = 1.0
-    most_weight: float = 3.0
+    clean: float
+    attacked: float = 1.5
+    bounded: float = 1.5
+    decay: float = 5e-3
+    fading: float = 0.7
+    lead: float = 1.0
+    imitation: float = 0.0
+
+
+def tune(
+    tunable: Tunable,
+    study: Study,
+    sides: Sides,
+    curves: Floats,
+    parts: Sequence[Ints],
+    recipes: Sequence[Recipe],
+    progress: Callable[[int, int], None] | None = None,
+) -> Floats:
+    """[parts, recipes, stored numbers]: the weights after tuning on each part's rows.
+
+    curves [sides, judged]: the certified accuracies of the user's model.
+    """
+    each = len(parts) * (10 * len(tunable.initial) + 8 * _BATCH * tunable.original.values_per_row)
+    size = max(1, _NUMBERS_AT_ONCE // each)
+    lots = [recipes[first : first + size] for first in range(0, len(recipes), size)]
+    found = []
+    for done, lot in enumerate(lots):
+        trainer = _Trainer(tunable, study, sides, curves, parts, lot)
+        for step in range(STEPS):
+            with np.errstate(all="ignore"):  # a box may leave the domain of a logarithm
+                trainer.step()
+            if progress:
+                progress(done * STEPS + step + 1, len(lots) * STEPS)
+        values = tunable.initial + trainer.sizes * trainer.moves
+        found.append(values.reshape(len(parts), len(lot), -1))
+    return np.concatenate(found, axis=1)
+
+
+class _Drawn(NamedTuple):
+    """One step's rows, [copies, batch]. The copies of one part share theirs."""
+
+    clean: Ints
+    noisy: Ints
+    sides: Ints
+    levels: Ints
+    bands: Ints
 
 
 class _Weights:
-    """Each side's weight at each band of levels, steered by how often its inputs break.
+    """What each copy's noisy rows weigh. It follows how often each side's rows break."""
 
-    A weight below 0 holds a side back. That is allowed only while the side is more robust than it
-    was in the user's model, whose broken shares are `limits`.
-    """
+    def __init__(self, sides: Sides, curves: Floats, copies: int) -> None:
+        self._sides = sides
+        self.bands = min(_BANDS, len(sides.judged))
+        bands = np.arange(len(sides.judged)) * self.bands // len(sides.judged)
+        self._old = np.transpose([1 - curves[:, bands == k].mean(axis=1) for k in np.unique(bands)])
+        self._broken = np.tile(self._old, (copies, 1, 1))
+        self._weights = np.ones((copies, len(sides)))
+        self._restraints = np.zeros(self._broken.shape)
 
-    def __init__(self, sides: Sides, plan: Plan, limits: Floats) -> None:
-        self._sides, self._plan, self._limits = sides, plan, limits
-        self._broken = limits.copy()
-        self._summed, self._by_band = np.ones(len(sides)), np.zeros((len(sides), _BANDS))
+    def update(self, drawn: _Drawn, broken: Flags, lead: Floats) -> tuple[Floats, Floats]:
+        """Learn from a batch, and return its rows' weights and restraints."""
+        shape, counted = self._broken.shape, self._sides.counted
+        copies = np.arange(shape[0])[:, np.newaxis]
+        cells = np.ravel_multi_index((copies, drawn.sides, drawn.bands), shape).ravel()
+        counts = np.bincount(cells, minlength=self._broken.size).reshape(shape)
+        sums = np.bincount(cells, broken.ravel(), self._broken.size).reshape(shape)
+        self._broken += _SMOOTHING * (sums - counts * self._broken) / np.maximum(counts, 1)
 
-    def update(self, codes: Ints, bands: Ints, broken: Flags) -> tuple[Floats, Floats]:
-        """Learn from a batch. Returns the weights [sides], and those by band [sides, bands]."""
-        plan, shape = self._plan, self._by_band.shape
-        counts = np.bincount(codes * _BANDS + bands, minlength=self._by_band.size).reshape(shape)
-        sums = np.bincount(codes * _BANDS + bands, broken, counts.size).reshape(shape)
-        seen = counts.sum(axis=1)
-        shares = np.where(seen > 0, sums.sum(axis=1) / np.maximum(seen, 1), self._broken)
-        self._broken += _SMOOTHING * (shares - self._broken)
-
-        most = plan.most_weight
-        least = np.where(self._broken < self._limits, -most, 0.0)
-        self._summed = np.clip(self._summed + plan.gain * self._excess(shares), -most, most)
-        within = self._excess(sums / np.maximum(counts, 1)) - self._excess(shares)[:, np.newaxis]
-        self._by_band += plan.band_gain * within * (counts.min() > 0)
-        np.clip(self._by_band, -most, most, out=self._by_band)
-        weights = np.clip(self._summed + plan.damping * self._excess(self._broken), least, most)
-        by_band = np.maximum(weights[:, np.newaxis] + self._by_band, least[:, np.newaxis])
-        return weights, by_band
-
-    def _excess(self, shares: Floats) -> Floats:
-        """How far each side lies above the mean of those that it is compared with."""
-        excess = np.zeros_like(shares)
-        for own in self._sides.contests:
-            excess[own] = shares[own] - shares[own].mean(axis=0)
-        return excess
-
-
-def checkpoints(
-    tunable: Tunable, study: Study, sides: Sides, rows: Ints, plan: Plan
-) -> Iterator[Floats]:
-    """Tune on `rows`, and yield the weights after each round, averaged over its second half."""
-    tuner = _Tuner(tunable, study, sides, rows, plan)
-    for _ in range(plan.rounds):
-        tuner.search()
-        total = np.zeros(len(tunable.initial))
-        for step in range(plan.steps):
-            tuner.step()
-            total += tuner.moves * (step >= plan.steps // 2)
-        yield tunable.initial + tuner.sizes * total / (plan.steps - plan.steps // 2)
+        shares = self._broken.mean(axis=2)
+        excess = shares - shares[:, counted].mean(axis=1, keepdims=True)
+        self._weights *= np.exp(_WEIGHT_GAIN * excess * counted)
+        self._weights /= self._weights.mean(axis=1, keepdims=True)
+        np.maximum(self._weights, _LEAST_WEIGHT, out=self._weights)
+        if (lead < 1).any():
+            for own in self._sides.contests:
+                now = self._broken[:, own]
+                limit = now.max(axis=1, keepdims=True) - lead[:, np.newaxis]
+                self._restraints[:, own] += _RESTRAINT_GAIN * (
+                    np.minimum(limit, self._old[own]) - now
+                )
+            np.clip(self._restraints, 0, _MOST_RESTRAINT, out=self._restraints)
+        return (
+            self._weights[copies, drawn.sides],
+            self._restraints[copies, drawn.sides, drawn.bands],
+        )
 
 
-class _Tuner:
+class _Trainer:
     """The weights are `initial + sizes * moves`, so that one rate suits all of them."""
 
     def __init__(
-        self, tunable: Tunable, study: Study, sides: Sides, rows: Ints, plan: Plan
+        self,
+        tunable: Tunable,
+        study: Study,
+        sides: Sides,
+        curves: Floats,
+        parts: Sequence[Ints],
+        recipes: Sequence[Recipe],
     ) -> None:
-        self.tunable, self.study, self.sides, self.rows, self.plan = (
-            tunable,
-            study,
-            sides,
-            rows,
-            plan,
-        )
+        self.study, self.judged, self.parts, self.each = study, sides.judged, parts, len(recipes)
+        self.copies = len(parts) * len(recipes)
+        self.recipes = np.tile(np.array(recipes, SINGLE), (len(parts), 1)).T[..., np.newaxis]
         self.random = np.random.default_rng(study.options.seed)
-        self._draw_pool()
-        points = study.region.centre[self.pool]
-        self.sizes, self.moves = tunable.step_sizes(points), np.zeros(len(tunable.initial))
-        self.adam = Adam([self.moves], plan.rate)
+        self.stack, self.weights = Stack(tunable, self.copies), _Weights(sides, curves, self.copies)
+        self.pools = [_pool(sides, rows) for rows in parts]
+        self.centre = study.region.centre.astype(SINGLE)
+        self.one_hot = np.eye(tunable.original.outputs, dtype=SINGLE)
+        self.own = self.one_hot[study.labels]
+        self.means = class_means(study).astype(SINGLE)
+
+        some = thinned(sides.strata, 1024, study.options.seed)
+        self.initial = tunable.initial.astype(SINGLE)
+        self.sizes = tunable.step_sizes(study.region.centre[some]).astype(SINGLE)
+        self.decaying = tunable.is_weight / np.where(self.sizes > 0, self.sizes, np.inf)
+        self.moves = np.zeros((self.copies, len(self.sizes)), SINGLE)
+        self.adam = Adam([self.moves], _RATE)
         # The losses expect logits. Far larger or smaller scores are brought to that scale.
-        margins, _ = _margins(study.model.scorer.evaluate(points), study.labels[self.pool])
+        scores = tunable.original.evaluate(study.region.centre)
+        margins = margins_of(scores, towards_rival(scores, self.own))
         usual = float(np.median(np.abs(margins))) or 1.0
         self.temperature = usual / float(np.clip(usual, *_USUAL_MARGINS))
-        self.weights: _Weights | None = None
-        self.defence = np.zeros(len(study.model.classes))
-
-    @property
-    def values(self) -> Floats:
-        return self.tunable.initial + self.sizes * self.moves
-
-    def search(self) -> None:
-        """Aim each row of a fresh pool at its counterexample, if the engine finds one."""
-        study, region = self.study, self.study.region
-        if self.adam.steps and len(self.rows) > _POOL:
-            self._draw_pool()
-        network = self.tunable.network(self.values)
-        levels, points = find_breaks(network, study, self.pool)
-        own = np.flatnonzero((levels >= 0) & (levels < region.top))
-        rows, rivals = (
-            self.pool[own],
-            _margins(network.evaluate(points), study.labels[self.pool])[1],
-        )
-        reach = region.stride(rows) * (levels[own, np.newaxis] + 1)
-        self.aims[own] = (points[own] - region.centre[rows]) / np.where(reach > 0, reach, np.inf)
-        self.rivals[own] = rivals[own]
-        if self.weights is None:
-            limits = 1 - self.sides.curves(self.pool, levels).mean(axis=1)
-            self.weights = _Weights(self.sides, self.plan, limits)
 
     def step(self) -> None:
-        study, plan, random, judged = self.study, self.plan, self.random, self.sides.judged
-        clean = self.rows
-        if len(clean) > _BATCH:
-            clean = random.choice(clean, _BATCH, replace=False)
-        drawn = np.searchsorted(self.chances, random.random(_BATCH) * self.chances[-1])
-        noisy, heights = self.pool[drawn], random.random((2, _BATCH, 1))
-        levels = judged.start - 0.5 + heights * len(judged)
-        scatter = plan.widening * random.uniform(-1, 1, (_BATCH, study.region.centre.shape[1]))
-        points = [
-            study.region.centre[clean],
-            study.region.points(noisy, levels[0] * scatter),
-            study.region.points(noisy, levels[1] * self.aims[drawn]),
-        ]
-        network = self.tunable.differentiable(self.values)
-        trace, labels = network.trace(np.vstack(points)), study.labels[np.r_[clean, noisy, noisy]]
-        margins, rivals = _margins(trace[-1], labels)
-        slopes = self._slopes(margins, clean, noisy, (heights[1, :, 0] * _BANDS).astype(np.int64))
-        gradient = self.tunable.gradient(
-            network, trace, _against(trace[-1], labels, rivals, slopes)
-        )
-        self._follow(network, [value[-_BATCH:] for value in trace], drawn, rivals[-_BATCH:])
+        study, done, drawn = self.study, self.adam.steps / STEPS, self._draw()
+        clean, attacked, bounded, decay, fading, lead, imitation = self.recipes
+        imitation = imitation * (done >= _FORGETTING)
+        learning = imitation == 0
+        values = self.initial + self.sizes * self.moves
+        self.stack.set(values)
 
-        done = self.adam.steps / (plan.rounds * plan.steps)
+        points = np.hstack([self.centre[drawn.clean], self._attack(drawn)], dtype=SINGLE)
+        trace = self.stack.trace(points.reshape(-1, points.shape[2]))
+        taught = np.where(learning, study.labels[drawn.clean], study.predicted[drawn.clean])
+        labels = np.hstack([taught, study.labels[drawn.noisy]]).ravel()
+        against = towards_rival(trace[-1], self.one_hot[labels])
+        wrong, broken = np.hsplit(self._doubt(margins_of(trace[-1], against)), 2)
+        weights, restraints = self.weights.update(drawn, broken >= 0.5, lead)
+        held_back = restraints * 2 * broken**fading * (1 - broken)
+        on_noisy = learning * attacked * (weights * _faded(broken, fading) - held_back)
+        slopes = np.hstack([np.where(learning, clean, imitation) * wrong, on_noisy])
+        gradient = self.stack.on_values(trace, against * slopes.reshape(-1, 1).astype(SINGLE))
+
+        bound = self.stack.bound(*self._boxes(drawn, done), self.own[drawn.noisy.ravel()])
+        slopes = (
+            bounded
+            * learning
+            * weights
+            * (restraints == 0)
+            * _faded(self._doubt(bound.margins), fading)
+        )
+        gradient += np.nan_to_num(self.stack.on_values_of(bound, slopes.ravel().astype(SINGLE)))
+
+        gradient = np.nan_to_num(gradient) * self.sizes / (_BATCH * self.temperature)
         warmth = min(1.0, (self.adam.steps + 1) / _WARM_UP)
-        self.adam.rate = plan.rate * warmth * (1 + math.cos(math.pi * done)) / 2
-        scaled = self.tunable.is_weight * self.values / np.where(self.sizes > 0, self.sizes, np.inf)
-        self.adam.step([gradient * self.sizes / self.temperature + plan.decay * scaled])
+        self.adam.rate = _RATE * warmth * (1 + math.cos(math.pi * done)) / 2
+        self.adam.step([gradient + decay * self.decaying * values])
 
-    def _slopes(self, margins: Floats, clean: Ints, noisy: Ints, bands: Ints) -> Floats:
-        """The loss's slope in each input's margin.
+    def _draw(self) -> _Drawn:
+        random, shape = self.random, (len(self.parts), _BATCH)
+        clean = [rows[random.integers(len(rows), size=_BATCH)] for rows in self.parts]
+        noisy, sides = np.zeros((2, *shape), np.int64)
+        for k, (own_sides, rows, chances) in enumerate(self.pools):
+            places = np.searchsorted(chances, random.random(_BATCH) * chances[-1])
+            noisy[k], sides[k] = rows[places], own_sides[places]
+        heights = random.integers(len(self.judged), size=shape)
+        bands = heights * self.weights.bands // len(self.judged)
+        found = clean, noisy, sides, self.judged.start + heights, bands
+        return _Drawn(*(np.repeat(own, self.each, axis=0) for own in found))
 
-        That of a noisy input fades once it lies far on the wrong side: no model can save every
-        such input, and trying to would cost accuracy.
+    def _attack(self, drawn: _Drawn) -> Floats:
+        """[copies, batch, inputs]: start half way towards another class, and take two steps.
+
+        An input on which the two gradients disagree stays where it was recorded.
         """
-        plan, codes, ends = self.plan, self.sides.codes[noisy], [len(clean), len(clean) + _BATCH]
-        wrong, scattered, aimed = np.split(
-            0.5 - 0.5 * np.tanh(margins / self.temperature / 2), ends
-        )
-        assert self.weights is not None
-        weights, by_band = self.weights.update(codes, bands, aimed >= 0.5)
-        slopes = [
-            plan.clean * wrong * (1 + self._defence(clean, wrong > _DOUBT)) / len(clean),
-            plan.random * 2 * scattered * np.sqrt(1 - scattered) * weights.clip(0)[codes] / _BATCH,
-            plan.worst * 4 * aimed * (1 - aimed) * by_band[codes, bands] / _BATCH,
-        ]
-        return np.concatenate(slopes)
+        region, rows, levels = self.study.region, drawn.noisy.ravel(), drawn.levels.ravel()
+        labels, count = self.study.labels[rows], len(self.means)
+        others = (labels + 1 + self.adam.steps % (count - 1)) % count
 
-    def _defence(self, rows: Ints, doubtful: Flags) -> Floats:
-        """More weight for rows that are being lost. It grows while their class's recall is low."""
-        labels, was_right, count = (
-            self.study.labels[rows],
-            self.study.correct[rows],
-            len(self.defence),
-        )
-        sizes = np.maximum(np.bincount(labels, minlength=count), 1)
-        fall = np.bincount(labels, was_right - 1.0 + doubtful, count) / sizes
-        self.defence += self.plan.recall_gain * (fall - self.plan.allowance / 2)
-        np.clip(self.defence, 0, _MOST_DEFENCE, out=self.defence)
-        return self.defence[labels] * (was_right & doubtful)
+        def slope_at(points: Floats) -> Floats:
+            trace = self.stack.trace(points)
+            return self.stack.on_points(trace, towards_rival(trace[-1], self.own[rows]))
 
-    def _follow(self, network: Network, trace: list[Floats], drawn: Ints, nearest: Ints) -> None:
-        """Move the aims by one gradient step, so that they stay the worst between searches.
+        towards = self.means[others] - self.means[labels]
+        first = slope_at(region.farthest(rows, levels / 2, towards))
+        first = np.where(np.abs(first) > 0, first, towards)
+        second = slope_at(region.farthest(rows, levels, first))
+        agreed = np.where(first * second < 0, 0, first)
+        return region.farthest(rows, levels, agreed).reshape(self.copies, _BATCH, -1)
 
-        Unlike `gradient_signs`, it keeps to the rival class that the last search found.
+    def _boxes(self, drawn: _Drawn, done: float) -> tuple[Floats, Floats]:
+        """Centres and radii. They grow slowly, since bounds on an untuned network are loose.
+
+        Each row has a random one of its events, if any. Shared errors are left to the attack.
         """
-        labels = self.study.labels[self.pool[drawn]]
-        rivals = np.where(self.rivals[drawn] < 0, nearest, self.rivals[drawn])
-        by_score = _against(trace[-1], labels, rivals, np.ones(len(drawn)))
-        by_point = backpropagate(network.steps, trace, by_score)[0]
-        self.aims[drawn] = np.clip(self.aims[drawn] + _STRIDE * np.sign(by_point), -1, 1)
+        rows, levels = drawn.noisy[:: self.each].ravel(), drawn.levels[:: self.each].ravel()
+        region, grown = self.study.region, min(1.0, done / _BOXES_GROWN)
+        if not region.plain:
+            possible = region.possible_scenarios(rows, levels)
+            scenarios = (possible * self.random.random(possible.shape)).argmax(axis=1)
+            region, rows = region.after(rows, scenarios), np.arange(len(rows))
+        box = region.boxes(rows, levels)
+        centre = box.centre + grown * ((box.upper + box.lower) / 2 - box.centre)
+        both = np.array([centre, grown * (box.upper - box.lower) / 2], SINGLE)
+        both = np.repeat(both.reshape(2, len(self.parts), -1), self.each, axis=1)
+        centre, radius = both.reshape(2, self.copies * _BATCH, -1)
+        return centre, radius
 
-    def _draw_pool(self) -> None:
-        """Rows to train on, each side equally often, and the noise that each is aimed at."""
-        seed = int(self.random.integers(2**32))
-        self.pool = self.rows[thinned(self.sides.codes[self.rows], _POOL, seed)]
-        codes = self.sides.codes[self.pool]
-        self.chances = np.cumsum(1 / np.maximum(np.bincount(codes)[codes], 10))
-        self.aims = np.zeros((len(self.pool), self.study.region.centre.shape[1]))
-        self.rivals = np.full(len(self.pool), -1)
-
-
-def _margins(scores: Floats, labels: Ints) -> tuple[Floats, Ints]:
-    """Each true class's lead over its best rival, and that rival."""
-    rows, others = np.arange(len(labels)), scores.copy()
-    others[rows, labels] = -np.inf
-    rivals = others.argmax(axis=1)
-    return scores[rows, labels] - others[rows, rivals], rivals
+    def _doubt(self, margins: Floats) -> Floats:
+        """[copies, rows]: `sigmoid(-margin)`."""
+        return 0.5 - 0.5 * np.tanh(margins.reshape(self.copies, -1) / (2 * self.temperature))
 
 
-def _against(scores: Floats, labels: Ints, rivals: Ints, slopes: Floats) -> Floats:
-    """The gradient on the scores of `slopes` times each rival's lead."""
-    rows, gradient = np.arange(len(labels)), np.zeros_like(scores)
-    gradient[rows, labels], gradient[rows, rivals] = -slopes, slopes
-    return gradient
+def _faded(doubt: Floats, fading: Floats) -> Floats:
+    return doubt * (1 - doubt) ** fading
+
+
+def _pool(sides: Sides, rows: Ints) -> tuple[Ints, Ints, Floats]:
+    """Each side with each of its `rows`, and running chances that draw the sides evenly."""
+    own, places = np.nonzero(sides.members[:, rows])
+    return own, rows[places], np.cumsum(1 / np.maximum(np.bincount(own)[own], _SMALL_SIDE))

@@ -1,15 +1,18 @@
 import json
+from pathlib import Path
 
 import numpy as np
 import onnx
+import pandas as pd
 import pytest
+from sklearn.datasets import make_classification
+from sklearn.ensemble import RandomForestClassifier
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import brier_score_loss
 from sklearn.model_selection import FixedThresholdClassifier
 
 import fannet
-from fannet.mitigation.rebalancing import run
-from fannet.mitigation.rebalancing.tuning import Plan
+from fannet.mitigation.rebalancing import candidates, tuning
 from fannet.model.loading import load_model
 from tests.mitigation.rebalancing import lopsided
 from tests.mitigation.rebalancing.lopsided import OPTIONS
@@ -17,8 +20,17 @@ from tests.model.graphs import EXPORTS
 
 
 @pytest.fixture(autouse=True)
-def short_plan(monkeypatch):
-    monkeypatch.setattr(run, "Plan", lambda **given: Plan(rounds=2, steps=30, **given))
+def short_tuning(monkeypatch):
+    monkeypatch.setattr(tuning, "STEPS", 60)
+    monkeypatch.setattr(candidates, "FOLDS", 2)
+
+
+def overlapping(count, seed):
+    """A fifth of the rows are ill, and no model tells them all from the well."""
+    cells, ill = make_classification(
+        count, 4, n_redundant=0, weights=[0.8], flip_y=0.15, shift=5, random_state=seed
+    )
+    return pd.DataFrame(cells, columns=list("abcd")).assign(label=ill)
 
 
 def certified(model, rows):
@@ -46,17 +58,81 @@ def test_the_printed_figures_are_those_of_the_file(tmp_path):
     old, new = load_model(lopsided.model(3.5)), load_model(out)
     changed = np.flatnonzero(old.predict(cells) != new.predict(cells)).tolist()
     assert [row["row"] for row in found["changed"]] == changed != []
-    chance = 1 / (1 + np.exp(-new.scorer.evaluate(cells) @ [-1, 1]))
+    chance = new.probabilities(cells)[:, 1]
     assert found["after"]["brier"] == pytest.approx(
-        brier_score_loss(rows["label"] == "ill", chance)
+        brier_score_loss(rows["label"] == "ill", chance), abs=1e-6
     )
 
 
-def test_groups_are_levelled_up_within_each_class():
-    result = fannet.rebalance(lopsided.model(0), lopsided.rows_by_site(), group="site", **OPTIONS)
+def test_the_shipped_settings_raise_iris_on_its_test_rows(monkeypatch):
+    monkeypatch.undo()
+    folder = Path(__file__).parents[3] / "models" / "iris"
+    result = fannet.rebalance(
+        folder / "model.onnx", folder / "train.csv", test=folder / "test.csv", jobs=1
+    )
+    assert result.improved
+    assert result.gain_interval[0] > 0.1
+    assert result.comparison.pairs[0].gained > result.comparison.pairs[0].lost + 5
+    assert "Every class gained on the table, but the gap by class grew" in result._repr_html_()
+
+
+def test_every_grouping_is_raised_and_reported():
+    rows, groups = lopsided.rows_by_site(), ["site", "b:0"]
+    result = fannet.rebalance(lopsided.model(0), rows, group=groups, **OPTIONS)
     assert "ill, site B" in result.before.sides.names
-    assert result.after.standing.gap < result.before.standing.gap / 2
+    assert list(result.to_dict()["after"]["gaps"]) == ["site", "b"]
+    assert result.after.gap_of(0)[1] < result.before.gap_of(0)[0] / 2
+    assert result.after.standing.weakest > result.before.standing.weakest + 0.1
+
+
+def test_the_gap_goal_narrows_it_and_keeps_the_weakest():
+    result = fannet.rebalance(lopsided.model(), lopsided.rows(), goal="gap", **OPTIONS)
+    assert result.after.standing.gap < result.before.standing.gap / 4
+    assert result.after.standing.weakest >= result.before.standing.weakest
+
+
+def test_risks_stay_calibrated_when_the_decision_moves():
+    rows = overlapping(400, 0)
+    model = LogisticRegression().fit(rows[list("abcd")], rows["label"])
+    asked = {"at": 3, "max_noise": 3, "recall_allowance": 0.5, "jobs": 1}
+    strongest = len(fannet.rebalance(model, rows, **asked).choice.candidates)
+    result = fannet.rebalance(model, rows, pick=strongest, **asked)
+    assert result.chosen.strength
+    assert result.after.recall["1"] > result.before.recall["1"] + 0.1
+    risks = load_model(result.model).probabilities(rows[list("abcd")].to_numpy())[:, 1]
+    assert risks.mean() == pytest.approx(rows["label"].mean(), abs=0.005)
+    assert result.after.brier < result.before.brier + 0.02
+
+
+def test_the_test_rows_steer_nothing():
+    first, second = (
+        fannet.rebalance(lopsided.model(), lopsided.rows(), test=test, **OPTIONS)
+        for test in (None, lopsided.rows(seed=1))
+    )
+    assert first.model == second.model
+    assert second.to_dict()["comparison"]["pairs"][0]["gained"] > 0
+
+
+def test_trees_get_a_stored_threshold_and_keep_their_risks():
+    rows, names = overlapping(900, 1), list("abcd")
+    seen, unseen = rows[:500], rows[500:]
+    forest = RandomForestClassifier(15, random_state=0).fit(seen[names], seen["label"])
+    asked = {"max_noise": 3, "recall_allowance": 0.2, "jobs": 1}
+    with pytest.raises(fannet.InputError, match="not trained on"):
+        fannet.rebalance(forest, seen, **asked)
+    result = fannet.rebalance(forest, unseen, **asked)
+    new, risks = load_model(result.model), forest.predict_proba(unseen[names])[:, 1]
     assert result.after.standing.weakest > result.before.standing.weakest
+    points = new.encode(unseen[names].to_numpy())
+    assert new.probabilities(points)[:, 1] == pytest.approx(risks, abs=1e-5)
+    assert (new.predict(points) == (risks > new.threshold.value)).all()
+
+
+def test_an_error_sheet_with_a_shared_error_is_repaired(tmp_path):
+    sheet = tmp_path / "sheet.csv"
+    sheet.write_text("feature,noise,shared\na,0.5,\na,0.5,lab\nb,0.5,lab\n")
+    result = fannet.rebalance(lopsided.model(), lopsided.rows(), noise_file=sheet, jobs=1)
+    assert result.after.standing.weakest > result.before.standing.weakest + 0.3
 
 
 def test_the_same_seed_gives_the_same_file_whatever_the_jobs():
@@ -81,6 +157,7 @@ def test_equality_is_not_bought_with_recall(allowance):
     rows.loc[0:6:2, "a"] = 2.9
     result = fannet.rebalance(lopsided.model(), rows, recall_allowance=allowance, **OPTIONS)
     assert result.after.recall == {"well": 1, "ill": 1}
+    assert "A larger --recall-allowance would buy more" in result._repr_html_()
 
 
 def test_a_larger_allowance_lets_recall_go():
@@ -98,7 +175,8 @@ def test_an_estimators_names_and_threshold_go_into_the_file():
     new = load_model(result.model)
     assert result.improved
     assert (new.classes, [column.name for column in new.columns]) == (("ill", "well"), ["b", "a"])
-    assert new.threshold.value == 0.02
+    assert new.threshold.source == "stored in the model"
+    assert result.after.accuracy == 1
 
 
 @pytest.mark.parametrize("name", ["sk_columns_messy_mlp", "pt_dynamo_external_data"])
@@ -110,7 +188,7 @@ def test_an_export_keeps_its_inputs_and_outputs(name, tmp_path):
     )
     result = fannet.rebalance(model, table, out=out, jobs=1, max_noise=10, timeout=0.02)
     old, new = onnx.load(model).graph, onnx.load(out).graph
-    assert (new.input, new.output) == (old.input, old.output)
+    assert (new.input, new.output[: len(old.output)]) == (old.input, old.output[:])
     assert fannet.certify(out, table, max_noise=1).accuracy == result.after.accuracy
 
 
@@ -125,7 +203,8 @@ def test_a_large_table_is_judged_on_some_of_its_rows():
         (lopsided.rows().iloc[::2], {}, "no row of 'ill'"),
         (lopsided.rows(4), {}, "nothing to compare"),
         (lopsided.rows(), {"recall_allowance": 5}, "--recall-allowance"),
-        (lopsided.rows_by_site(), {"group": ["site", "b:0"]}, "one --group"),
+        (lopsided.rows(), {"pick": 999}, "there are .* candidates"),
+        (lopsided.rows(), {"test": lopsided.rows().drop(columns="a")}, "'a'"),
     ],
 )
 def test_what_cannot_be_repaired_is_refused(rows, options, message):

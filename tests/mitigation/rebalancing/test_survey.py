@@ -2,7 +2,7 @@ import numpy as np
 
 from fannet import Options
 from fannet.certifying.tolerance import certify_study
-from fannet.mitigation.rebalancing.survey import find_breaks
+from fannet.mitigation.rebalancing.survey import Survey
 from fannet.model.network.writing import dense_model
 from fannet.study.study import prepare
 from tests.mitigation.rebalancing import lopsided
@@ -17,6 +17,15 @@ def test_rows_break_where_the_network_is_flat_around_them():
         class_names=lopsided.CLASSES,
     )
     study = prepare(model, lopsided.rows(20), Options(**lopsided.OPTIONS))
-    found = find_breaks(study.model.scorer, study, np.arange(20)).levels
+    found = Survey(study.model.scorer, study, np.arange(20)).levels(np.zeros(2))
     assert found[study.labels == 1].max() < study.levels.top
     assert found.tolist() == certify_study(study).figures.proven.tolist()
+
+
+def test_a_shift_is_a_moved_boundary():
+    study, moved = (
+        prepare(lopsided.model(boundary), lopsided.rows(20), Options(**lopsided.OPTIONS))
+        for boundary in (3, 1)
+    )
+    found = Survey(study.model.scorer, study, np.arange(20)).levels(np.array([0, 4.0]))
+    assert found.tolist() == certify_study(moved).figures.proven.tolist()

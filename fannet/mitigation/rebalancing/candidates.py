@@ -1,0 +1,269 @@
+"""The candidates for a repair, and how each does on rows that it was not tuned on.
+
+A candidate is some weights, and a shift of the scores. The weights are the user's own, or are tuned
+by one recipe. Each recipe runs once without each fold, so that every row judges it unseen, and once
+on all rows, which gives the weights to hand out.
+
+The user's model was trained on all these rows, so unless it is too small to learn them by heart,
+its recall on them is no fair standard. A stand-in sets that: the same network, tuned without each
+fold to give the model's own labels.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from fannet.arrays import Flags, Floats, Ints
+from fannet.certifying.progress import Progress
+from fannet.errors import InputError
+from fannet.mitigation.folds import deal_folds, thinned
+from fannet.mitigation.rebalancing.options import RebalanceOptions
+from fannet.mitigation.rebalancing.sides import Sides, Standing
+from fannet.mitigation.rebalancing.survey import Survey, noisy_sample, scores_of
+from fannet.mitigation.rebalancing.tunable import Tunable
+from fannet.mitigation.rebalancing.tuning import Recipe, tune
+from fannet.model.scorer import Scorer
+from fannet.study.study import Study
+
+FOLDS = 4
+ROWS_JUDGED = 2_000
+
+RECIPES = {
+    "weakest": [
+        *(Recipe(clean) for clean in (30, 10, 5)),
+        *(Recipe(clean, decay=4e-4, fading=0.35) for clean in (10, 7, 5, 3)),
+    ],
+    "gap": [Recipe(clean, lead=lead) for lead in (0.02, 0.05, 0.1, 1) for clean in (12, 3)],
+}
+"""For each goal, from the mildest to the strongest."""
+
+_PATIENTS_PER_WEIGHT = 10  # with more, a model cannot have learnt its rows by heart
+_STAND_IN = Recipe(2, imitation=20)
+_LARGER_ALLOWANCES = (0.0, 0.05, 0.1)  # added to the user's, to show what they would buy
+_MOVED_SHARES = (0.01, 0.025, 0.05, 0.08, 0.12, 0.17, 0.24)  # of noisy points, by a threshold
+_ROUNDING = 1e-9  # so that 2% of 50 rows is one row, however it rounds
+
+
+@dataclass(frozen=True, eq=False)
+class Score:
+    """How a model does, as far as a search for counterexamples can tell.
+
+    levels: for each of the judged `rows`, the highest level with no counterexample.
+    right, sizes [classes]: the rows that are right without noise, and all the rows.
+    """
+
+    sides: Sides
+    rows: Ints
+    levels: Ints
+    right: Ints
+    sizes: Ints
+
+    @cached_property
+    def curves(self) -> Floats:
+        return self.sides.curves(self.rows, self.levels)
+
+    @cached_property
+    def standing(self) -> Standing:
+        return self.sides.standing(self.curves)
+
+    @property
+    def accuracy(self) -> float:
+        return float(self.right.sum() / self.sizes.sum())
+
+    @property
+    def recall(self) -> Floats:
+        return self.right / self.sizes
+
+
+class Candidate(NamedTuple):
+    """strength: its recipe's place from 1; or 0 if only the threshold moves.
+    values: the weights, tuned on all rows. None stands for the user's own.
+    shift [classes]: is added to the scores before the highest is taken.
+    scores [rows, classes]: those of the copies that did not see each row, without the shift.
+    """
+
+    strength: int
+    values: Floats | None
+    shift: Floats
+    scores: Floats
+    held_out: Score
+
+
+class Field(NamedTuple):
+    """baseline: the user's model, less the rows that the stand-in gets wrong unseen.
+    standard: what a file must meet on all the rows: the model's robustness, and that recall.
+    """
+
+    baseline: Score
+    standard: Score
+    candidates: list[Candidate]
+
+
+def judged_rows(study: Study, sides: Sides) -> Ints:
+    """The rows whose robustness is measured: all, or on a large table some of each side."""
+    return thinned(sides.strata, max(ROWS_JUDGED, 20 * len(sides)), study.options.seed)
+
+
+def rows_allowed(allowance: float, sizes: Ints) -> Ints:
+    """[classes]: the allowance in whole rows, rounded down. Unless it is 0, it is at least one."""
+    return np.floor(allowance * sizes + _ROUNDING).astype(np.int64).clip(int(allowance > 0))
+
+
+def gather_candidates(
+    study: Study,
+    sides: Sides,
+    tunable: Tunable | None,
+    options: RebalanceOptions,
+    progress: Progress | None,
+) -> Field:
+    """Without a `tunable`, only the threshold moves."""
+    everyone, still = np.arange(len(study)), np.zeros(len(study.model.classes))
+    original = _Copies.of(study, sides, [study.model.scorer], [everyone])
+    seen = original.score(still)
+    tuned: list[tuple[Floats | None, _Copies]] = []
+    if tunable is None:
+        _refuse_memorised_rows(study, seen.rows)
+    else:
+        folds = deal_folds(sides.strata, study.patients, FOLDS, study.options.seed)
+        held = [np.flatnonzero(folds == k) for k in np.unique(folds)]
+        if len(held) < 2:
+            raise InputError(f"{study.table.name}: has too few patients to hold any out.")
+        parts = [everyone, *(np.setdiff1d(everyone, own) for own in held)]
+        recipes = [_STAND_IN, *RECIPES[options.goal]]
+        found = tune(tunable, study, sides, seen.curves, parts, recipes, progress)
+        (_, stand_in), *tuned = (
+            (whole, _Copies.of(study, sides, list(map(tunable.network, others)), held))
+            for whole, *others in found.swapaxes(0, 1)
+        )
+        if len(np.unique(study.patients)) < _PATIENTS_PER_WEIGHT * tunable.is_weight.sum():
+            scale = original.spread / stand_in.spread
+            original = replace(original, stand_in=stand_in.scores * scale)
+
+    baseline, candidates = original.score(still), []
+    floors = [
+        baseline.right - rows_allowed(options.recall_allowance + more, baseline.sizes)
+        for more in _LARGER_ALLOWANCES
+    ]
+    for strength, (values, copies) in enumerate([(None, original), *tuned]):
+        starts = [still] if strength else _moved_thresholds(study, baseline)
+        limits = floors if strength else floors[:1]
+        candidates += [
+            Candidate(strength, values, shift, copies.scores, copies.score(shift))
+            for shift in _with_restored(starts, copies, limits)
+            if strength or shift.any()
+        ]
+    return Field(baseline, replace(seen, right=baseline.right), candidates)
+
+
+@dataclass(frozen=True, eq=False)
+class _Copies:
+    """Copies of one model, of which each judges its own part of the rows.
+
+    scores [rows, classes]: each row's, from its copy.
+    surveys: each copy's places among the `judged` rows, and its search.
+    stand_in [rows, classes]: if the model has seen the rows, the scores of copies that have not.
+    """
+
+    study: Study
+    sides: Sides
+    judged: Ints
+    scores: Floats
+    surveys: list[tuple[Flags, Survey]]
+    stand_in: Floats | None = None
+
+    @classmethod
+    def of(cls, study: Study, sides: Sides, scorers: list[Scorer], parts: list[Ints]) -> "_Copies":
+        judged, scores = judged_rows(study, sides), np.zeros((len(study), scorers[0].outputs))
+        surveys = []
+        for scorer, rows in zip(scorers, parts, strict=True):
+            scores[rows] = scores_of(scorer, study.region.centre[rows])
+            own = np.isin(judged, rows)
+            surveys.append((own, Survey(scorer, study, judged[own])))
+        return cls(study, sides, judged, scores, surveys)
+
+    @cached_property
+    def spread(self) -> float:
+        """The usual lead of the highest score."""
+        ranked = np.sort(self.scores, axis=1)
+        return float(np.median(ranked[:, -1] - ranked[:, -2])) or 1.0
+
+    def right(self, shift: Floats) -> Ints:
+        """[classes]: the rows that are right after a shift; or the stand-in's, if fewer."""
+        labels = self.study.labels
+        counts = [np.bincount(labels[own], minlength=len(shift)) for own in self._correct(shift)]
+        return np.min(counts, axis=0)
+
+    def score(self, shift: Floats) -> Score:
+        levels = np.zeros(len(self.judged), np.int64)
+        for own, survey in self.surveys:
+            levels[own] = survey.levels(shift)
+        levels[~self._correct(shift)[-1][self.judged]] = -1
+        sizes = np.bincount(self.study.labels)
+        return Score(self.sides, self.judged, levels, self.right(shift), sizes)
+
+    def _correct(self, shift: Floats) -> list[Flags]:
+        both = [self.scores] if self.stand_in is None else [self.scores, self.stand_in]
+        return [(own + shift).argmax(axis=1) == self.study.labels for own in both]
+
+
+def _moved_thresholds(study: Study, baseline: Score) -> list[Floats]:
+    """Shifts that hand ever more noisy points to either of two classes, or to the weakest one."""
+    scores, sides = scores_of(study.model.scorer, noisy_sample(study)), baseline.sides
+    count, shifts = scores.shape[1], []
+    for label in range(2) if count == 2 else [sides.labels[sides.weakest(baseline.curves)]]:
+        behind = np.sort(scores.max(axis=1) - scores[:, label])
+        places = np.sum(behind == 0) + (np.array(_MOVED_SHARES) * len(behind)).astype(int)
+        steps = np.unique(behind)
+        # Half way to the next value, since trees give many points the same score.
+        for k in np.unique(np.searchsorted(steps, behind[places[places < len(behind)]])):
+            if k + 1 < len(steps):
+                shifts.append(np.eye(count)[label] * (steps[k] + steps[k + 1]) / 2)
+    return shifts
+
+
+def _with_restored(shifts: list[Floats], copies: _Copies, floors: list[Ints]) -> Iterator[Floats]:
+    """Each shift, and the nearest ones at which the class that lost most has its `floors` back."""
+    seen = set()
+    for start in shifts:
+        for shift in [start, *(_restored(start, copies, floor) for floor in floors)]:
+            key = tuple(np.round((shift - shift[0]) / copies.spread, 3))
+            if key not in seen:
+                seen.add(key)
+                yield shift - shift.min()
+
+
+def _restored(shift: Floats, copies: _Copies, floor: Ints) -> Floats:
+    short, spread = floor - copies.right(shift), copies.spread
+    if short.max() <= 0:
+        return shift
+    label, low, high = short.argmax(), 0.0, 20 * spread
+    towards = np.eye(len(shift))[label]
+    for _ in range(20):
+        middle = (low + high) / 2
+        if copies.right(shift + middle * towards)[label] >= floor[label]:
+            high = middle
+        else:
+            low = middle
+    return shift + (high + spread / 200) * towards  # a little clear of the last row
+
+
+def _refuse_memorised_rows(study: Study, rows: Ints) -> None:
+    """Trees often know their training rows by heart, and then a threshold seems to cost nothing.
+
+    That shows in far fewer errors than a random forest makes on the rows that it did not see.
+    """
+    from sklearn.ensemble import RandomForestClassifier
+
+    forest = RandomForestClassifier(60, oob_score=True, random_state=study.options.seed)
+    forest.fit(study.region.centre[rows].clip(-1e38, 1e38), study.labels[rows])
+    theirs, own = (1 - forest.oob_score_) * len(rows), np.sum(~study.correct[rows])
+    if own < theirs / 2 and theirs - own > 3 * np.sqrt(theirs):
+        raise InputError(
+            f"{study.table.name}: {study.model.name} gets {1 - own / len(rows):.1%} of these rows "
+            f"right, where a fresh model that has not seen them gets {forest.oob_score_:.1%}. It "
+            "seems to have been trained on them, so they cannot show what moving its threshold "
+            "costs. Give rows that it was not trained on."
+        )

@@ -1,0 +1,172 @@
+"""From a candidate to the user's own file, with calibrated risks and the decision in a threshold.
+
+Tuning for robustness leaves scores that are no longer probabilities. So the last layer is rescaled
+as in Platt's method: the slope fits the held-out rows, and the intercept keeps the mean risk of the
+user's model. The threshold then goes where the candidate's decision lay, so no label changes.
+"""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+import onnx
+from scipy.optimize import brentq, minimize_scalar
+
+from fannet.arrays import Floats, Ints
+from fannet.auditing.performance import Risks
+from fannet.errors import InputError
+from fannet.mitigation.rebalancing.candidates import Candidate
+from fannet.mitigation.rebalancing.guards import MOST_RISK_CHANGE
+from fannet.mitigation.rebalancing.survey import noisy_sample
+from fannet.mitigation.rebalancing.thresholds import (
+    log_odds_per_lead,
+    store_threshold,
+    threshold_at,
+    threshold_readout,
+)
+from fannet.mitigation.rebalancing.tunable import Tunable
+from fannet.model.decision import squash
+from fannet.model.loading import load_model
+from fannet.model.model import Model
+from fannet.model.saving import describe_estimator, store_names
+from fannet.study.study import Study
+
+_ROWS_COMPARED = 2_000
+_STEEPER = (1, 1.25, 1.5, 2, 3)
+_LOG_SCALES = (-3.0, 3.0)
+
+
+class Delivered(NamedTuple):
+    """A `model` to hand out, and the user's question put to it as it was read back."""
+
+    model: onnx.ModelProto
+    study: Study
+
+
+def mean_risks(study: Study) -> Floats | None:
+    """[classes]: the mean predicted probability, if the model gives any."""
+    risks = Risks.of(study)
+    return risks.scores.mean(axis=0) if risks.probabilities else None
+
+
+def unchanged(study: Study) -> Delivered:
+    """The user's own model. A fitted object's file gets its names and its own threshold."""
+    return Delivered(_with_names(onnx.load_model_from_string(study.model.onnx_bytes), study), study)
+
+
+def check_tunable(tunable: Tunable, study: Study) -> None:
+    """Find what cannot be written, before the long work."""
+    _tuned(tunable, 1.1 * tunable.initial, study)
+
+
+def deliver(candidate: Candidate, tunable: Tunable | None, study: Study) -> Delivered | None:
+    """None if this kind of file cannot hold the candidate's shift."""
+    old, shift, values = study.model, candidate.shift, candidate.values
+    rows = study.region.centre[:: max(1, len(study) // _ROWS_COMPARED)]
+    scale, intercepts = 1.0, np.zeros(len(shift))
+    stored = threshold_readout(old) is not None
+    if tunable is None or (values is None and stored):
+        proto, model = unchanged(study).model, old
+    else:
+        values = tunable.initial if values is None else values
+        if stored:
+            scale, intercepts = _platt(candidate, tunable.logits(values, rows), study)
+        else:  # with no threshold to hold the decision, the last layer has to
+            offset = old.scorer.decision_offset + np.zeros(len(shift))
+            if candidate.strength and not offset.any():
+                scale = _temperature(candidate, tunable.logits(values, rows), study)
+            intercepts = scale * shift
+        if (rescaled := tunable.rescaled(values, scale, intercepts, rows)) is not None:
+            values = rescaled
+        elif stored or not shift.any():
+            scale, intercepts = 1.0, np.zeros(len(shift))
+        else:
+            return None
+        proto, model = _tuned(tunable, values, study)
+    if stored:
+        lead = float(np.diff(intercepts - scale * (shift + old.scorer.decision_offset))[0])
+        threshold = threshold_at(model, lead, np.vstack([rows, noisy_sample(study)]))
+        if threshold is None:
+            return None
+        store_threshold(proto, _read(proto, old, None), threshold)
+        model = _read(proto, old, None)
+    model.check_agreement(rows)
+    # A fitted object's own cells are not what its export takes.
+    inputs = replace(study.inputs, model=model, own={} if old.original else study.inputs.own)
+    return Delivered(proto, replace(study, inputs=inputs, predicted=model.predict(inputs.points)))
+
+
+def _platt(candidate: Candidate, logits: Floats, study: Study) -> tuple[float, Floats]:
+    """The slope and the intercepts for two classes, given the `logits` of the final weights."""
+    scale = _fitted_scale(candidate.scores, study.labels, free=True)
+    risks = mean_risks(study)
+    intercepts = _intercepts(scale * logits, study.labels.mean() if risks is None else risks[1])
+    unit = log_odds_per_lead(study.model)
+    return scale / unit, intercepts / unit
+
+
+def _temperature(candidate: Candidate, logits: Floats, study: Study) -> float:
+    """The slope alone: the one that fits, or the next steeper one that keeps the mean risks."""
+    fitted = _fitted_scale(candidate.scores + candidate.shift, study.labels, free=False)
+    if (risks := mean_risks(study)) is not None:
+        for scale in fitted * np.array(_STEEPER):
+            means = squash("softmax", scale * (logits + candidate.shift)).mean(axis=0)
+            if np.abs(means - risks).max() < MOST_RISK_CHANGE:
+                return float(scale)
+    return fitted
+
+
+def _fitted_scale(scores: Floats, labels: Ints, *, free: bool) -> float:
+    """The factor with the least log loss. If `free`, two classes' intercept is fitted with it."""
+    # Platt's targets stop just short of 0 and 1, so that separable rows give a finite slope.
+    doubt, count = 1 / (np.bincount(labels)[labels, np.newaxis] + 2), scores.shape[1]
+    targets = np.where(np.eye(count)[labels], 1 - doubt, doubt / (count - 1))
+
+    def loss(log_scale: float) -> float:
+        logits = np.exp(log_scale) * scores
+        if free:
+            logits = logits + _intercepts(logits, targets[:, 1].mean())
+        return float(-(targets * squash("log_softmax", logits)).sum())
+
+    return float(np.exp(minimize_scalar(loss, bounds=_LOG_SCALES, options={"xatol": 0.01}).x))
+
+
+def _intercepts(logits: Floats, risk: float) -> Floats:
+    """What to add to two classes' `logits`, so that the second has this mean probability."""
+    lead, risk = logits[:, 1] - logits[:, 0], float(np.clip(risk, 1e-6, 1 - 1e-6))
+    reach = np.abs(lead).max() + 20
+    return np.array([0, brentq(lambda b: squash("sigmoid", lead + b).mean() - risk, -reach, reach)])
+
+
+def _tuned(tunable: Tunable, values: Floats, study: Study) -> tuple[onnx.ModelProto, Model]:
+    """The user's model with these weights. It is read back, and checked to be what was tuned."""
+    old, proto = study.model, _with_names(tunable.model(values), study)
+    new, points = _read(proto, old, study.options.threshold), study.region.centre[:_ROWS_COMPARED]
+    wanted, found = tunable.network(values).evaluate(points), new.scorer.evaluate(points)
+    if new.indicators != old.indicators or not np.allclose(
+        found, wanted, rtol=0, atol=1e-2 * np.abs(wanted).max()
+    ):
+        raise InputError(
+            f"{old.name}: cannot be tuned, as its weights also serve other parts of the graph. "
+            "Export it with constant folding turned on."
+        )
+    return proto, new
+
+
+def _with_names(proto: onnx.ModelProto, study: Study) -> onnx.ModelProto:
+    old, options = study.model, study.options
+    if old.original is not None:
+        describe_estimator(proto, old, options.threshold is None)
+    if old.original is not None or options.classes is not None:
+        store_names(proto, "class_names", old.classes)
+    return proto
+
+
+def _read(proto: onnx.ModelProto, old: Model, threshold: float | None) -> Model:
+    try:
+        new = load_model(proto, threshold=threshold, classes=old.classes)
+    except InputError as error:
+        raise InputError(
+            f"{old.name}: cannot be repaired, as the result is unreadable: {error}"
+        ) from error
+    return replace(new, name=f"{old.name}, repaired", named_classes=old.named_classes)

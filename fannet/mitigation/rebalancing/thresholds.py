@@ -1,0 +1,152 @@
+"""Storing a two-class decision in an ONNX file, as a threshold on the second class's score.
+
+The scores that the file shows stay as they are. Its label is replaced; a file with none gains a
+`label` output, and one that shows only logits a `probabilities` output too.
+"""
+
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import TensorProto, helper, numpy_helper
+
+from fannet.arrays import Floats
+from fannet.errors import InputError
+from fannet.mitigation.rebalancing.survey import scores_of
+from fannet.model.decision import LabelOutput, Readout, squash
+from fannet.model.model import Model
+
+_MOST_LOG_ODDS = 9.0
+_LEAST_OPSET = 9  # for Greater and Cast as they are used here
+
+
+def threshold_readout(model: Model) -> Readout | None:
+    """The output to put a threshold on, if there are two classes and one shows the second."""
+    showing = [readout for readout in model.readouts if 1 in readout.positions]
+    if len(model.classes) != 2 or not showing:
+        return None
+    return min(showing, key=lambda readout: not readout.probabilities)
+
+
+def leads(model: Model, points: Floats) -> Floats:
+    """The second class's score less the first's, before any threshold."""
+    scores = scores_of(model.scorer, points) - model.scorer.decision_offset
+    return scores[:, 1] - scores[:, 0]
+
+
+def log_odds_per_lead(model: Model) -> float:
+    """A linear classifier has the scores `-z` and `z`, and shows the sigmoid of each."""
+    readout = threshold_readout(model)
+    return 0.5 if readout and readout.form == "sigmoid" and len(readout.positions) == 2 else 1.0
+
+
+def threshold_at(model: Model, lead: float, points: Floats) -> float | None:
+    """The score that the model shows where its `leads` equal `lead`, read off nearby `points`.
+
+    Whatever the kind of model, one rises with the other. None if that score is a probability
+    too near 0 or 1 for float32 to decide by.
+    """
+    readout, own = threshold_readout(model), leads(model, points)
+    assert readout is not None
+    shown = model.runtime.run([readout.output], model.decode(points))[0].astype(np.float64)
+    if _is_two_logits(readout):
+        shown = squash("softmax", shown)
+    order = np.argsort(own)
+    scores = shown[order, readout.positions.index(1)]
+    if readout.form not in ("sigmoid", "softmax") and not _is_two_logits(readout):
+        return _short(np.interp(lead, own[order], scores))
+    # The log-odds are nearer to a straight line, which matters where the points are sparse.
+    scores = scores.clip(1e-12, 1 - 1e-12)
+    odds = np.interp(lead, own[order], np.log(scores / (1 - scores)))
+    return _short(1 / (1 + np.exp(-odds))) if abs(odds) < _MOST_LOG_ODDS else None
+
+
+def store_threshold(proto: onnx.ModelProto, model: Model, threshold: float) -> None:
+    """Make `proto`, which has the outputs of `model`, give the second class above `threshold`."""
+    readout, graph = threshold_readout(model), proto.graph
+    assert readout is not None
+    writer, scores, entry = _Writer(graph), readout.output, readout.positions.index(1)
+    if readout.zipped:
+        (zipping,) = (node for node in graph.node if scores in node.output)
+        (keys,) = (list(own.strings or own.ints) for own in zipping.attribute)
+        scores, entry = zipping.input[0], int(np.argsort(keys)[entry])
+    usual = helper.np_dtype_to_tensor_dtype(np.dtype(model.scorer.precision))
+    kind = _declared(graph, readout.output).type.tensor_type.elem_type or usual
+    scores = writer.add("Reshape", scores, np.array([-1, len(readout.positions)]))
+    if _is_two_logits(readout):
+        scores = writer.add("Softmax", scores, result=writer.unused("probabilities"), axis=1)
+        graph.output.append(helper.make_tensor_value_info(scores, kind, [None, 2]))
+    score = writer.add("Gather", scores, np.array(entry), axis=1)
+    cut = np.array(threshold, helper.tensor_dtype_to_np_dtype(kind))
+    above = writer.add("Greater", score, cut)
+    _write_label(writer, model, writer.add("Cast", above, to=TensorProto.INT64))
+
+    standard = [opset for opset in proto.opset_import if opset.domain in ("", "ai.onnx")]
+    if not standard:
+        proto.opset_import.append(helper.make_opsetid("", _LEAST_OPSET))
+    for opset in standard:
+        opset.version = max(opset.version, _LEAST_OPSET)
+    proto.ir_version = max(proto.ir_version, 4)  # before that, constants had to be inputs too
+
+
+def _write_label(writer: "_Writer", model: Model, position: str) -> None:
+    graph = writer.graph
+    if not isinstance(model.rule, LabelOutput):
+        label = writer.add("Identity", position, result=writer.unused("label"))
+        graph.output.append(helper.make_tensor_value_info(label, TensorProto.INT64, [None]))
+        return
+    label, shown = model.rule.output, {readout.output for readout in model.readouts}
+    for other in graph.output:
+        kind = other.type.tensor_type.elem_type
+        real = not kind or helper.tensor_dtype_to_np_dtype(kind).kind == "f"
+        if other.name not in (label, *shown) and not real:
+            raise InputError(
+                f"{model.name}: its output {other.name!r} would not follow a new threshold, as "
+                f"{label!r} does. Export the model with one label."
+            )
+    old = writer.unused(f"{label}_before_repair")
+    for node in graph.node:
+        for ends in (node.input, node.output):
+            ends[:] = [old if name == label else name for name in ends]
+    declared = _declared(graph, label).type.tensor_type
+    values = np.array(model.rule.values, helper.tensor_dtype_to_np_dtype(declared.elem_type))
+    rank = len(declared.shape.dim) if declared.HasField("shape") else 1
+    shape = np.array([-1, *[1] * (rank - 1)][:rank], np.int64)
+    writer.add("Reshape", writer.add("Gather", values, position), shape, result=label)
+
+
+class _Writer:
+    """Appends nodes to a graph, under names that it does not have yet."""
+
+    def __init__(self, graph: onnx.GraphProto) -> None:
+        self.graph = graph
+        self._names = {name for node in graph.node for name in (*node.input, *node.output)}
+        self._names |= {own.name for own in (*graph.initializer, *graph.input)}
+
+    def unused(self, name: str) -> str:
+        while name in self._names:
+            name += "_"
+        self._names.add(name)
+        return name
+
+    def add(self, operator: str, *given: Any, result: str = "", **attributes: Any) -> str:
+        """Each of `given` is a name, or an array to store."""
+        result, inputs = result or self.unused(f"decision_{operator.lower()}"), []
+        for own in given:
+            inputs.append(own if isinstance(own, str) else self.unused(f"{result}_constant"))
+            if not isinstance(own, str):
+                self.graph.initializer.append(numpy_helper.from_array(own, inputs[-1]))
+        self.graph.node.append(helper.make_node(operator, inputs, [result], **attributes))
+        return result
+
+
+def _declared(graph: onnx.GraphProto, name: str) -> onnx.ValueInfoProto:
+    return next(output for output in graph.output if output.name == name)
+
+
+def _is_two_logits(readout: Readout) -> bool:
+    return not readout.probabilities and len(readout.positions) == 2
+
+
+def _short(number: float) -> float:
+    return float(f"{number:.5g}")
