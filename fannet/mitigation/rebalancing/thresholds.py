@@ -1,7 +1,7 @@
 """Storing a two-class decision in an ONNX file, as a threshold on the second class's score.
 
 The scores that the file shows stay as they are. Its label is replaced; a file with none gains a
-`label` output, and one that shows only logits a `probabilities` output too.
+`label` output, and a `probabilities` output too if it shows two logits.
 """
 
 from typing import Any
@@ -75,7 +75,8 @@ def store_threshold(proto: onnx.ModelProto, model: Model, threshold: float) -> N
     scores = writer.add("Reshape", scores, np.array([-1, len(readout.positions)]))
     if _is_two_logits(readout):
         scores = writer.add("Softmax", scores, result=writer.unused("probabilities"), axis=1)
-        graph.output.append(helper.make_tensor_value_info(scores, kind, [None, 2]))
+        if not isinstance(model.rule, LabelOutput):  # beside a label, they may be an SVM's scores
+            graph.output.append(helper.make_tensor_value_info(scores, kind, [None, 2]))
     score = writer.add("Gather", scores, np.array(entry), axis=1)
     cut = np.array(threshold, helper.tensor_dtype_to_np_dtype(kind))
     above = writer.add("Greater", score, cut)
