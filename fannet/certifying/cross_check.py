@@ -171,6 +171,9 @@ class _Judge:
             return self._proven_but_broken(row, level, broken.point) if broken else None
         if reply.point is None:
             return "open", reply.reason or f"{self.second} ran out of time", None
+        if reply.answer is Answer.TIE:  # which no engine calls safe, whichever way it falls
+            told = f"{self.first} proved it, but {self.second}'s input ties the vote"
+            return None if broken else ("contradiction", told, reply.point)
         clear = reply.answer is Answer.WITNESS
         if broken and clear:
             return None

@@ -13,14 +13,16 @@ import numpy as np
 
 from fannet.arrays import Floats, Ints
 from fannet.compiled import inner, kernel
-from fannet.counting.counter import TIE, Tally
+from fannet.counting.counter import ALL, TIE, UNIFORM, Drawn, Tally
 from fannet.counting.forest_sampling import ForestCounter
-from fannet.counting.grid import Grid
+from fannet.counting.general import DRAWING, vectors_at
+from fannet.counting.grid import Grid, Vectors
 from fannet.model.forest.forest import LEAF, Forest, Indices
 
 _LARGEST_GRID = 2**63 - 1
 _MOST_LEAVES = 2**18
 _MOST_ROWS_TRIED = 16
+_MOST_BOXES_KEPT = 2**13
 _WORK_BETWEEN_CLOCKS = 5e6
 _WORK_PER_ROW = 2e5
 _WORK_PER_LEAF = 12.0
@@ -53,6 +55,28 @@ class _Parts(NamedTuple):
     listed: Ints
 
 
+class _Found(NamedTuple):
+    """counts [2, levels]: the safe vectors and the flips, so far.
+
+    boxes [room, 2, axes]: the first parts that flip. `flipped[0]` counts all of those.
+    """
+
+    counts: Ints
+    boxes: Ints
+    flipped: Ints
+
+
+class _Counted(NamedTuple):
+    """A row's tally, and the work that it took.
+
+    flipped [boxes, 2, axes]: disjoint boxes that hold all of its flips, if they are known and few.
+    """
+
+    tally: Tally | None = None
+    work: float = 0.0
+    flipped: Ints | None = None
+
+
 class CellCounter(ForestCounter):
     """It enumerates a row whose grid has 2**63 vectors, or that reaches too many leaves."""
 
@@ -62,7 +86,7 @@ class CellCounter(ForestCounter):
 
     def count(self, rows: Ints, top: int, work: float, seconds: float, stop: Ints) -> list[Tally]:
         return [
-            self._count_cells(row, top, work, seconds, stop)[0]
+            self._count_cells(row, top, work, seconds, stop).tally
             or self._count_row(row, top, work, seconds, stop)
             for row in rows.tolist()
         ]
@@ -72,20 +96,36 @@ class CellCounter(ForestCounter):
         tried = rows[:: max(8, len(rows) // _MOST_ROWS_TRIED)]
         work *= len(tried) / max(len(rows), 1)
         for row in tried.tolist():
-            tally, spent = self._count_cells(row, top, work, np.inf, stop)
+            tally, spent, _ = self._count_cells(row, top, work, np.inf, stop)
             work -= spent
             if tally is None or work < 0:
                 return False
         return True
 
-    def _count_cells(
-        self, row: int, top: int, work: float, seconds: float, stop: Ints
-    ) -> tuple[Tally | None, float]:
-        """The row's tally, unless it does not fit this counter, and the work that it took."""
+    def _draw_row(self, row: int, lowest: int, witness: Vectors, wanted: int, stop: Ints) -> Drawn:
+        """Uniformly from the boxes that flip, unless finding those is much work."""
+        grid, flipped = self.grid, None
+        work = (
+            self.cost * wanted * (grid.top + 1 - lowest) * self.tries_per_flip(np.array([row]))[0]
+        )
+        if grid.sizes(row)[-1] <= _LARGEST_GRID:
+            flipped = self._count_cells(row, grid.top, work / 4, np.inf, stop).flipped
+        if flipped is None:
+            return super()._draw_row(row, lowest, witness, wanted, stop)
+        boxes = np.tile(grid.ends(row, grid.top), (len(flipped), 1, 1))
+        boxes[:, :, grid.moving[row]] = flipped
+        random, found, choice = self._random(row, DRAWING), {}, ALL
+        for level in range(lowest, grid.top + 1):
+            found[level], total = _draw_from(boxes, level, wanted, random)
+            choice = UNIFORM if total > wanted else ALL
+        return self._drawn(row, found, choice, stop)
+
+    def _count_cells(self, row: int, top: int, work: float, seconds: float, stop: Ints) -> _Counted:
+        """There is no tally if the row does not fit this counter."""
         grid, moving, deadline = self.grid, self.grid.moving[row], perf_counter() + seconds
         sizes, box = grid.sizes(row, moving)[:top], grid.ends(row, top)[:, moving].copy()
         if sizes[-1] > _LARGEST_GRID or (leaves := self._leaves(row, top, box)) is None:
-            return None, 0.0
+            return _Counted()
 
         # Each cut takes a step off a side, and leaves one more part waiting.
         count, depth = len(leaves.tree), int((box[1] - box[0]).sum()) + 2
@@ -100,10 +140,11 @@ class CellCounter(ForestCounter):
         parts.boxes[0], parts.runs[0] = box, (0, count)
         parts.leads[0] = self._leads(row, self._forest.base) + tie
 
-        counts, waiting = np.zeros((2, top), np.int64), 1
+        room = np.empty((_MOST_BOXES_KEPT, *box.shape), np.int64)
+        found, waiting = _Found(np.zeros((2, top), np.int64), room, np.zeros(1, np.int64)), 1
         spent, timed_out = _WORK_PER_ROW, False
         while True:
-            waiting, done = _count_parts(leaves, parts, waiting, counts, _WORK_BETWEEN_CLOCKS)
+            waiting, done = _count_parts(leaves, parts, waiting, found, _WORK_BETWEEN_CLOCKS)
             spent += done
             timed_out = waiting > 0 and perf_counter() > deadline
             if not waiting or timed_out or spent > work or stop[0]:
@@ -111,9 +152,11 @@ class CellCounter(ForestCounter):
             if parts.runs[waiting - 1, 1] + count > len(parts.listed):
                 parts = parts._replace(listed=np.tile(parts.listed, 2))
         copies = np.array(grid.sizes(row, ~moving)[:top], object)
-        low = counts[_FLIPPED].astype(object)
-        high = np.array(sizes, object) - counts[_SAFE].astype(object)
-        return Tally(list(low * copies), list(high * copies), timed_out), spent
+        low = found.counts[_FLIPPED].astype(object)
+        high = np.array(sizes, object) - found.counts[_SAFE].astype(object)
+        tally = Tally(list(low * copies), list(high * copies), timed_out)
+        complete = not waiting and found.flipped[0] <= len(room)
+        return _Counted(tally, spent, room[: found.flipped[0]] if complete else None)
 
     def _leads(self, row: int, scores: Floats) -> Floats:
         target = self.grid.targets[row]
@@ -134,6 +177,18 @@ class CellCounter(ForestCounter):
                 return _Leaves(tree, boxes[:count], self._leads(row, forest.leaves[rows]))
             room *= 16
         return None
+
+
+def _draw_from(
+    boxes: Ints, level: int, wanted: int, random: np.random.Generator
+) -> tuple[Vectors, int]:
+    """Up to `wanted` distinct, uniform vectors of a level in disjoint `boxes`, and their total."""
+    lows = np.maximum(boxes[:, 0], -level)
+    lengths = np.maximum(np.minimum(boxes[:, 1], level) - lows + 1, 0)
+    firsts = np.append(0, lengths.prod(axis=1).cumsum())
+    total = int(firsts[-1])
+    numbers = random.choice(total, min(total, wanted), replace=False)
+    return vectors_at(numbers, firsts, lows, lengths), total
 
 
 @kernel
@@ -181,13 +236,13 @@ def _reach(
 
 @kernel
 def _count_parts(
-    leaves: _Leaves, parts: _Parts, waiting: int, counts: Ints, pause: float
+    leaves: _Leaves, parts: _Parts, waiting: int, found: _Found, pause: float
 ) -> tuple[int, float]:
-    """Add the `waiting` parts to `counts` [2, levels]. Returns how many are left, and the work.
+    """Add the `waiting` parts to `found`. Returns how many are left, and the work.
 
     It returns early after `pause` work, or if `parts.listed` needs more room.
     """
-    rivals = parts.leads.shape[1]
+    rivals, counts = parts.leads.shape[1], found.counts
     worst, best, work = np.empty(rivals), np.empty(rivals), 0.0
     while waiting and work < pause:
         part = waiting - 1
@@ -202,6 +257,9 @@ def _count_parts(
             flips, safe = flips or worst[rival] >= 0, safe and best[rival] < 0
         if flips or safe:
             _add_box(box, counts[_FLIPPED if flips else _SAFE])
+            if flips and found.flipped[0] < len(found.boxes):
+                _copy(box, found.boxes[found.flipped[0]])
+            found.flipped[0] += flips
             waiting -= 1
         else:
             parts.runs[part, 0], parts.runs[part, 1] = end, last

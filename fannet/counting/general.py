@@ -17,7 +17,7 @@ from fannet.threads import parts_of
 
 _VALUES_AT_ONCE = 2**18
 _MOST_LISTED = 2**62  # vectors that an int64 can number
-_SAMPLING, _DRAWING = range(2)  # each has random numbers of its own
+SAMPLING, DRAWING = range(2)  # each has random numbers of its own
 _TRIES = 32  # by rejection, for each flip that is wanted
 _ROUNDS = 4  # in which those are spent
 _SWEEPS = 4  # the moves that a chain tries, for each feature
@@ -46,7 +46,7 @@ class GeneralCounter:
     def sample(self, rows: Ints, firsts: Ints, draws: int, stop: Ints) -> Ints:
         hits = np.zeros((len(rows), self.grid.top + 1), np.int64)
         for own, row, first in zip(hits, rows.tolist(), firsts.tolist(), strict=True):
-            random = self._random(row, _SAMPLING)
+            random = self._random(row, SAMPLING)
             for part in parts_of((self.grid.top + 1 - first) * draws, self._batch):
                 if stop[0]:
                     break
@@ -122,7 +122,7 @@ class GeneralCounter:
         return Tally(list(low * copies), list(high * copies), timed_out)
 
     def _draw_row(self, row: int, lowest: int, witness: Vectors, wanted: int, stop: Ints) -> Drawn:
-        grid, random = self.grid, self._random(row, _DRAWING)
+        grid, random = self.grid, self._random(row, DRAWING)
         allowance = _TRIES * wanted * (grid.top + 1 - lowest)
         listed = sum(size <= allowance for size in grid.sizes(row))
         found: dict[int, Vectors] = {}
@@ -140,7 +140,10 @@ class GeneralCounter:
             short = [level for level in levels.tolist() if len(found[level]) < wanted]
             found |= self._walk(row, short, [witness, *found.values()], wanted, random, stop)
             choice = WALKED if short else UNIFORM
-        vectors = np.vstack([np.zeros((0, grid.features), np.int16), *found.values()])
+        return self._drawn(row, found, choice, stop)
+
+    def _drawn(self, row: int, found: dict[int, Vectors], choice: int, stop: Ints) -> Drawn:
+        vectors = np.vstack([np.zeros((0, self.grid.features), np.int16), *found.values()])
         levels = np.repeat(np.array(list(found), np.int64), list(map(len, found.values())))
         rivals = self._rivals(row, vectors, stop).astype(np.int64)
         kept = rivals >= 0  # a scorer may round a near tie otherwise in another batch
@@ -242,13 +245,21 @@ def _enumerate(sides: Ints, top: int, batch: int) -> Iterator[tuple[Vectors, Int
     lengths[np.arange(len(axes)), axes] = 1
     lows = np.pad(lows, ((1, 0), (0, 0)))
     lengths = np.pad(lengths, ((1, 0), (0, 0)), constant_values=1)
-    levels = np.pad(levels, (1, 0))
     firsts = np.pad(lengths.prod(axis=1).cumsum(), (1, 0))
     for first in range(0, int(firsts[-1]), batch):
         numbers = np.arange(first, min(first + batch, firsts[-1]))
-        boxes = np.searchsorted(firsts, numbers, side="right") - 1
-        rest, vectors = numbers - firsts[boxes], np.zeros((len(boxes), features), np.int16)
-        for axis in np.flatnonzero(sides.any(axis=0)):
-            rest, above = np.divmod(rest, lengths[boxes, axis])
-            vectors[:, axis] = lows[boxes, axis] + above
-        yield vectors, levels[boxes]
+        vectors = vectors_at(numbers, firsts, lows, lengths)
+        yield vectors, np.abs(vectors).max(axis=1, initial=0).astype(np.int64)
+
+
+def vectors_at(numbers: Ints, firsts: Ints, lows: Ints, lengths: Ints) -> Vectors:
+    """The vectors with these `numbers`, in boxes whose own are numbered from their `firsts`.
+
+    lows, lengths [boxes, features]: each box's lowest steps, and how many it has.
+    """
+    boxes = np.searchsorted(firsts, numbers, side="right") - 1
+    rest, vectors = numbers - firsts[boxes], lows[boxes].astype(np.int16)
+    for axis in np.flatnonzero((lengths > 1).any(axis=0)):
+        rest, above = np.divmod(rest, lengths[boxes, axis])
+        vectors[:, axis] += above.astype(np.int16)
+    return vectors

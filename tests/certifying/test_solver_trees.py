@@ -10,6 +10,7 @@ import z3
 from sklearn.ensemble import RandomForestClassifier
 
 import fannet
+from fannet.certifying.cross_check import cross_check
 from fannet.errors import InputError
 from tests.nusmv import check_model, engines
 
@@ -51,6 +52,13 @@ def test_tolerances_equal_brute_force(case, counts, engine_name):
     result = fannet.certify(*case, engine=engine_name, grid=True, **LEVELS)
     assert tolerances(result) == (3 * (counts[:, 1:] == 0).sum(axis=1)).tolist()
     assert {row["status"] for row in result.to_dict()["rows"]} == {"decided", "tie"}
+
+
+def test_a_tied_vote_at_a_proven_level_is_a_contradiction(case):
+    result = fannet.certify(*case, **LEVELS)
+    tied = next(outcome for outcome in result.outcomes if outcome.status == "tie")
+    (finding,) = cross_check(result.study, [tied._replace(proven=tied.proven + 1)], "smt").findings
+    assert (finding.kind, finding.level) == ("contradiction", tied.proven + 1)
 
 
 def test_the_audit_counts_as_brute_force_does(case, counts):

@@ -5,8 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from scipy.stats import chisquare
 
 from fannet.counting import forest_cells
+from fannet.counting.counter import ALL, UNIFORM
 from fannet.counting.counters import open_counter
 from fannet.counting.grid import Grid
 from tests.engines.trees.test_tree_engine import GO, random_forest, random_region, stump
@@ -38,6 +40,24 @@ def test_counts_equal_brute_force(kind, seed):
         assert tally.low == tally.high == brute_force(forest, counter.grid, row, 4)
 
 
+@pytest.mark.parametrize("kind", ["grid", "up"])
+def test_examples_are_distinct_flips_and_uniform_however_rare(kind):
+    forest, counter = counter_for(2, kind)
+    witnesses, at_own_level = np.zeros((len(ROWS), 4), np.int16), []
+    for row, drawn in enumerate(counter.draw(ROWS, np.ones_like(ROWS), witnesses, 200, GO)):
+        counts = brute_force(forest, counter.grid, row, 8)
+        assert drawn.choice == (UNIFORM if counts[-1] > 200 else ALL)
+        for level, count in enumerate(counts, 1):
+            own = drawn.vectors[drawn.levels == level]
+            assert len(np.unique(own, axis=0)) == len(own) == min(count, 200)
+            assert abs(own).max(initial=0) <= level
+        if counts[-1]:
+            outer = (abs(own).max(axis=1) == 8).sum()
+            at_own_level.append([outer, len(own) * (1 - counts[-2] / counts[-1]), len(own)])
+    seen, expected, total = np.sum(at_own_level, axis=0)
+    assert chisquare([seen, total - seen], [expected, total - expected]).pvalue > 0.001
+
+
 def test_a_row_that_is_cut_short_has_true_bounds(monkeypatch):
     monkeypatch.setattr(forest_cells, "_WORK_BETWEEN_CLOCKS", 2e4)
     forest, counter = counter_for(2, "grid", depth=5)
@@ -64,3 +84,12 @@ def test_a_vote_that_is_tied_but_for_its_stored_leaves_is_a_flip(lead, flips):
     counter = open_counter(stump(5.1, 1.0, lead), grid)
     assert counter.count(ROWS[:1], 3, np.inf, np.inf, GO)[0].low == [flips * k for k in (1, 2, 3)]
     assert counter.sample(ROWS[:1], np.ones(1, int), 64, GO).any() == flips
+
+
+def test_a_row_that_noise_cannot_move_flips_always_or_never():
+    region = random_region(np.random.default_rng(0), 2, 1, "grid")
+    grid = Grid(region.only(np.zeros(1, bool)), np.arange(1), np.arange(2))
+    counter, rows = open_counter(stump(0.0, 1.0, 1.0), grid), ROWS[:2]
+    assert [tally.high for tally in counter.count(rows, 2, 1e9, 9.0, GO)] == [[0, 0], [3, 5]]
+    drawn = counter.draw(rows, np.full(2, 8), np.zeros((2, 1), np.int16), 99, GO)
+    assert [len(own.vectors) for own in drawn] == [0, 17]
