@@ -75,7 +75,7 @@ def finish_audit(
         alone = sensitivity(certified, searcher.sharing(0.5 if request.groupings else 1), progress)
     groups, kept = [], None
     if request.groupings:
-        with stages("Certifying wrong answers", "rows") as progress:
+        with stages(f"{study.options.traits.activity} wrong answers", "rows") as progress:
             kept = kept_labels(certified, searcher, progress)
         # The groupings share the risk, so that asking for more does not find more by chance.
         risk = RISK / len(request.groupings)

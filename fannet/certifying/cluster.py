@@ -202,7 +202,7 @@ def _unpack(version: str, setup: bytes) -> Any:
 
 def _search(task: bytes, setup: _Setup, record: bool, seconds: float) -> list[Outcomes]:
     first, region, targets, rows, known = pickle.loads(task)
-    model, engine = setup.model, open_engine(setup.engine, setup.model.scorer)
+    model, engine = setup.model, open_engine(setup.engine, setup.model.scorer, seed=setup.seed)
     unsafe = UnsafeSets.outscored(targets, len(model.classes))
     seed = setup.seed + first  # so that each row has the seed that it has in the whole table
     prover = Prover(engine, region, unsafe, seed, ENGINES[setup.engine].real_only, record)

@@ -40,7 +40,9 @@ class Searcher:
     def local(cls, study: Study, budget: Budget | None = None) -> "Searcher":
         """With no `budget`, it has one of its own, of the seconds that the study's options give."""
         options = study.options
-        engine = open_engine(options.engine, study.model.scorer, jobs=options.jobs)
+        engine = open_engine(
+            options.engine, study.model.scorer, jobs=options.jobs, seed=options.seed
+        )
         return cls(study, engine, budget or Budget(options.budget))
 
     def sharing(self, fraction: float) -> "Searcher":

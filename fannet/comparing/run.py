@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from fannet.arrays import Flags
 from fannet.auditing.grouping import read_terms
 from fannet.auditing.request import groupings_for
 from fannet.certifying.budget import Budget
@@ -18,6 +19,7 @@ from fannet.comparing.result import Candidate, ModelComparison
 from fannet.data.labels import positions_among
 from fannet.data.names import NameIndex, quoted
 from fannet.data.reading import TableSource, read_table
+from fannet.data.skipping import find_incomplete
 from fannet.data.table import Table
 from fannet.errors import InputError
 from fannet.files import check_output, check_writable
@@ -98,15 +100,14 @@ def _own_options(
 def _prepare(models: list[Any], data: TableSource, options: list[CompareOptions]) -> list[Study]:
     """The studies, which have the same rows, the same true classes and the same errors."""
     options[0].require_proofs("compare")
-    if options[0].skip_incomplete:
-        raise InputError("compare takes no --skip-incomplete. Delete those rows from the table.")
     table = read_table(data, options[0])
     loaded = [
         model_for(model, data, table, own) for model, own in zip(models, options, strict=True)
     ]
     options = [_apart_from_groups(table, *own) for own in zip(loaded, options, strict=True)]
+    incomplete = _incomplete(table, loaded, options) if options[0].skip_incomplete else None
     read = [
-        read_inputs(model, table, replace(own, threshold=None, classes=None))
+        read_inputs(model, table, replace(own, threshold=None, classes=None), incomplete)
         for model, own in zip(loaded, options, strict=True)
     ]
     every_input = tuple(dict.fromkeys(name for inputs in read for name in inputs.names))
@@ -126,6 +127,15 @@ def _prepare(models: list[Any], data: TableSource, options: list[CompareOptions]
                 "the same classes in the same order; --classes renames them."
             )
     return studies
+
+
+def _incomplete(table: Table, models: list[Model], options: list[CompareOptions]) -> Flags | None:
+    """The rows that are incomplete for any of the models, which all of them must leave out."""
+    rows = None
+    for model, own in zip(models, options, strict=True):
+        roles, match = match_table(table, model, own)
+        rows = find_incomplete(table, roles.label, match, model.columns, rows).rows
+    return rows
 
 
 def _apart_from_groups(table: Table, model: Model, options: CompareOptions) -> CompareOptions:

@@ -49,9 +49,14 @@ def shares_text(counts: dict[str, list[int]]) -> str:
 
 
 def find_incomplete(
-    table: Table, label: int | None, match: Match, inputs: Sequence[ModelInput]
+    table: Table,
+    label: int | None,
+    match: Match,
+    inputs: Sequence[ModelInput],
+    also: Flags | None = None,
 ) -> Skipped:
-    rows = np.zeros(len(table), bool)
+    """`also` [rows] are incomplete already, for another model."""
+    rows = np.zeros(len(table), bool) if also is None else also.copy()
     for wanted, column in zip(inputs, match.columns, strict=True):
         if column is not None and wanted.used:
             rows |= _blank(table, column, MISSING, wanted.categories)

@@ -225,6 +225,8 @@ class Engine(ABC):
     jobs: int
     scorer: Scorer | None = None
     """What it decides about. `registry.open_engine` sets it."""
+    seed = 0
+    """For any random choices of `attack`. `registry.open_engine` sets it."""
     attack_first = False
     """Whether `attack` nearly always finds a row's breaking level, so that one proof is enough."""
 

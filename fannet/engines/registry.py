@@ -27,6 +27,11 @@ class Traits(NamedTuple):
     installer: str = ""
     proves: bool = True
 
+    @property
+    def activity(self) -> str:
+        """What a progress bar calls its work."""
+        return "Certifying" if self.proves else "Searching"
+
 
 DEFAULT_ENGINE = "native"
 
@@ -54,7 +59,7 @@ SECOND_OPINIONS = tuple(name for name, traits in ENGINES.items() if traits.real_
 """The engines that can cross-check another."""
 
 
-def open_engine(name: str, scorer: "Scorer", *, jobs: int = 1) -> "Engine":
+def open_engine(name: str, scorer: "Scorer", *, jobs: int = 1, seed: int = 0) -> "Engine":
     """Raises `InputError`, with the reason, if the engine cannot take this scorer."""
     if name not in ENGINES:
         raise InputError(f"--engine: {name!r} is not one of {', '.join(ENGINES)}.")
@@ -62,7 +67,7 @@ def open_engine(name: str, scorer: "Scorer", *, jobs: int = 1) -> "Engine":
     if kind not in ENGINES[name].engines:
         raise InputError(f"The {name} engine cannot be used: it takes no {kind.lower()}.")
     engine: Engine = _load(ENGINES[name].engines[kind])(scorer, jobs=jobs)
-    engine.scorer = scorer
+    engine.scorer, engine.seed = scorer, seed
     return engine
 
 

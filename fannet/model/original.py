@@ -40,7 +40,7 @@ class _Silence:
                 self._restore.close()
 
 
-_SILENCE = _Silence()
+SILENCE = _Silence()
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,7 +92,7 @@ class OwnPredictions:
         """The result [rows, entries] of one of the estimator's methods."""
         rows = self._rows(cells, own)
         try:
-            with _SILENCE:
+            with SILENCE:
                 answers = getattr(self.estimator, method)(rows)
         except (ValueError, TypeError) as error:
             name = type(self.estimator).__name__

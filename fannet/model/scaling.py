@@ -12,6 +12,7 @@ from onnx import TensorProto, helper, numpy_helper
 
 from fannet.data.scaler import Scaler
 from fannet.errors import InputError
+from fannet.model.blackbox.imputers import CompleteRows
 from fannet.model.loading import load_model
 from fannet.model.model import Model
 
@@ -20,6 +21,8 @@ _MARK = "outside_scaler/"
 
 def with_scaler(model: Model, scaler: Scaler) -> Model:
     """`scaler` has an entry for each column."""
+    if isinstance(model.scorer, CompleteRows):
+        raise InputError("--scaler cannot go before this imputer. Add it to the pipeline.")
     given = model.threshold and model.threshold.source.startswith("given by you")
     threshold = model.threshold.value if model.threshold and given else None
     joined = _pipeline(model, scaler) if model.original else _graph(model, scaler)

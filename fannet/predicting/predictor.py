@@ -18,7 +18,7 @@ from fannet.data.table import Table
 from fannet.engines.registry import open_engine
 from fannet.errors import InputError
 from fannet.files import check_output
-from fannet.model.loading import load_model
+from fannet.model.blackbox.imputers import CompleteRows
 from fannet.model.scaling import with_scaler
 from fannet.predicting.answering import Answerer, Answers
 from fannet.predicting.asking import Asker
@@ -34,6 +34,7 @@ from fannet.study.inputs import (
     inputs_of,
     match_table,
     model_for,
+    provable_model,
     scaler_without_table,
 )
 from fannet.study.noise_plan import NoisePlan, build_region, plan_noise
@@ -93,16 +94,17 @@ class Predictor:
 
     def __init__(self, model: Any, *, sample: Any = None, **options: Any) -> None:
         self.options = chosen = PredictOptions.of(**options)
-        self.model = load_model(
-            model, threshold=chosen.threshold, classes=chosen.classes, sample=sample
-        )
+        self.model = provable_model(model, chosen, sample)
         chosen.require_proofs("predict")
         if chosen.skip_incomplete:
             raise InputError("predict answers for every row, so it takes no --skip-incomplete.")
         self._scaler = scaler_without_table(self.model, chosen)
         if self._scaler:
             self.model = with_scaler(self.model, self._scaler)
-        self._engine = open_engine(chosen.engine, self.model.scorer, jobs=chosen.jobs)
+        scorer = self.model.scorer
+        if isinstance(scorer, CompleteRows):  # `_require_complete` keeps every other row out
+            scorer = scorer.proven
+        self._engine = open_engine(chosen.engine, scorer, jobs=chosen.jobs)
         self._risk = Risk.of(self.model)
         _check_bands(self.model.name, self._risk, chosen.bands)
         self._layouts: dict[tuple[str, ...], _Layout] = {}
@@ -150,6 +152,8 @@ class Predictor:
         check_order(inputs, None)
         plan = plan_noise(inputs, options) if layout is None else layout.plan
         region = build_region(inputs, plan, options.levels, options.grid)
+        if isinstance(self.model.scorer, CompleteRows):
+            _require_complete(inputs, region, self.model.scorer)
         if layout is None:
             check_boxes(inputs, region, options.seed, options.jobs)
             layout = self._layouts[table.headers] = _Layout(inputs, plan, np.array([*plan.sizes]))
@@ -206,6 +210,18 @@ def _one_row(patient: Mapping[str, Any]) -> Table:
         return replace(read_table(pd.DataFrame([patient])), name="the patient")
     columns = tuple(np.array([value]) for value in patient.values())
     return Table("the patient", tuple(map(clean_header, patient)), columns, np.arange(1))
+
+
+def _require_complete(inputs: Inputs, region: Region, scorer: CompleteRows) -> None:
+    """Refuse a blank, or an event that makes one, since no range could be proven with it."""
+    cause = "the model's imputer fills a blank from the other values, where nothing can be proven."
+    if len(rows := np.flatnonzero(~scorer.complete(inputs.points))):
+        blanks = np.isnan(inputs.cells[rows[0]]) & [column.used for column in inputs.model.columns]
+        raise inputs.fault(int(rows[0]), int(blanks.argmax()), f"the value is missing, and {cause}")
+    for event in region.events:
+        if np.isnan(event.cell):
+            name = inputs.names[event.column]
+            raise InputError(f"The noise file says that {name!r} may be lost, but {cause}")
 
 
 def _check_bands(name: str, risk: Risk | None, bands: tuple[float, ...] | None) -> None:

@@ -220,9 +220,9 @@ def level_text(result: ModelComparison) -> str:
 
 
 def warnings_of(result: ModelComparison) -> tuple[str, ...]:
-    return tuple(
-        f"{model.name}: {text}" for model in result.models for text in model.certification.warnings
-    )
+    skipped = result.study.inputs.skipped
+    own = (f"{one.name}: {text}" for one in result.models for text in one.certification.warnings)
+    return (*([skipped.note] if skipped else []), *own)
 
 
 def noisy_grid(result: ModelComparison) -> Grid:

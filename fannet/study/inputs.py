@@ -182,30 +182,29 @@ class Inputs:
         return [dict(zip(values, row, strict=True)) for row in zip(*values.values(), strict=True)]
 
 
-def read_inputs(model: Any, data: TableSource, options: Options) -> Inputs:
-    """Read the model and the table, and match the one's inputs to the other's columns."""
-    proves, plain = options.traits.proves, model
+def read_inputs(
+    model: Any, data: TableSource, options: Options, incomplete: Flags | None = None
+) -> Inputs:
+    """Read the model and the table, and match the one's inputs to the other's columns.
+
+    incomplete [rows]: further rows for `--skip-incomplete` to leave out.
+    """
+    proves = options.traits.proves
     if proves and isinstance(model, str | os.PathLike):  # its faults are told before the table's
         loaded: Any = load_model(model, threshold=options.threshold, classes=options.classes)
         table = read_table(data, options, borrow=True)
     else:
         table = read_table(data, options, borrow=True)
-        if proves:
-            plain = with_plain_imputers(model)
-            loaded = model_for(plain, data, table, options)
-        else:
-            loaded = unopened(model, table, options)
+        loaded = (
+            model_for(model, data, table, options) if proves else unopened(model, table, options)
+        )
     roles, match = match_table(table, loaded, options)
     table, skipped = relabelled(table, roles.label, options.relabel), None
     if options.skip_incomplete:
-        skipped = find_incomplete(table, roles.label, match, loaded.columns)
+        skipped = find_incomplete(table, roles.label, match, loaded.columns, incomplete)
         table = replace(table.take(~skipped.rows), notes=(*table.notes, skipped.note))
     if proves:
         loaded, scaler = scaled(loaded, match, options)
-        if plain is not model:
-            if scaler:
-                raise InputError("--scaler cannot go before this imputer. Add it to the pipeline.")
-            loaded = with_own_imputers(loaded, model, object_digest(model))
     else:
         frame = pandas_frame(data)
         box = loaded.with_cells(table, match.columns, frame)
@@ -220,7 +219,14 @@ def model_for(model: Any, data: Any, table: Table, options: Options) -> Model:
     sample = None
     if hasattr(model, "fit") and (sample := pandas_frame(data)) is None:
         sample = as_frame(table)
-    return load_model(model, threshold=options.threshold, classes=options.classes, sample=sample)
+    return provable_model(model, options, sample)
+
+
+def provable_model(model: Any, options: Options, sample: Any) -> Model:
+    """As `load_model`, which also takes imputers that leave only complete rows to be proven."""
+    plain = with_plain_imputers(model)
+    loaded = load_model(plain, threshold=options.threshold, classes=options.classes, sample=sample)
+    return loaded if plain is model else with_own_imputers(loaded, model, object_digest(model))
 
 
 def scaled(model: Model, match: Match, options: Options) -> tuple[Model, Scaler | None]:

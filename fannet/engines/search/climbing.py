@@ -29,12 +29,12 @@ Trials = Generator[Floats, Floats, _Result]
 class Climb:
     """After `run`, `vector` breaks the row at `level`, if that is under `below`."""
 
-    def __init__(self, errors: int, below: int, *, grid: bool) -> None:
+    def __init__(self, errors: int, below: int, *, grid: bool, seed: int = 0) -> None:
         self.level, self.vector = below, np.zeros(errors)
         self._errors, self._grid = errors, grid
         self._left = max(min(TRIALS, _FEW_ERRORS_TRIALS * errors), _TRIALS_PER_ERROR * errors)
         # Every row draws the same numbers, so that its result does not depend on its batch.
-        self._random = np.random.default_rng(0)
+        self._random = np.random.default_rng(seed)
 
     @property
     def _reach(self) -> int:

@@ -7,7 +7,6 @@ import numpy as np
 from fannet.arrays import Flags, Floats, Ints
 from fannet.engines.protocol import Answer, Decided, Engine, Queries, Replies, UnsafeSets
 from fannet.engines.registry import DEFAULT_ENGINE, open_engine
-from fannet.engines.search.engine import SearchEngine
 from fannet.model.blackbox.imputers import CompleteRows
 from fannet.regions.region import Region
 
@@ -21,7 +20,6 @@ class CompleteRowsEngine(Engine):
     def __init__(self, scorer: CompleteRows, *, jobs: int = 1) -> None:
         self.scorer, self.jobs = scorer, jobs
         self._prover = open_engine(DEFAULT_ENGINE, scorer.proven, jobs=jobs)
-        self._searcher = SearchEngine(scorer.searched, jobs=jobs)
 
     def warm_up(self) -> None:
         self._prover.warm_up()
@@ -31,7 +29,8 @@ class CompleteRowsEngine(Engine):
     ) -> tuple[Ints, Floats]:
         levels, points = np.array(below), np.array(starts)
         complete = self.scorer.complete(region.centre)
-        for engine, chosen in ((self._prover, complete), (self._searcher, ~complete)):
+        searcher = open_engine("search", self.scorer.searched, jobs=self.jobs, seed=self.seed)
+        for engine, chosen in ((self._prover, complete), (searcher, ~complete)):
             if len(rows := np.flatnonzero(chosen)):
                 own = region.take(rows), unsafe.take(rows), below[rows], starts[rows]
                 levels[rows], points[rows] = engine.attack(*own, stop)

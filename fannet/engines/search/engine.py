@@ -45,7 +45,7 @@ class SearchEngine(Engine):
         """Run the rows' searches in step. Returns their levels and their noise vectors."""
         inputs, moving = region.centre.shape[1], [np.flatnonzero(own) for own in region.movable()]
         climbs = {
-            row: Climb(len(errors), int(below[row]), grid=region.grid)
+            row: Climb(len(errors), int(below[row]), grid=region.grid, seed=self.seed)
             for row, errors in enumerate(moving)
             if len(errors) and below[row] > 1
         }

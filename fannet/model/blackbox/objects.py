@@ -10,7 +10,7 @@ from fannet.arrays import Floats
 from fannet.errors import InputError
 from fannet.model.blackbox.scorer import Answers
 from fannet.model.decision import Threshold
-from fannet.model.original import _SILENCE
+from fannet.model.original import SILENCE
 
 _SCORE_METHODS = ("predict_proba", "decision_function")
 _MOST_CLASSES = 100
@@ -33,7 +33,7 @@ class Caller:
     def __call__(self, method: str, cells: Floats) -> Any:
         """The result as [rows, entries]."""
         try:
-            with _SILENCE:
+            with SILENCE:
                 answers = getattr(self.estimator, method)(self._rows(cells))
             return np.asarray(answers).reshape(len(cells), -1)
         except Exception as error:  # The object is the user's own, and may raise anything.
@@ -131,10 +131,10 @@ def coded_columns(estimator: Any, count: int) -> set[int]:
         return coded_columns(next(steps, None), count)
     coded = set()
     if hasattr(estimator, "transformers_"):
-        from fannet.model.importers.pipelines.preprocessing import _positions
+        from fannet.model.importers.pipelines.preprocessing import picked_positions
 
         for _, part, picked in estimator.transformers_:
-            columns = _positions(estimator, picked)
+            columns = picked_positions(estimator, picked)
             coded |= {columns[k] for k in coded_columns(part, len(columns))}
     return coded
 

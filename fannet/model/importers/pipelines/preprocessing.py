@@ -66,7 +66,7 @@ def unknown_value(known: list[Any]) -> Any:
     return max(map(str, known), default="") + "?"
 
 
-def _positions(transformer: ColumnTransformer, picked: Any) -> list[int]:
+def picked_positions(transformer: ColumnTransformer, picked: Any) -> list[int]:
     """The columns that a name, a number, a slice, a mask or a list of such picks."""
     names = getattr(transformer, "feature_names_in_", None)
     places = pd.Series(range(transformer.n_features_in_), index=names)
@@ -104,7 +104,7 @@ def _column_branches(transformer: ColumnTransformer) -> list[tuple[str, list[Any
     """The name, steps and column positions of each branch that gives any output."""
     branches = []
     for name, part, picked in transformer.transformers_:
-        columns = _positions(transformer, picked)
+        columns = picked_positions(transformer, picked)
         if part == "drop" or not columns:
             continue
         if len(set(columns)) < len(columns):
