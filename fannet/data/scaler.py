@@ -145,7 +145,9 @@ def _from_transformer(fitted: Any) -> Scaler:
         mean = fitted.center_ if fitted.with_centering else mean
         scale = fitted.scale_ if fitted.with_scaling else scale
     elif kind == "MinMaxScaler" and not fitted.clip:
-        mean, scale = -fitted.min_ / fitted.scale_, 1 / fitted.scale_
+        # The minimum must become exactly 0, as it does in `transform`, since trees split there.
+        scale = 1 / fitted.scale_
+        mean = fitted.data_min_ - fitted.feature_range[0] * scale
     elif kind == "MaxAbsScaler" and not getattr(fitted, "clip", False):
         scale = fitted.scale_
     else:

@@ -19,6 +19,7 @@ class Column:
     categories: the text of each category. values: the same, as the model holds them.
     fed_as: what carries a category to the model. A fitted object takes any Python "objects".
     knows_missing: whether a missing cell is treated differently from an unknown category.
+    other_code: trees name only the codes that they test, and treat all others as they do this one.
     """
 
     name: str | None = None
@@ -30,6 +31,7 @@ class Column:
     values: tuple[Any, ...] = ()
     fed_as: Literal["text", "float32", "numbers", "objects"] = "text"
     knows_missing: bool = False
+    other_code: int | None = None
 
 
 class Indicator(NamedTuple):

@@ -140,7 +140,9 @@ def adopt(
             known = list(map(spelled.get, column.categories, column.values))
             if column.fed_as != "text":  # Trees test these codes themselves.
                 types[place] = np.float64
-            values[place] = [*known, spelled.get("", np.nan), preprocessing.unknown_value(known)]
+            other = column.other_code
+            unknown = preprocessing.unknown_value(known) if other is None else other
+            values[place] = [*known, spelled.get("", np.nan), unknown]
             columns[place] = replace(column, values=tuple(known), fed_as="objects")
     classes = tuple(map(as_text, own.classes))
     return replace(

@@ -62,6 +62,8 @@ class _Wording:
         if math.isnan(event.cell):
             return f"{name} lost"
         code = int(event.cell)
+        if code < 0:
+            return f"{name} switched to {column.other_code}"
         return f"{name} switched to {column.categories[code] if column.categories else code}"
 
     def own(self, j: int, recorded: float, move: float) -> str:

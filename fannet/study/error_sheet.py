@@ -200,6 +200,8 @@ def _events(inputs: Inputs, j: int, kind: str, rows: Flags) -> list[Event]:
         cells = [math.nan]
     elif column.kind == "category":
         cells = list(map(float, range(len(column.categories))))
+        if column.other_code is not None:
+            cells.append(-1.0)
     elif (others := rows & (recorded != 0) & (recorded != 1)).any():
         row = int(others.argmax())
         cause = "is not 0 or 1, and only a category or a 0/1 code can have the event switch."

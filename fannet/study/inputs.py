@@ -18,7 +18,7 @@ from fannet.data.scaler import Scaler, read_scaler
 from fannet.data.skipping import Skipped, find_incomplete
 from fannet.data.table import Table
 from fannet.errors import DisagreementError, InputError
-from fannet.model.blackbox.imputers import with_own_imputers, with_plain_imputers
+from fannet.model.blackbox.imputers import CompleteRows, with_own_imputers, with_plain_imputers
 from fannet.model.blackbox.opening import object_digest
 from fannet.model.columns import Column, OwnCells
 from fannet.model.loading import load_model
@@ -163,6 +163,8 @@ class Inputs:
         texts = [w if isinstance(w, str) else t for w, t in zip(written, tidied, strict=True)]
         for lost in np.flatnonzero(np.isnan(cells) & ~np.isnan(self.cells[rows, j])):
             texts[lost] = ""
+        for switched in np.flatnonzero((cells < 0) & (self.cells[rows, j] >= 0)):
+            texts[switched] = str(column.other_code)
         return [known.get(k, text or None) for k, text in zip(cells.tolist(), texts, strict=True)]
 
     def named(self, rows: list[int], points: Floats) -> list[dict[str, Cell]]:
@@ -293,9 +295,21 @@ def inputs_of(loaded: Model, table: Table, roles: Roles, match: Match, jobs: int
     largest = np.max(extremes)  # NaN if a cell is missing
     points = loaded.encode(cells) if loaded.indicators or np.isnan(largest) else cells
     inputs = Inputs(loaded, table, roles, match, cells, points, own)
+    if isinstance(loaded.scorer, CompleteRows) and not loaded.scorer.complete(points).all():
+        _require_all_numbers(inputs)
     precision = loaded.scorer.precision
     limit = float(np.finfo(precision).max)
     if not largest <= limit and len(too_large := np.argwhere(np.abs(cells) > limit)):
         row, j = too_large[0]
         raise inputs.fault(row, j, f"{cells[row, j]:g} is too large for the model's {precision}.")
     return inputs
+
+
+def _require_all_numbers(inputs: Inputs) -> None:
+    """An imputer may fill a blank from a column that the classifier has no other use for."""
+    for column, place in zip(inputs.model.columns, inputs.match.columns, strict=True):
+        if place is None and column.kind != "category":
+            raise InputError(
+                f"{inputs.table.name}: has no column {column.name!r}, which the model's imputer "
+                "may read to fill a blank. Add it, or give --skip-incomplete."
+            )

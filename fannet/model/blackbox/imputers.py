@@ -21,6 +21,9 @@ if TYPE_CHECKING:
     from fannet.model.original import OwnPredictions
 
 _IMPUTERS = ("KNNImputer", "IterativeImputer")
+_UNUSED_BLANK = 2.0**-120
+"""A point's value for a blank in a column that the classifier does not use. That has no indicator,
+and yet the imputer must not take it for 0 when it fills another column."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,6 +83,13 @@ class _ImputingModel(Model):
 
     scorer: CompleteRows = field(repr=False)
 
+    def encode(self, cells: Floats) -> Floats:
+        unused = [not column.used and column.kind != "category" for column in self.columns]
+        return super().encode(np.where(np.isnan(cells) & unused, _UNUSED_BLANK, cells))
+
+    def decode(self, points: Floats) -> Floats:
+        return _with_unused_blanks(super().decode(points))
+
     def predict_as_onnx(self, points: Floats) -> Ints:
         labels, rest = super().predict_as_onnx(points), ~self.scorer.complete(points)
         labels[rest] = self.scorer.searched.answers(points[rest]).labels
@@ -102,7 +112,7 @@ class _OwnAnswers:
     own: "OwnPredictions"
 
     def answer(self, cells: Floats) -> Answers:
-        probable = hasattr(self.own.estimator, "predict_proba")
+        cells, probable = _with_unused_blanks(cells), hasattr(self.own.estimator, "predict_proba")
         scores = None
         if probable or hasattr(self.own.estimator, "decision_function"):
             scores = self.own.scores(cells, {}, Readout("", "softmax" if probable else "raw", ()))[
@@ -110,6 +120,10 @@ class _OwnAnswers:
             ]
             scores = np.hstack([-scores, scores]) if scores.shape[1] == 1 else scores
         return Answers(self.own.labels(cells, {}), scores, probable)
+
+
+def _with_unused_blanks(cells: Floats) -> Floats:
+    return np.where(cells == _UNUSED_BLANK, np.nan, cells)
 
 
 def with_plain_imputers(estimator: Any) -> Any:

@@ -204,6 +204,7 @@ def _learn_categories(tape: Tape, features: dict[Trees, dict[int, Feature]]) -> 
                 "Give the model two copies of it."
             )
     for column in codes.keys() - measured:
+        tape.partly_known.add(column)
         known = tape.categories.setdefault(column, {})
         known.update(dict.fromkeys(map(int, sorted(codes[column]))))
 

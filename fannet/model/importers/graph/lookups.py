@@ -79,6 +79,7 @@ class Lookups:
         found = []
         for column, dtype in enumerate(self._dtypes):
             category = column in self._places or dtype.kind == "O"
+            unlisted = column in self._tape.partly_known - self._tape.strict
             found.append(
                 Column(
                     names[column],
@@ -90,6 +91,7 @@ class Lookups:
                     values=tuple(self._places.get(column, ())),
                     fed_as=_fed_as(dtype),
                     knows_missing=column in self._knows_missing,
+                    other_code=self._free_code(column) if unlisted else None,
                 )
             )
         return tuple(found)
@@ -102,9 +104,12 @@ class Lookups:
             if dtype.kind == "O":
                 found[column] = np.array([*known, max(known, default="") + "?"], dtype=object)
             elif known:
-                unknown = next(n for n in range(len(known) + 1) if n not in self._places[column])
-                found[column] = np.array([*known, unknown], dtype=np.float64)
+                found[column] = np.array([*known, self._free_code(column)], dtype=np.float64)
         return found
+
+    def _free_code(self, column: int) -> int:
+        known = self._places[column]
+        return next(n for n in range(len(known) + 1) if n not in known)
 
     def _may_be_missing(self, column: int) -> bool:
         kind, imputed = self._dtypes[column].kind, Indicator(column, None) in self.indicators

@@ -140,6 +140,7 @@ class Tape:
     batch: the fixed batch size, or None. The graph is read as if it were 1.
     categories: the values that encoders know, by column, in order (as the keys of a dictionary).
     strict: the columns in which an unknown category is an error.
+    partly_known: the columns whose categories are only the codes that some tree tests.
     unfilled: cells that an imputer fills, but that are recorded as passing through it.
     """
 
@@ -148,6 +149,7 @@ class Tape:
     drafts: list[Draft] = field(default_factory=list)
     categories: dict[int, dict[Any, None]] = field(default_factory=dict)
     strict: set[int] = field(default_factory=set)
+    partly_known: set[int] = field(default_factory=set)
     unfilled: set[int] = field(default_factory=set)
     _entries: int = 0
 
