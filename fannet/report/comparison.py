@@ -16,7 +16,7 @@ from fannet.files import replacing, write_file
 from fannet.report import gates  # noqa: F401 (it words every gate)
 from fannet.report.document import Block, Grid, Text
 from fannet.report.records import FORMATS, gate_keys, study_record
-from fannet.report.wording import grid_text, out_of, percent, warning_blocks
+from fannet.report.wording import grid_text, note_blocks, out_of, percent, warning_blocks
 from fannet.reported import Record, as_blocks, as_file, as_frame, as_record
 
 if TYPE_CHECKING:
@@ -243,7 +243,22 @@ def comparison_summary(result: ModelComparison) -> list[Block]:
     for pair in result.pairs:
         headline, detail = verdict(pair)
         blocks += [Text(headline, "heading"), Text(detail, "item"), changes_grid(pair)]
-    return [*blocks, Text("Each model", "heading"), models_grid(result), noisy_grid(result)]
+    blocks += [Text("Each model", "heading"), models_grid(result), noisy_grid(result)]
+    return [*blocks, *note_blocks(_notes(result))]
+
+
+def _notes(result: ModelComparison) -> tuple[str, ...]:
+    """Each note once, with the models that it is about unless that is all of them."""
+    about: dict[str, list[str]] = {}
+    for model in result.models:
+        for note in model.study.notes:
+            about.setdefault(note, []).append(model.name)
+    told = warnings_of(result)
+    return tuple(
+        note if len(names) == len(result.models) else f"{listed(names)}: {note}"
+        for note, names in about.items()
+        if note not in told
+    )
 
 
 @as_record.register(LossGate)

@@ -18,8 +18,9 @@ from fannet.predicting.predictor import Predictions
 from fannet.predicting.ranges import PRECISION
 from fannet.report.document import Block, Grid, Text
 from fannet.report.records import FORMATS, ROWS_AT_ONCE, finite, study_record
-from fannet.report.wording import scope_blocks
+from fannet.report.wording import scope_blocks, warning_blocks
 from fannet.reported import Record, as_blocks, as_file, as_frame, as_record
+from fannet.study.error_sheet import idle_conditions
 from fannet.threads import parts_of
 
 if TYPE_CHECKING:
@@ -38,16 +39,21 @@ _STABLE = {
 @as_record.register(Predictions)
 def predictions_record(result: Predictions) -> Record:
     study, risk = result.study, result.risk
-    asked = study_record(study)
     return {
         "format": FORMATS["predict"],
         "arithmetic": study.model.scorer.precision,
-        **{key: value for key, value in asked.items() if key != "warnings"},
+        **study_record(study),
+        "warnings": _warnings(result),
         "classes": list(study.model.classes),
         "score_is_probability": risk and risk.probability,
         "bands": _band_names(result),
         "rows": _row_records(result, np.arange(len(result))),
     }
+
+
+def _warnings(result: Predictions) -> list[str]:
+    """The study's other warnings are about true classes, which play no part here."""
+    return idle_conditions(result.study.inputs, result.study.plan.errors)
 
 
 def _band_names(result: Predictions) -> list[str] | None:
@@ -162,6 +168,7 @@ def predictions_summary(result: Predictions) -> list[Block]:
     level = study.levels.phrase(study.levels.top)
     blocks: list[Block] = [
         Text(f"Answers of {study.model.name} for {study.table.name}, at {level}", "title"),
+        *warning_blocks(tuple(_warnings(result))),
         Text(_tally(stability)),
         _answers_grid(result, records),
     ]

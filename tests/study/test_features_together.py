@@ -103,3 +103,14 @@ def test_a_min_max_scaler_takes_the_minimum_to_exactly_zero():
     rows = np.random.default_rng(0).uniform(1, 9, (2, 50)).round(1)
     rows[1] += 10
     assert not read_scaler(MinMaxScaler().fit(rows)).apply(rows)[0].any()
+
+
+def test_predict_and_compare_say_when_an_error_is_not_applied(clinic):
+    model, table = LogisticRegression().fit(*clinic), clinic[0].assign(sex="Female", y=clinic[1])
+    table.loc[0, "sex"] = None
+    sheet = pd.DataFrame({"feature": ["a"], "noise": ["9%"], "when": ["sex=F"]})
+    answers = fannet.predict(model, table[:3], noise_file=sheet)
+    assert "has sex=F, so that error" in answers.to_dict()["warnings"][0]
+    assert "has sex=F, so that error" in str(answers.summary())
+    compared = fannet.compare([model, model], table, noise_file=sheet, label="y")
+    assert str(compared.summary()).count("not applied to 1 row where that is blank") == 1
