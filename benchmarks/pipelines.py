@@ -13,6 +13,7 @@ To add a kind, give `KINDS` a function from the training rows to a fitted object
 """
 
 import argparse
+import logging
 import os
 import tempfile
 import warnings
@@ -247,6 +248,7 @@ def main() -> None:
     parser.add_argument("--rows", type=int, default=100)
     arguments = parser.parse_args()
     warnings.simplefilter("ignore")
+    logging.getLogger("fannet").setLevel(logging.ERROR)
     for kind in arguments.kinds or KINDS:
         for table in arguments.tables:
             with tempfile.TemporaryDirectory() as folder:

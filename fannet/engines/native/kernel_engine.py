@@ -9,13 +9,12 @@ import numpy as np
 from fannet.arrays import Ints
 from fannet.engines.native.engine import NativeEngine
 from fannet.engines.native.trusted import taylor_search
-from fannet.engines.native.trusted.quadratic_search import one_blas_thread
 from fannet.engines.native.trusted.taylor import Margin
 from fannet.engines.protocol import Answer, Decided, Queries, Replies, Reply, batched
 from fannet.model.network.kernel_sum import KernelSum, kernel_sum
 from fannet.model.network.layers import layers_of
 from fannet.model.network.steps import Network
-from fannet.threads import each_part, parts_of
+from fannet.threads import each_part, one_blas_thread, parts_of
 
 
 def engine_for(network: Network, *, jobs: int = 1) -> NativeEngine:
@@ -31,8 +30,9 @@ class KernelEngine(NativeEngine):
         self._margin = Margin(network, form)
 
     def screen(self, queries: Queries, stop: Ints) -> Replies:
-        """Bounding hundreds of kernels one by one costs more than `decide` does."""
-        if self._margin.form.function == "square":
+        """Bounding the terms one by one costs more than `decide`, unless they are very few."""
+        form = self._margin.form
+        if form.function == "square" and len(form.offsets) <= form.on_inputs.shape[1]:
             return super().screen(queries, stop)
         return Replies.open(*queries.boxes.centre.shape)
 
