@@ -8,6 +8,7 @@ noise up to 40% on every column, one job and one second a row. The certificate i
 `open` is the share of correct rows that are not decided, and `late` those of them that ran out of
 time. `draws` is the median CPU time of a row's whole tolerance, over that of 1,000 noisy copies
 of the row through the model's own `predict`. The clinical tables are in FANNET_REFERENCE_DIR.
+On a busy machine, `--patience 5` gives a late row that long again, and counts its CPU time instead.
 
 To add a kind, give `KINDS` a function from the training rows to a fitted object or an ONNX model.
 """
@@ -42,6 +43,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC, LinearSVC
 
 import fannet
+from fannet.certifying.outcomes import STATUSES
 from fannet.certifying.searcher import Searcher
 from fannet.model.importers.pipelines.writer import Writer
 from fannet.model.runtime import open_session
@@ -200,7 +202,7 @@ def _draws_seconds(model: Any, rows: pd.DataFrame) -> float:
     return min(times)
 
 
-def measure(kind: str, table: str, rows: int, folder: Path) -> str:
+def measure(kind: str, table: str, rows: int, patience: float, folder: Path) -> str:
     cells, labels = TABLES[table]()
     train, test, known, truth = train_test_split(cells, labels, test_size=1 / 3, random_state=0)
     model = KINDS[kind](train, known)
@@ -214,13 +216,23 @@ def measure(kind: str, table: str, rows: int, folder: Path) -> str:
     result = fannet.certify(file, folder / "rows.csv", certificate=folder / "proof", **options)
     checked = fannet.check(folder / "proof", file, folder / "rows.csv", jobs=1)
     frame = result.to_frame()
-    status = frame["status"][frame["status"] != "misclassified"]
+    status = frame["status"][frame["status"] != "misclassified"].copy()
+    for row in status.index[status == "timeout"] if patience > 1 else []:
+        status[row] = _status_by_cpu(file, test.iloc[[row]], options | {"timeout": patience})
     late, undecided = (status == "timeout").mean(), (status != "decided").mean()
     cost = _median_seconds(model, test.iloc[status.index[:_TIMED_ROWS]], options)
     cost /= _draws_seconds(model, test.drop(columns="label"))
     verdict = "checked" if checked else "CHECK FAILED"
     shares = f"open {undecided:4.0%}  late {late:4.0%}"
     return f"{len(status):4} rows  {shares}  draws {cost:8.2f}  {verdict}"
+
+
+def _status_by_cpu(model: Any, row: pd.DataFrame, options: dict[str, Any]) -> str:
+    """A row's status, which is a time-out if its search takes more than a second of CPU time."""
+    study = prepare(model, row, RunOptions.of(**options))
+    searcher, started = Searcher.local(study), process_time()
+    *_, found = searcher.search(study.region, row["label"].to_numpy(), np.arange(1))
+    return "timeout" if process_time() - started > 1 else str(STATUSES[found.status[0]])
 
 
 def _median_seconds(model: Any, rows: pd.DataFrame, options: dict[str, Any]) -> float:
@@ -246,13 +258,14 @@ def main() -> None:
     parser.add_argument("kinds", nargs="*", metavar="KIND", help=", ".join(KINDS))
     parser.add_argument("--tables", nargs="+", choices=TABLES, default=list(TABLES)[:3])
     parser.add_argument("--rows", type=int, default=100)
+    parser.add_argument("--patience", type=float, default=1, metavar="SECONDS")
     arguments = parser.parse_args()
     warnings.simplefilter("ignore")
     logging.getLogger("fannet").setLevel(logging.ERROR)
     for kind in arguments.kinds or KINDS:
         for table in arguments.tables:
             with tempfile.TemporaryDirectory() as folder:
-                line = measure(kind, table, arguments.rows, Path(folder))
+                line = measure(kind, table, arguments.rows, arguments.patience, Path(folder))
             print(f"{kind:15} {table:8} {line}", flush=True)
 
 

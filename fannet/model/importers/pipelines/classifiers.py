@@ -71,7 +71,9 @@ def write_naive_bayes(writer: Writer, bayes: Any, x: str, method: str) -> str:
     weight = np.hstack([means * precisions, -precisions / 2])
     terms = writer.join([x, writer.add("Mul", x, x)])
     exponents = writer.affine(terms, weight.T, -(means**2 * precisions).sum(axis=1) / 2)
-    scales = np.log(bayes.class_prior_) + np.log(precisions / (2 * np.pi)).sum(axis=1) / 2
+    # A model that was fitted on float32 rounds these in that type, so they keep its own order.
+    spreads = np.array([np.log(2 * np.pi * own).sum() for own in bayes.var_], np.float64)
+    scales = np.log(bayes.class_prior_).astype(np.float64) - spreads / 2
     return _from_log_densities(writer, writer.add("Add", exponents, scales), len(means), method)
 
 
@@ -80,9 +82,9 @@ def write_quadratic(writer: Writer, analysis: Any, x: str, method: str) -> str:
     x, densities = writer.wide(x), []
     for (mean, rotation, variances), prior in zip(parts, analysis.priors_, strict=True):
         centred = writer.add("Sub", x, mean.astype(np.float64))
-        whitened = writer.add("MatMul", centred, (rotation / np.sqrt(variances)).astype(np.float64))
+        whitened = writer.add("MatMul", centred, (rotation * variances**-0.5).astype(np.float64))
         squares = writer.add("Mul", whitened, whitened)
-        scale = np.log(prior) - np.log(variances).sum() / 2
+        scale = float(np.log(prior)) - float(np.log(variances).sum()) / 2
         densities.append(writer.affine(squares, np.full((len(variances), 1), -0.5), scale))
     return _from_log_densities(writer, writer.join(densities), len(densities), method)
 
