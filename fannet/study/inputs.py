@@ -91,7 +91,8 @@ class Inputs:
         table = self.table
         return InputError(
             f"{table.name}, {table.line_word} {table.lines[row]}: {self.model.name} gives this "
-            "row no class, because its scores overflow. Check the row's values."
+            "row no class, because its scores overflow or are undefined, as the log of zero is. "
+            "Check the row's values."
         )
 
     def take(self, rows: Ints) -> "Inputs":
