@@ -1,6 +1,7 @@
-"""Trains the bundled networks and writes each with its tables: `python models/make.py`."""
+"""Trains the bundled models and writes each with its tables: `python models/make.py`."""
 
 from pathlib import Path
+from typing import Any
 
 import onnx
 import pandas as pd
@@ -10,9 +11,21 @@ from sklearn.neural_network import MLPClassifier
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils import Bunch
 
+from fannet.data.arrhythmia import load_arrhythmia
 from fannet.model.network.writing import dense_model
 
 SEED = 0
+ECG = [
+    "qrs_duration",
+    "qt_interval",
+    "t_interval",
+    "heart_rate",
+    "v6_t_amplitude",
+    "avr_t_amplitude",
+    "v1_r_prime_amplitude",
+    "v3_r_amplitude",
+]
+GROUPS = ["sex", "age"]
 
 
 def as_table(data: Bunch, columns: int) -> pd.DataFrame:
@@ -23,14 +36,23 @@ def as_table(data: Bunch, columns: int) -> pd.DataFrame:
     return table.assign(label=data.target_names[data.target])
 
 
-def make(name: str, table: pd.DataFrame, hidden: tuple[int, ...], test_share: float) -> None:
+def adult_ecgs() -> pd.DataFrame:
+    """The adults of the Arrhythmia table who have all of `ECG`."""
+    table = load_arrhythmia()[[*GROUPS, *ECG, "label"]].dropna().query("age >= 18")
+    table = table.astype({"heart_rate": int, "age": int})
+    return table.assign(sex=table["sex"].map({0: "male", 1: "female"}))
+
+
+def make(
+    name: str, table: pd.DataFrame, hidden: tuple[int, ...], test_share: float, **training: Any
+) -> None:
     train, test = train_test_split(
         table, test_size=test_share, stratify=table["label"], random_state=SEED
     )
-    features = list(table.columns.drop("label"))
+    features = list(table.columns.drop(["label", *GROUPS], errors="ignore"))
     scaler = StandardScaler().fit(train[features])
     network = MLPClassifier(hidden, alpha=0.01, max_iter=3000, random_state=SEED)
-    network.fit(scaler.transform(train[features]), train["label"])
+    network.set_params(**training).fit(scaler.transform(train[features]), train["label"])
 
     weights, biases = [layer.T for layer in network.coefs_], list(network.intercepts_)
     if len(network.classes_) == 2:  # Share the single logit between the two classes.
@@ -56,3 +78,4 @@ def make(name: str, table: pd.DataFrame, hidden: tuple[int, ...], test_share: fl
 if __name__ == "__main__":
     make("iris", as_table(load_iris(as_frame=True), 4), (10, 10), 0.3)
     make("breast_cancer", as_table(load_breast_cancer(as_frame=True), 10), (16, 8), 0.2)
+    make("ecg", adult_ecgs(), (), 0.5, alpha=1.0, solver="lbfgs")

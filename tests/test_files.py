@@ -70,13 +70,13 @@ def test_a_pipe_is_not_replaced_by_a_file(tmp_path):
     assert (tmp_path / "pipe").is_fifo()
 
 
-def test_of_an_audit_only_the_report_is_for_others_until_its_owner_says_not(tmp_path):
+def test_of_an_audit_only_the_totals_are_for_others_until_their_owner_says_not(tmp_path):
     def readable_by_others():
         inputs = scales.model(), scales.frame()
         fannet.write_report(fannet.audit(*inputs, certificate=tmp_path / "run.cert"), tmp_path)
         fannet.export(*inputs, row=0, level=1, format="smt2", out=tmp_path / "row.smt2")
-        return [path.name for path in tmp_path.iterdir() if mode(path) != 0o600]
+        return sorted(path.name for path in tmp_path.iterdir() if mode(path) != 0o600)
 
-    assert readable_by_others() == ["report.html"]
+    assert readable_by_others() == ["performance.csv", "report.html"]
     (tmp_path / "report.html").chmod(0o600)
-    assert readable_by_others() == []
+    assert readable_by_others() == ["performance.csv"]

@@ -73,13 +73,24 @@ class Shares(NamedTuple):
         Wilson's alone is too short towards 0 or 1, and the arcsine one towards the middle.
         """
         worth = np.where(worth > 0, worth, np.nan)[..., np.newaxis]
-        pull = z * z / worth
-        middle = (value + pull / 2) / (1 + pull)
-        half = np.sqrt(pull * (value * (1 - value) + pull / 4)) / (1 + pull)
-        angle, turn = np.arcsin(np.sqrt(value)), np.sqrt(pull) / 2
-        low = np.minimum(middle - half, np.sin(np.maximum(angle - turn, 0)) ** 2)
-        high = np.maximum(middle + half, np.sin(np.minimum(angle + turn, np.pi / 2)) ** 2)
+        low, high = wilson(value, worth, z)
+        angle, turn = np.arcsin(np.sqrt(value)), np.sqrt(z * z / worth) / 2
+        low = np.minimum(low, np.sin(np.maximum(angle - turn, 0)) ** 2)
+        high = np.maximum(high, np.sin(np.minimum(angle + turn, np.pi / 2)) ** 2)
         return cls(value, value - low, high - value, worth)
+
+
+def quantile(risk: float) -> float:
+    """The normal quantile of an interval that misses, on either side, with this `risk`."""
+    return NormalDist().inv_cdf(1 - risk / 2)
+
+
+def wilson(value: Floats, worth: Floats, z: float) -> tuple[Floats, Floats]:
+    """Wilson's limits for the share `value` of `worth` independent rows."""
+    pull = z * z / worth
+    middle = (value + pull / 2) / (1 + pull)
+    half = np.sqrt(pull * (value * (1 - value) + pull / 4)) / (1 + pull)
+    return middle - half, middle + half
 
 
 def at_least(tallies: Ints) -> Ints:
@@ -144,8 +155,8 @@ def calibrate(layout: Layout, units: Units, ends: Ints, risk: float, seed: int) 
     levels = int(ranks.max(initial=0))
     work = levels * layout.shape[0] * layout.shape[1] ** 2
     if len(layout.patients) > _MOST_ROWS_SHUFFLED or work > _MOST_DIFFERENCES_SHUFFLED:
-        return Width(NormalDist().inv_cdf(1 - risk / (2 * contrasts * max(levels, 1))), 1.0)
-    z = NormalDist().inv_cdf(1 - risk / (2 * contrasts))
+        return Width(quantile(risk / (contrasts * max(levels, 1))), 1.0)
+    z = quantile(risk / contrasts)
     if not (levels and pairs.any()):
         return Width(z, 1.0)
 

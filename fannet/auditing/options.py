@@ -34,8 +34,8 @@ class AuditOptions(RunOptions):
         None,
         file_path,
         "DIR",
-        "Write report.html, which holds no patient's values, and the rows' files here, and a "
-        "journal from which the same command goes on after an interruption.",
+        "Write report.html and performance.csv, which hold no patient's values, the rows' files, "
+        "and a journal from which the same command goes on after an interruption.",
     )
     group: Names = option((), group_list, "COLUMN", GROUP_HELP)
     min_group: int | None = option(
@@ -45,7 +45,13 @@ class AuditOptions(RunOptions):
         "Leave a group out of --require-gap in each class where it has under N patients.",
     )
     positive: str | None = option(
-        None, str, "LABEL", "The positive class, for DRDP and DREO. Default: each in turn."
+        None, str, "LABEL", "The class whose sensitivity is given, such as the disease."
+    )
+    about: Path | None = option(
+        None,
+        file_path,
+        "FILE",
+        "A text file for the report to show, such as the intended use and the model's version.",
     )
     counts: str = option(
         "auto",

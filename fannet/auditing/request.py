@@ -2,6 +2,7 @@
 
 import logging
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 from fannet.auditing.grouping import Grouping, group_rows, read_terms
@@ -14,15 +15,21 @@ from fannet.errors import InputError
 from fannet.study.inputs import read_inputs
 from fannet.study.study import Study, prepare
 
+MOST_ABOUT_CHARACTERS = 100_000
+
 
 @dataclass(frozen=True, eq=False)
 class Request:
-    """An audit of `study`. `positives` are the classes to give DRDP and DREO for, by position."""
+    """An audit of `study`. `positives` are the classes to take as positive, by position.
+
+    about: the text of the `about` file.
+    """
 
     study: Study
     options: AuditOptions
     groupings: tuple[Grouping, ...]
     positives: tuple[int, ...]
+    about: str = ""
 
 
 def prepare_audit(model: Any, data: TableSource, options: AuditOptions) -> Request:
@@ -44,7 +51,22 @@ def request_for(study: Study, options: AuditOptions) -> Request:
             raise InputError(
                 f"--positive names {options.positive!r}, but the classes are {quoted(classes, 12)}."
             )
-    return Request(study, options, groupings, tuple(positives))
+    return Request(study, options, groupings, tuple(positives), _read_about(options.about))
+
+
+def _read_about(path: Path | None) -> str:
+    if path is None:
+        return ""
+    try:
+        with path.open(encoding="utf-8-sig") as file:
+            text = file.read(MOST_ABOUT_CHARACTERS + 1)
+    except UnicodeDecodeError:
+        raise InputError(f"{path}: --about takes plain text. Save it as UTF-8.") from None
+    except OSError as error:
+        raise InputError(f"{path}: --about cannot read it: {error.strerror}.") from None
+    if len(text) > MOST_ABOUT_CHARACTERS:
+        raise InputError(f"{path}: --about takes up to {MOST_ABOUT_CHARACTERS:,} characters.")
+    return text.strip()
 
 
 def groupings_for(study: Study, texts: tuple[str, ...]) -> tuple[Grouping, ...]:

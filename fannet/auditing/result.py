@@ -2,7 +2,9 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 
+from fannet.auditing.diagnostic import DiagnosticTable
 from fannet.auditing.gaps import Comparison
 from fannet.auditing.groups import GroupBias
 from fannet.auditing.options import AuditOptions
@@ -33,6 +35,8 @@ class AuditResult(Reported):
     kept: how far each row keeps its label, right or wrong; None unless there are groups.
     sensitivity: for each noisy feature, the tolerances when it alone is noisy.
     min_group: the fewest patients that a group needs in a class, to count in the gate.
+    performance: sensitivity, specificity, PPV and NPV, for all rows and for each group.
+    about, about_file: the user's own text for the report, and where it came from.
     """
 
     report_module = "audit"
@@ -45,6 +49,9 @@ class AuditResult(Reported):
     kept: Figures | None
     sensitivity: dict[str, Figures]
     min_group: int
+    performance: DiagnosticTable
+    about: str = ""
+    about_file: Path | None = None
 
     @property
     def study(self) -> Study:
@@ -78,6 +85,8 @@ class AuditResult(Reported):
     @cached_property
     def baselines(self) -> list[Judgement]:
         """For each of the `comparisons`, those that say whom the model gets wrong anyway."""
+        if not self.study.labelled:
+            return []
         return [judge(Question.BASELINE, each) for each in self.comparisons]
 
     @property
@@ -91,8 +100,9 @@ class AuditResult(Reported):
     @cached_property
     def verdict(self) -> Verdict:
         def findings(judgements: list[Judgement]) -> tuple[Finding, ...]:
-            levels, searched = self.study.levels, not self.study.options.traits.proves
-            return tuple(Finding(each, levels, self.only_class, searched) for each in judgements)
+            study = self.study
+            run = study.levels, self.only_class, not study.options.traits.proves, study.labelled
+            return tuple(Finding(each, *run) for each in judgements)
 
         return Verdict(findings(self.losses), findings(self.baselines))
 

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from fannet.arrays import Ints
+from fannet.auditing.diagnostic import diagnostic_table
 from fannet.auditing.gaps import RISK
 from fannet.auditing.groups import class_grouping, compare_in, group_bias
 from fannet.auditing.options import AuditOptions
@@ -36,8 +37,8 @@ def audit(
     """Certify every row, count its counterexamples, and compare classes and patient groups.
 
     Takes all that `fannet.certify` takes, and `group` (a column such as "sex" or "age:50,65", or
-    a list of them), `min_group`, `positive`, `counts` and `detector`. `progress` starts again at
-    each stage. `out` keeps the journal; `fannet.write_report` adds the report's files.
+    a list of them), `min_group`, `positive`, `about`, `counts` and `detector`. `progress` starts
+    again at each stage. `out` keeps the journal; `fannet.write_report` adds the report's files.
 
         result = fannet.audit("model.onnx", "test.csv", group=["sex", "age:65"], at=5)
         print(result.verdict)
@@ -71,6 +72,10 @@ def finish_audit(
         counted = _count(request, certified, stages, budget.share(1 / 3))
     flips, bias = counted or _count(request, certified, stages, budget)
 
+    with stages("Finding the worst case", "classes"):
+        performance = diagnostic_table(
+            certified, request.groupings, request.positives, searcher.sharing(1 / 4)
+        )
     with stages("Trying each feature alone", "searches") as progress:
         alone = sensitivity(certified, searcher.sharing(0.5 if request.groupings else 1), progress)
     groups, kept = [], None
@@ -92,6 +97,9 @@ def finish_audit(
         kept=kept,
         sensitivity=alone,
         min_group=request.options.min_group or 1,
+        performance=performance,
+        about=request.about,
+        about_file=request.options.about,
     )
 
 

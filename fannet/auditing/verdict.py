@@ -145,6 +145,7 @@ class Finding(Reported):
 
     only_class: the class that the model gives every row, if it does. There is then no answer.
     searched: whether it rests on the rows that a search broke, and on no proof.
+    labelled: False if the rows have no true classes, and are held to the model's own answers.
     """
 
     report_module = "verdicts"
@@ -153,6 +154,7 @@ class Finding(Reported):
     levels: Levels
     only_class: str | None = None
     searched: bool = False
+    labelled: bool = True
 
     @property
     def subject(self) -> str:
@@ -187,7 +189,7 @@ class Verdict(Reported):
     """Each list has the finding on the classes, then one for each grouping.
 
     findings: whom noise harms. `state` and `biased` rest on these alone.
-    baseline: whom the model gets wrong anyway.
+    baseline: whom the model gets wrong anyway. Empty if the rows have no true classes.
     """
 
     report_module = "verdicts"

@@ -24,7 +24,14 @@ from fannet.study.options import RunOptions
 from fannet.study.study import Study, prepare
 
 RESULT_FILE = "tolerance.json"
-AUDIT_FILES = ("report.html", "rows.html", "rows.csv", "counterexamples.csv", "audit.json")
+AUDIT_FILES = (
+    "report.html",
+    "performance.csv",
+    "rows.html",
+    "rows.csv",
+    "counterexamples.csv",
+    "audit.json",
+)
 
 
 def certify(

@@ -25,7 +25,7 @@ from fannet.failures import cause, trace
 from fannet.report.document import printable
 
 COMMANDS = {
-    "demo": "Try fannet on a bundled breast-cancer model.",
+    "demo": "Try fannet on a bundled ECG model.",
     "tolerance": "Prove how much noise each row of a table tolerates.",
     "audit": "Find out whether a class or a patient group breaks sooner than another.",
     "predict": "For each patient, prove whether the answer holds and how far the risk can move.",

@@ -12,6 +12,7 @@ from fannet.cli.tolerance import conclude
 from fannet.errors import InputError
 
 Group = Annotated[list[str] | None, typer.Option(metavar="COLUMN", help=GROUP_HELP)]
+Full = Annotated[bool, typer.Option("--full", help="Print the whole report, not one screen.")]
 RequireGap = Annotated[
     str | None,
     typer.Option(
@@ -30,21 +31,29 @@ def run(
     options: AuditOptions,
     group: Group = None,
     require_gap: RequireGap = None,
+    full: Full = False,
     as_json: AsJson = False,
 ) -> None:
     """Find out whether a class or a patient group breaks sooner than another, and through what."""
     options = replace(options, group=tuple(group or ()))
-    audit_and_print(model, data, options, as_json=as_json, most_gap=require_gap)
+    audit_and_print(model, data, options, as_json=as_json, full=full, most_gap=require_gap)
 
 
 def audit_and_print(
-    model: Path, data: Path, options: AuditOptions, *, as_json: bool, most_gap: str | None = None
+    model: Path,
+    data: Path,
+    options: AuditOptions,
+    *,
+    as_json: bool,
+    full: bool,
+    most_gap: str | None = None,
 ) -> None:
     from fannet.auditing.request import prepare_audit
     from fannet.auditing.run import run_audit
     from fannet.certifying.budget import Budget
     from fannet.certifying.result import read_share
     from fannet.certifying.tolerance import check_results
+    from fannet.report.audit import brief_summary
     from fannet.report.folder import FILES, check_folder, write_report
     from fannet.report.terminal import progress_bar
 
@@ -54,14 +63,19 @@ def audit_and_print(
         raise InputError("--min-group leaves small groups out of a gate. Add --require-gap.")
     request = prepare_audit(model, data, options)
     if options.out is not None:
-        check_folder(options.out, request.study)
+        check_folder(options.out, request.study, options.about)
     check_results(request.study, options, FILES)
     result = run_audit(request, progress_bar, Budget(options.budget, outlives_interrupt=True))
 
     gate, notes = None if most_gap is None else result.require_gap(most_gap), []
     if options.out is not None:
         report = write_report(result, options.out, gate)
-        notes.append(f"Wrote {report}. The other files beside it hold patients' values.")
+        notes.append(f"Wrote {report} and performance.csv. The other files hold patients' values.")
+    elif not (full or as_json):
+        notes.append("For the whole report, add --out DIR, or --full to print it.")
+    summary = None
     if as_json:
         print_json(result, gate)
-    conclude(result.certification, gate, None if as_json else result.summary(), *notes)
+    else:
+        summary = result.summary() if full else brief_summary(result)
+    conclude(result.certification, gate, summary, *notes)

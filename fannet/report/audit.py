@@ -1,14 +1,18 @@
 """An audit as a whole. To add a figure to it, add a `Section` to `SECTIONS`."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, TextIO
 
 from fannet.auditing.result import AuditResult
-from fannet.report import counts, gaps, searched, skipped
-from fannet.report.document import Block, Grid, Text
+from fannet.report import counts, curves, diagnostic, features, gaps, scope, skipped
+from fannet.report.charts import Charts
+from fannet.report.document import Block, Text
+from fannet.report.overview import overview_blocks
 from fannet.report.records import FORMATS, encode
-from fannet.report.tolerance import class_blocks, closing_blocks, headline, tolerance_record
-from fannet.report.wording import warning_blocks
+from fannet.report.tolerance import tolerance_record
+from fannet.report.verdicts import verdict_summary
+from fannet.report.wording import note_blocks, warning_blocks
 from fannet.reported import (
     Record,
     as_blocks,
@@ -22,44 +26,81 @@ if TYPE_CHECKING:
 
 
 class Section(NamedTuple):
-    """Some figures of an audit, in every form that it is shown in.
+    """A part of an audit after the verdict, in every form that it is shown in.
 
-    keys: what they add to the JSON.
-    blocks: their words and tables, for the terminal, a notebook and `report.html`. That page is
-        handed on, so they hold totals only, and no patient's values.
-    in_template: whether `templates/report.html` lays them out itself, in place of `blocks`.
+    blocks: its words, tables and charts. `report.html` is handed on, so they hold totals only, and
+        no patient's values. A section with no blocks is left out.
+    keys: what it adds to the JSON.
     """
 
-    keys: Callable[[AuditResult], Record]
-    blocks: Callable[[AuditResult], list[Block]]
-    in_template: bool = False
+    title: str
+    blocks: Callable[[AuditResult], Sequence[Block | Charts]]
+    keys: Sequence[Callable[[AuditResult], Record]] = ()
+
+
+def _appendix(result: AuditResult) -> list[Block | Charts]:
+    """Its figures rest on proofs, so a search has none."""
+    if not result.study.options.traits.proves:
+        return []
+    return [*gaps.gap_blocks(result), *counts.count_blocks(result)]
 
 
 SECTIONS = [
-    Section(gaps.class_gap_keys, gaps.class_gap_blocks, in_template=True),
-    Section(gaps.group_keys, gaps.group_blocks, in_template=True),
-    Section(counts.random_noise_keys, counts.random_noise_blocks, in_template=True),
-    Section(counts.bias_keys, counts.bias_blocks, in_template=True),
-    Section(counts.sensitivity_keys, counts.sensitivity_blocks, in_template=True),
-    Section(skipped.group_keys, skipped.group_blocks),
+    Section("The errors that were assumed", features.error_blocks),
+    Section(
+        "Results for all patients and each group",
+        diagnostic.performance_blocks,
+        [diagnostic.performance_keys],
+    ),
+    Section("Which measurements matter", features.feature_blocks, [features.feature_keys]),
+    Section("Classes as the error grows", curves.class_section, [gaps.class_gap_keys]),
+    Section("Groups as the error grows", curves.group_section, [gaps.group_keys]),
+    Section("Rows left out as incomplete", skipped.group_blocks, [skipped.group_keys]),
+    Section("What this does and does not show", scope.scope_section),
+    Section("Words used here", scope.glossary_section),
+    Section(
+        "Appendix: the research figures", _appendix, [counts.random_noise_keys, counts.bias_keys]
+    ),
 ]
+
+
+def title_of(result: AuditResult) -> str:
+    return "Robustness audit" if result.study.options.traits.proves else "Robustness search"
+
+
+def _opening(result: AuditResult) -> list[Block]:
+    model, data = (Path(own.name).name for own in (result.study.model, result.study.table))
+    return [
+        Text(f"{title_of(result)} of {model} on {data}", "title"),
+        *warning_blocks(result.certification.warnings),
+        *overview_blocks(result),
+    ]
+
+
+def brief_summary(result: AuditResult) -> list[Block]:
+    """About one screen: the answer, the verdicts, and what qualifies them."""
+    second = result.certification.cross_check
+    return [
+        *_opening(result),
+        *verdict_summary(result.verdict, brief=True),
+        *note_blocks(result.study.notes),
+        *([] if second is None else second.summary()),
+    ]
 
 
 @as_blocks.register(AuditResult)
 def audit_summary(result: AuditResult) -> list[Block]:
-    study, certified = result.study, result.certification
-    if not study.options.traits.proves:
-        title = Text(f"Robustness search of {study.model.name} on {study.table.name}", "title")
-        return [title, *searched.audit_blocks(result), *result.verdict.summary()]
-    return [
-        Text(f"Robustness audit of {study.model.name} on {study.table.name}", "title"),
-        *warning_blocks(certified.warnings),
-        Grid((), headline(study, certified.outcomes, certified.figures), "<<"),
-        *class_blocks(study, certified.figures),
-        *(block for section in SECTIONS for block in section.blocks(result)),
-        *closing_blocks(certified),
-        *result.verdict.summary(),  # last, where a terminal leaves it in view
-    ]
+    """All that the page says, in its order, without the charts."""
+    blocks = [*_opening(result), *result.verdict.summary()]
+    if result.about:
+        blocks += [
+            Text("About this model", "title"),
+            *map(Text, filter(None, result.about.splitlines())),
+        ]
+    for section in SECTIONS:
+        if own := [block for block in section.blocks(result) if not isinstance(block, Charts)]:
+            blocks += [Text(section.title, "title"), *own]
+    return blocks
 
 
 @as_record.register(AuditResult)
@@ -68,8 +109,9 @@ def audit_record(result: AuditResult) -> Record:
     record = tolerance_record(result.certification)
     rows = _audited_rows(result, record.pop("rows"))
     record |= {"format": FORMATS["audit"], "verdict": result.verdict.to_dict()}
-    for section in SECTIONS:
-        record |= section.keys(result)
+    record["about"] = result.about or None
+    for keys in (keys for section in SECTIONS for keys in section.keys):
+        record |= keys(result)
     return record | {"rows": rows}
 
 

@@ -12,8 +12,21 @@ from fannet.regions.levels import Levels
 WIDTH, HEIGHT = 420, 250
 LEFT, RIGHT, TOP, BOTTOM = 52, 400, 12, 206
 
-# Okabe and Ito's colours, which stay apart for colour-blind readers. Dashes do so in grey print.
-_COLOURS = ("#0072b2", "#d55e00", "#009e73", "#222222", "#cc79a7", "#e69f00", "#56b4e9")
+# The first seven are Okabe and Ito's colours, which stay apart for colour-blind readers. Dashes do
+# so in grey print.
+_COLOURS = (
+    "#0072b2",
+    "#d55e00",
+    "#009e73",
+    "#222222",
+    "#cc79a7",
+    "#e69f00",
+    "#56b4e9",
+    "#7b3294",
+    "#8c510a",
+    "#999999",
+)
+MOST_LINES = len(_COLOURS)
 _DASHES = ("none", "7 3", "2 3", "10 3 2 3", "4 4")
 
 
@@ -52,6 +65,13 @@ class Chart(NamedTuple):
     y_ticks: list[Tick]
     marker: float | None
     note: str
+    axis: str
+
+
+class Charts(NamedTuple):
+    """Charts side by side. Only a page shows them."""
+
+    charts: list[Chart]
 
 
 def line_chart(
@@ -97,7 +117,8 @@ def line_chart(
     x_ticks = [Tick(x(r), levels.short(r) if r else "0") for r in range(0, levels.top + 1, every)]
     values = (k * stride for k in range(round(top / stride) + 1))
     y_ticks = [Tick(y(v), f"{100 * v:.3g}%" if percent else f"{v:.3g}") for v in values]
-    return Chart(title, lines, x_ticks, y_ticks, x(at) if at else None, note)
+    axis = "Multiple of the stated error" if levels.kind == "file" else "Size of the error"
+    return Chart(title, lines, x_ticks, y_ticks, x(at) if at else None, note, axis)
 
 
 def _finite_max(values: Floats) -> float:

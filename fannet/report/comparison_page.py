@@ -3,12 +3,14 @@
 from datetime import date
 from pathlib import Path
 
-from fannet.certifying.result import Gate
+from fannet.certifying.result import Gate, ToleranceResult
 from fannet.comparing.result import ModelComparison, Side
 from fannet.data.names import counted
-from fannet.report import charts, comparison
+from fannet.report import comparison
 from fannet.report.charts import Chart, Series, line_chart
-from fannet.report.pages import render, scope_of
+from fannet.report.document import Block
+from fannet.report.pages import render
+from fannet.report.wording import scope_blocks
 
 _MOST_CHARTS = 10
 
@@ -33,11 +35,14 @@ def comparison_page(result: ModelComparison, gate: Gate | None) -> str:
         models=comparison.models_grid(result),
         groups=[(own.title, comparison.models_grid(result, own.title)) for own in result.groupings],
         charts=[_chart(result, side) for side in classes[:_MOST_CHARTS]],
-        frame=charts,
         noisy=comparison.noisy_grid(result),
-        scopes=[(model.name, scope_of(model.certification)) for model in result.models],
+        scopes=[(model.name, _scope(model.certification)) for model in result.models],
         hashes=[*digests, *((Path(table.name).name, table.digest) for table in tables)],
     )
+
+
+def _scope(result: ToleranceResult) -> list[Block]:
+    return scope_blocks(result.study, result.arithmetic, folder=False)[1:]
 
 
 def _chart(result: ModelComparison, side: Side) -> Chart:

@@ -1,9 +1,10 @@
-"""Counts of counterexamples, the B_R figures and each feature's part: in words and as JSON."""
+"""Counts of counterexamples, the B_R figures and each feature's lean: in words and as JSON."""
 
 from itertools import groupby
 from typing import TYPE_CHECKING
 
-from fannet.certifying.figures import Between, Figures
+import numpy as np
+
 from fannet.counting import (
     CONFIDENCE,
     BiasFigure,
@@ -15,16 +16,25 @@ from fannet.counting import (
 )
 from fannet.counting.examples import MOST_WANTED
 from fannet.data.names import counted, listed
+from fannet.report.charts import MOST_LINES, Chart, Charts, Series, line_chart
 from fannet.report.document import Block, Grid, Text
-from fannet.report.gaps import shown_level
-from fannet.report.records import finite, tally_record
-from fannet.report.wording import levels_text, out_of, sampled_text, share_text, tolerance_text
+from fannet.report.features import features_by_harm
+from fannet.report.gaps import lowest, shown_level
+from fannet.report.records import finite
+from fannet.report.wording import (
+    breaking,
+    levels_text,
+    out_of,
+    sampled_text,
+    share_text,
+    terms_of,
+)
 from fannet.reported import Record, as_record, as_text
 
 if TYPE_CHECKING:
     from fannet.auditing.result import AuditResult
 
-_FEATURES_SHOWN = 10
+_FEATURES_SHOWN = 20
 _MOST_CLASSES_LEANING = 3
 
 COUNTS_ARE = {
@@ -128,53 +138,83 @@ def random_noise_keys(result: "AuditResult") -> Record:
     return {"counts": counts_record(result.flips)}
 
 
-def random_noise_blocks(result: "AuditResult") -> list[Block]:
-    return [
-        Text("The worst noise beside random noise, on the correct rows", "heading"),
-        breaking_grid(result),
-        Text(f"Random noise is on whole steps, and {COUNTS_ARE[result.flips.method]}.", "item"),
-        *(Text(note, "item") for note in filter(None, [result.study.plan.uncounted])),
-    ]
-
-
 def bias_keys(result: "AuditResult") -> Record:
     return {"bias": bias_record(result.bias)}
 
 
-def bias_blocks(result: "AuditResult") -> list[Block]:
-    return [
-        Text("Robustness bias between the classes (0 is none)", "heading"),
+def count_blocks(result: "AuditResult") -> list[Block | Charts]:
+    """The figures of Naseer et al., each with what it means."""
+    study, bias, kind = result.study, result.bias, terms_of(result.study).kind
+    wrong = "misclassified" if study.labelled else "given another answer"
+    counted_how = (
+        f"A {kind}row can be broken if even one combination of errors changes its answer. Beside "
+        "that stands the share of all combinations, on whole steps, that do. It is "
+        f"{COUNTS_ARE[result.flips.method]}. {study.plan.uncounted}"
+    )
+    b_r = (
+        f"B_R is the largest difference between classes in the odds that a noisy input is {wrong}; "
+        "0 means none. The replayed figure tries the errors that broke any row on every row. B_R "
+        "depends on the noise range, so the verdict does not rest on it."
+    )
+    blocks: list[Block | Charts] = [
+        Text("Counts of the errors that break a row", "heading"),
+        Text(counted_how.strip(), "item"),
+        breaking_grid(result),
+        Text("Robustness bias, B_R", "heading"),
+        Text(b_r, "item"),
+        Charts([_random_chart(result), _b_r_chart(result)]),
         b_r_grid(result),
         *(Text(note, "item") for note in weaker_class_notes(result)),
-        Text("Which class flips into which", "heading"),
-        *([flip_grid(result)] if result.bias.counterexamples else []),
-        *(Text(note, "item") for note in example_notes(result)),
     ]
+    if bias.counterexamples and len(bias.classes) > 2:
+        flips = "Of the noisy examples that break each class, the share that land in each other."
+        blocks += [Text("Which class flips into which", "heading"), Text(flips, "item")]
+        blocks.append(flip_grid(result))
+    if bias.counterexamples:
+        lean = (
+            "A measurement's lean is the share of the examples that break a row in which it reads "
+            "too high (up) or too low (down). Near 50%, it has no direction."
+        )
+        blocks += [Text("Lean", "heading"), Text(lean, "item"), _lean_grid(result)]
+    return [*blocks, *(Text(note, "item") for note in example_notes(result))]
 
 
-def sensitivity_keys(result: "AuditResult") -> Record:
-    study, lean = result.study, result.bias.lean
-    features = [
-        {"feature": name, **tally_record(figures, study), "lean": lean[name]._asdict()}
-        for name, figures in result.sensitivity.items()
-    ]
-    return {"sensitivity": features}
+def _band_note(result: "AuditResult") -> str:
+    notes = {Method.BOUNDED: "Shading: proven bounds.", Method.SAMPLED: "Sampled, not proven."}
+    return notes.get(result.flips.method, "")
 
 
-def sensitivity_blocks(result: "AuditResult") -> list[Block]:
-    features = sensitivity_grid(result)
-    blocks: list[Block] = [
-        Text("Each feature as the only noisy one, most harmful first", "heading"),
-        features._replace(rows=features.rows[:_FEATURES_SHOWN]),
-    ]
-    if (hidden := len(features.rows) - _FEATURES_SHOWN) > 0:
-        blocks.append(Text(f"For the other {hidden:,}, use --out or --json.", "item"))
-    return blocks
+def _random_chart(result: "AuditResult") -> Chart:
+    study, series = result.study, []
+    for k, (label, figures) in enumerate(result.certification.by_class.items()):
+        if figures.correct:
+            shares = result.flips.mean_share(study.labels == k)
+            low, estimate, high = (np.r_[0.0, part] for part in shares)
+            series.append(Series(f"class {label}", k, estimate, low, high))
+    note = _band_note(result)
+    if len(series) > MOST_LINES:
+        note += f" {MOST_LINES} of {len(series)} are drawn."
+        series = [own._replace(style=k) for k, own in enumerate(series[:MOST_LINES])]
+    title = f"Share of random noise that breaks a {terms_of(study).kind}row"
+    return line_chart(title, series, study.levels, study.options.at_level, note=note)
 
 
-def _broken(figures: Figures, level: int) -> str:
-    safe, correct = figures.certified(level), figures.correct
-    return out_of(Between(correct - safe.high, correct - safe.low), correct)
+def _b_r_chart(result: "AuditResult") -> Chart:
+    def ends(figure: BiasFigure) -> tuple[float, float, float]:
+        value = np.nan if figure.value is None else figure.value
+        return value, *(figure.interval or (value, value))
+
+    study, figures = result.study, result.bias.b_r_by_level
+    values = np.array([(np.nan,) * 3, *map(ends, figures)]).T
+    missing = next((f" Where no line is drawn, it is {f.text}." for f in figures if f.reason), "")
+    return line_chart(
+        "Robustness bias B_R",
+        [Series("B_R at each level", 3, *values)],
+        study.levels,
+        study.options.at_level,
+        percent=False,
+        note=_band_note(result) + missing,
+    )
 
 
 def breaking_grid(result: "AuditResult") -> Grid:
@@ -189,7 +229,8 @@ def breaking_grid(result: "AuditResult") -> Grid:
         for level in indices:
             random = _random_text(shares, level, result.flips.methods[level - 1])
             name = label if level == indices[0] else ""
-            lines.append([name, levels.text(level), _broken(figures, level), random])
+            broken = out_of(breaking(figures, level), figures.correct)
+            lines.append([name, levels.short(level), broken, random])
     alone = ", with no event," if study.region.events else ""
     headers = [
         "Class",
@@ -213,7 +254,7 @@ def b_r_grid(result: "AuditResult") -> Grid:
     def line(name: str, figure: BiasFigure) -> list[str]:
         first, last = map(levels.index_of, figure.noise)
         noise = levels_text(first, last, levels)
-        return [name, noise, figure.text, figure.weaker or "none"]
+        return [name, noise, figure.text, listed(_weakest(figure)) or "none"]
 
     indices = sorted({result.focus, levels.top})
     replayed = "B_R, replayed (FGSM)" if bias.detector == "fgsm" else "B_R, replayed"
@@ -225,13 +266,24 @@ def b_r_grid(result: "AuditResult") -> Grid:
     return Grid(["Figure", "Noise", "Value", "Weaker class"], lines, "<<<<")
 
 
+def _weakest(figure: BiasFigure) -> list[str]:
+    """The weaker class, and any that tie with it."""
+    if figure.weaker is None:
+        return []
+    highest = figure.shares[figure.weaker]
+    return [label for label, share in figure.shares.items() if share == highest]
+
+
 def weaker_class_notes(result: "AuditResult") -> list[str]:
-    """Say if the weaker class is not the same at every level, by either measure."""
+    """Say if the weaker class is not the same at every level, by either measure. A tie has none."""
     levels, classes = result.study.levels, result.study.model.classes
-    gaps = (result.class_gap_among_correct.gap(level) for level in range(1, levels.top + 1))
+    correct = result.class_gap_among_correct
+    gaps = (correct.gap(level) for level in range(1, levels.top + 1))
+    by_rows = [lowest(correct, gap) if gap and gap.size.low else [] for gap in gaps]
+    by_chance = map(_weakest, result.bias.b_r_by_level)
     measures = {
-        "rows that can be broken": [classes[g.weaker] if g and g.size.low else None for g in gaps],
-        "random noise": [figure.weaker for figure in result.bias.b_r_by_level],
+        "rows that can be broken": [classes[own[0]] if len(own) == 1 else None for own in by_rows],
+        "random noise": [own[0] if len(own) == 1 else None for own in by_chance],
     }
     notes = []
     for measure, weaker in measures.items():
@@ -255,7 +307,7 @@ def flip_grid(result: "AuditResult") -> Grid:
         shares = [share_text(count / total) if total else "0%" for count in counts]
         shares[k] = "–"
         lines.append([classes[k], f"{total:,}", *shares])
-    headers = ["True class", "Examples", *(f"→ {label}" for label in classes)]
+    headers = ["Class", "Examples", *(f"→ {label}" for label in classes)]
     return Grid(headers, lines, "<" + ">" * (len(classes) + 1))
 
 
@@ -286,29 +338,16 @@ def _no_examples_text(result: "AuditResult") -> str:
         return f"{who} found no example on whole steps. That is no proof that no row flips."
     top = study.levels.text(study.levels.top)
     alone = " without an event" if study.region.events else ""
-    return f"Up to {top}, no noise on whole steps flips a correct row{alone}."
+    return f"Up to {top}, no noise on whole steps flips a {terms_of(study).kind}row{alone}."
 
 
-def features_by_harm(result: "AuditResult") -> list[str]:
-    """The noisy features, from that which breaks most rows, and breaks them soonest."""
-    level, alone = result.focus, result.sensitivity
-    return sorted(alone, key=lambda k: (alone[k].certified(level).high, alone[k].possible.sum()))
-
-
-def sensitivity_grid(result: "AuditResult") -> Grid:
-    levels, bias = result.study.levels, result.bias
-    level = result.focus
-    leans = {f"Lean, {label}": lean for label, lean in bias.lean_by_class.items()}
+def _lean_grid(result: "AuditResult") -> Grid:
+    leans = {f"Class {label}": lean for label, lean in result.bias.lean_by_class.items()}
     if len(leans) > _MOST_CLASSES_LEANING:
-        leans = {"Lean": bias.lean}
-    lines = []
-    for name in features_by_harm(result):
-        figures = result.sensitivity[name]
-        tolerances = [tolerance_text(own, levels) for own in (figures.least, figures.median)]
-        lean = (_lean_text(own[name]) for own in leans.values())
-        lines.append([name, *tolerances, _broken(figures, level), *lean])
-    headers = ["Feature", "Tolerance", "Median", f"Broken at {levels.text(level)}", *leans]
-    return Grid(headers, lines, "<" + ">" * (len(headers) - 1))
+        leans = {"All classes": result.bias.lean}
+    names = features_by_harm(result)[:_FEATURES_SHOWN]
+    lines = [[name, *(_lean_text(own[name]) for own in leans.values())] for name in names]
+    return Grid(["Measurement", *leans], lines, "<" + ">" * len(leans))
 
 
 def _lean_text(lean: Lean) -> str:

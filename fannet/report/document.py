@@ -22,6 +22,7 @@ class Grid(NamedTuple):
     headers: Sequence[str]
     rows: Sequence[Sequence[str]]
     align: str
+    caption: str = ""
 
 
 Block = Text | Grid
@@ -54,6 +55,8 @@ def _table(grid: Grid) -> str:
         return f"<tr>{''.join(tags)}</tr>"
 
     head = f"<thead>{line('th', grid.headers)}</thead>" if grid.headers else ""
+    if grid.caption:
+        head = f"<caption>{escape(grid.caption)}</caption>{head}"
     return f"<table>{head}<tbody>{''.join(line('td', row) for row in grid.rows)}</tbody></table>"
 
 

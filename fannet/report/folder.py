@@ -10,6 +10,7 @@ from fannet.certifying.tolerance import AUDIT_FILES as FILES
 from fannet.data.writing import write_table
 from fannet.files import check_output, check_writable, replacing, write_file
 from fannet.report.audit import row_columns
+from fannet.report.diagnostic import performance_table
 from fannet.report.records import gate_keys, row_records
 from fannet.reported import Record
 from fannet.study.study import Study
@@ -18,11 +19,11 @@ if TYPE_CHECKING:
     from fannet.auditing.result import AuditResult
 
 
-def check_folder(folder: Path, study: Study) -> None:
+def check_folder(folder: Path, study: Study, about: Path | None) -> None:
     """Refuse a folder that cannot take the files, or where one would replace an input."""
     check_writable(folder)
     for name in FILES:
-        check_output(folder / name, study.files)
+        check_output(folder / name, [*study.files, *filter(None, [about])])
 
 
 def write_report(
@@ -30,13 +31,16 @@ def write_report(
 ) -> Path:
     """Write an audit's `FILES` into `folder`, and return the path of `report.html`.
 
-    That page holds no patient's values. The other files do, and only their owner can read them.
+    That page and `performance.csv` hold no patient's values. The other files do, and only their
+    owner can read them.
     """
     from fannet.report.pages import audit_page, rows_page  # loads jinja2
 
     study, folder = result.study, Path(folder).expanduser()
-    check_folder(folder, study)
-    report, rows_html, rows_csv, examples_csv, audit_json = (folder / name for name in FILES)
+    check_folder(folder, study, result.about_file)
+    report, performance, rows_html, rows_csv, examples_csv, audit_json = (
+        folder / name for name in FILES
+    )
     with replacing(audit_json, study.files) as scratch, scratch.open("w", encoding="utf-8") as file:
         result.write_json(file, **gate_keys(gate))
     records, added = list(row_records(study, result.certification.outcomes)), row_columns(result)
@@ -45,6 +49,7 @@ def write_report(
     write_table(rows_csv, *_rows_table(study, records, added), study.files)
     write_table(examples_csv, *_counterexamples_table(study, records, originals), study.files)
     write_file(rows_html, rows_page(result, records, added, originals), study.files)
+    write_table(performance, *performance_table(result), study.files, public=True)
     write_file(report, audit_page(result, gate), study.files, public=True)
     return report
 

@@ -8,13 +8,14 @@ import numpy as np
 
 from fannet.arrays import Flags
 from fannet.auditing.gaps import Comparison, Gap, Span
+from fannet.auditing.grouping import Grouping
 from fannet.auditing.groups import GroupBias, Parity
 from fannet.auditing.verdict import FEWEST_COMPARED
 from fannet.data.names import counted, listed
 from fannet.regions.levels import Levels
 from fannet.report.document import Block, Grid, Text
 from fannet.report.records import figures_record
-from fannet.report.wording import out_of, percent, share_text
+from fannet.report.wording import out_of, percent, share_text, terms_of
 from fannet.reported import (
     Record,
 )
@@ -28,19 +29,26 @@ def points(share: float) -> str:
     return f"{round(100 * share, 1):g}"
 
 
-def size_text(size: Span) -> str:
-    """`48.6 points`, or `40 to 48.6 points` while rows are open."""
-    return " to ".join(dict.fromkeys(map(points, size))) + " points"
+def size_text(comparison: Comparison, gap: Gap, *, failing: bool = False) -> str:
+    """`48.6 points`, or `40 to 48.6 points` while rows are open.
+
+    An exact gap is the difference of the two shares as they are printed: those of the rows that
+    hold, or of those that are `failing`.
+    """
+    if gap.size.low < gap.size.high:
+        return " to ".join(dict.fromkeys(map(points, gap.size))) + " points"
+    count = comparison.failing if failing else comparison.holding
+    first, second = (
+        1000 * count(gap.stratum, k, gap.level).low // int(comparison.rows[gap.stratum, k])
+        for k in (gap.stronger, gap.weaker)
+    )
+    return f"{abs(first - second) / 10:g} points"
 
 
 def interval_text(interval: Span) -> str:
     """`2 to 75`, rounded outwards, though never to a 0 that the interval excludes."""
     low, high = 100 * interval.low, math.ceil(100 * interval.high - 1e-9)
     return f"{f'{low:.1g}' if 0 < low < 1 else math.floor(low)} to {high}"
-
-
-def gap_text(gap: Gap) -> str:
-    return f"{size_text(gap.size)} (interval {interval_text(gap.interval)})"
 
 
 def holding_text(comparison: Comparison, stratum: int, group: int, level: int) -> str:
@@ -81,7 +89,7 @@ def pair_text(
 def almost_none_text(comparison: Comparison, levels: Levels, kind: str = "") -> str:
     level, rows = comparison.judged[0], counted(comparison.rows.sum(), f"{kind}row")
     return (
-        f"Only {comparison.proven[..., level].sum():,} of {rows} can be proven right at "
+        f"Only {comparison.proven[..., level].sum():,} of {rows} can be proven to hold at "
         f"{levels.text(level)}, so a small gap shows nothing."
     )
 
@@ -107,13 +115,15 @@ def sides_text(comparison: Comparison, cells: Flags, kind: str = "") -> str:
     return listed(sides, 6)
 
 
+def group_name(groups: Grouping, name: str) -> str:
+    """`class benign`, `age under 50` or `sex F, age under 50`."""
+    return f"{groups.title} {name}" if len(groups.terms) < 2 else name
+
+
 def member(comparison: Comparison, group: int) -> str:
-    """`class benign`, `“age under 50”` or `“sex F, age under 50”`."""
-    groups = comparison.groups
-    name = groups.names[group]
-    if len(groups.terms) < 2:
-        name = f"{groups.title} {name}"
-    return f"“{name}”" if groups.terms else name
+    """`group_name` within a sentence, where a group's is quoted."""
+    name = group_name(comparison.groups, comparison.groups.names[group])
+    return f"“{name}”" if comparison.groups.terms else name
 
 
 def judged_text(comparison: Comparison, levels: Levels) -> str:
@@ -139,110 +149,106 @@ def shown_level(result: "AuditResult", comparison: Comparison) -> int:
     return found.level if found else comparison.judged[0]
 
 
-def _widest_text(
-    comparison: Comparison, levels: Levels, kind: str = "", worst: str = "is lowest"
-) -> str:
+def lowest(comparison: Comparison, gap: Gap) -> list[int]:
+    """The weaker group of `gap`, and any that tie with it."""
+    rows, proven = comparison.rows[gap.stratum], comparison.proven[gap.stratum, :, gap.level]
+    tied = (rows > 0) & (proven * rows[gap.weaker] == proven[gap.weaker] * rows)
+    return np.flatnonzero(tied).tolist()
+
+
+def _widest_text(comparison: Comparison, levels: Levels) -> str:
     gap = comparison.widest()
     if gap is None:
-        return f"undefined: {why_undefined(comparison, kind=kind)}"
+        return f"undefined: {why_undefined(comparison)}"
     if not gap.size.high:
-        return gap_text(gap)
+        return size_text(comparison, gap)
     where = f"at {levels.text(gap.level)}"
     if len(comparison.judged) > 1:
         where = f"largest {where}"
     if len(comparison.strata) > 1:
         where += f" in class {comparison.strata.names[gap.stratum]}"
-    told = f"{gap_text(gap)}, {where}; {member(comparison, gap.weaker)} {worst}"
+    weakest = listed((member(comparison, k) for k in lowest(comparison, gap)), 4)
+    told = f"{size_text(comparison, gap)}, {where}; lowest: {weakest}"
     if gap.size.low < gap.size.high:
         told += ", depending on the open rows"
     smaller = min(gap.weaker, gap.stronger, key=lambda k: comparison.patients[gap.stratum, k])
     if comparison.patients[gap.stratum, smaller] < FEWEST_COMPARED:
-        rows = counted(comparison.rows[gap.stratum, smaller], f"{kind}row")
+        rows = counted(comparison.rows[gap.stratum, smaller], "row")
         told += f". That rests on only {rows} of {member(comparison, smaller)}"
     return told
 
 
-def _loss_text(certified: Comparison, levels: Levels) -> str:
-    return _widest_text(certified.among_correct, levels, "correct ", "loses most")
-
-
-def class_gap_facts(result: "AuditResult") -> list[tuple[str, str]]:
-    levels, among = result.study.levels, result.class_gap_among_correct
-    only_correct = _loss_text(result.class_gap, levels)
-    left_out = np.flatnonzero((among.rows[0] == 0) & (result.class_gap.rows[0] > 0))
-    if len(left_out) and among.comparable:
-        only_correct += f"; {listed(member(among, int(k)) for k in left_out)} has no correct row"
-    return [
-        ("Class gap", _widest_text(result.class_gap, levels)),
-        ("Gap in loss to noise", only_correct),
-    ]
-
-
-def group_gap_facts(result: "AuditResult", group: GroupBias) -> list[tuple[str, str]]:
-    facts = [
-        ("Group gap", _widest_text(group.gap, result.study.levels)),
-        ("Gap in loss to noise", _loss_text(group.gap, result.study.levels)),
-    ]
-    if len(never := np.flatnonzero(group.gap.possible[..., 0].sum(axis=0) == 0)):
-        names = listed(member(group.gap, int(k)) for k in never)
-        facts.append(("Tolerance", f"undefined for {names}: no row is right without noise"))
-    return facts
-
-
 def group_grid(result: "AuditResult", group: GroupBias) -> Grid:
-    gap, level = group.gap, shown_level(result, group.gap)
+    """Each group's rows by class, at the level of its finding. Idle columns are left out."""
+    study, gap, level = result.study, group.gap, shown_level(result, group.gap)
+    at, correct = study.levels.short(level), gap.among_correct
+    lost = f"Can {terms_of(study).harm}" if study.options.traits.proves else "Found to break"
     lines = []
-    for k, (name, size) in enumerate(zip(gap.groups.names, gap.groups.sizes.tolist(), strict=True)):
-        own = [name, f"{size:,}", share_text(group.frozen[k])]
-        for stratum in np.flatnonzero(gap.rows.any(axis=1)).tolist():
-            rows = int(gap.rows[stratum, k])
-            right = out_of(gap.holding(stratum, k, 0), rows) if rows else "no rows"
-            counts = percent(rows, size), right, holding_text(gap, stratum, k, level)
-            loss = _loss_cell(gap.among_correct, stratum, k, level)
-            lines.append([*own, gap.strata.names[stratum], *counts, loss])
-            own = ["", "", ""]
-    headers = ["Group", "Rows", "Immovable", "Class", "Prevalence", "No noise"]
-    at = result.study.levels.text(level)
-    return Grid([*headers, f"At {at}", "Loss to noise"], lines, "<>><>>>>")
+    for k, name in enumerate(gap.groups.names):
+        frozen = share_text(group.frozen[k])
+        for stratum in np.flatnonzero(gap.rows[:, k]).tolist():
+            rows, right = int(gap.rows[stratum, k]), int(correct.rows[stratum, k])
+            line = {gap.groups.title + " ": name, "Class": gap.strata.names[stratum]}
+            if study.labelled:
+                line["Right without noise"] = f"{out_of(right, rows)} ({percent(right, rows)})"
+            line[f"{lost} at {at}"] = (
+                failing_text(correct, stratum, k, level) if right else "undefined"
+            )
+            if any(group.frozen):
+                line["Immovable"] = frozen
+            lines.append(line)
+            name = frozen = ""
+    headers = [header.strip() for header in lines[0]]
+    return Grid(headers, [list(line.values()) for line in lines], "<<".ljust(len(headers), ">"))
 
 
-def _loss_cell(correct: Comparison, stratum: int, group: int, level: int) -> str:
-    rows = int(correct.rows[stratum, group])
-    return out_of(correct.failing(stratum, group, level), rows) if rows else "undefined"
+def _parity_grid(result: "AuditResult", group: GroupBias) -> Grid:
+    level, lines, labelled = shown_level(result, group.gap), [], result.study.labelled
 
+    def cell(comparison: Comparison, level: int, stratum: int | None = None) -> str:
+        if (gap := comparison.gap(level, stratum)) is None:
+            return f"undefined: {why_undefined(comparison, stratum)}"
+        size = size_text(comparison, gap).removesuffix(" points")
+        return f"{size} ({interval_text(gap.interval)})"
 
-def parity_grid(result: "AuditResult", group: GroupBias) -> Grid:
-    level, lines = shown_level(result, group.gap), []
     for label, parity in group.parity.items():
-        figures = [
-            (parity.drdp, parity.drdp.gap(level), None),
-            (parity.base_rates, parity.base_rate_gap, None),
-            (group.gap, group.gap.gap(level, parity.positive), parity.positive),
-        ]
-        cells = (
-            gap_text(gap) if gap else f"undefined: {why_undefined(comparison, stratum)}"
-            for comparison, gap, stratum in figures
+        lines.append([label, cell(parity.drdp, level)])
+        if labelled:
+            lines[-1] += [cell(parity.base_rates, 1), cell(group.gap, level, parity.positive)]
+    at = result.study.levels.short(level)
+    headers = ["Positive class", f"DRDP at {at}", "Base-rate gap", f"DREO at {at}"][: len(lines[0])]
+    return Grid(headers, lines, "<".ljust(len(headers), ">"), f"By {group.grouping.title}")
+
+
+def gap_blocks(result: "AuditResult") -> list[Block]:
+    """The gaps that `--require-gap` rests on, and those of Franco, Oneto and Anguita."""
+    study = result.study
+    names = ["Class gap", *(f"Group gap by {group.grouping.title}" for group in result.groups)]
+    sizes = (_widest_text(each, study.levels) for each in result.comparisons)
+    mixed = ", so ordinary errors count as well as loss to noise" if study.labelled else ""
+    blocks: list[Block] = [
+        Text("Class and group gaps", "heading"),
+        Text(
+            f"These are gaps in the share of all rows that are {terms_of(study).holding}{mixed}. "
+            "The gate --require-gap rests on them.",
+            "item",
+        ),
+        Grid((), list(zip(names, sizes, strict=True)), "<<"),
+    ]
+    if not result.groups:
+        return blocks
+    meaning = "DRDP is the gap between groups in the share that provably get the positive class."
+    if study.labelled:
+        meaning += (
+            " The base-rate gap is that in the share that truly have it, which a perfect model's "
+            "DRDP would equal. DREO is DRDP among those that truly have it."
         )
-        lines.append([label, *(cell.replace(" points (interval ", " (") for cell in cells)])
-    at = result.study.levels.text(level)
-    headers = ["Positive class", f"DRDP at {at}", "Base-rate gap", f"DREO at {at}"]
-    return Grid(headers, lines, "<>>>")
-
-
-def class_gap_blocks(result: "AuditResult") -> list[Block]:
-    return [Grid((), class_gap_facts(result), "<<")]
-
-
-def group_blocks(result: "AuditResult") -> list[Block]:
-    blocks: list[Block] = []
-    for group in result.groups:
-        blocks += [
-            Text(f"Groups by {group.grouping.title}", "heading"),
-            group_grid(result, group),
-            Grid((), group_gap_facts(result, group), "<<"),
-            parity_grid(result, group),
-        ]
-    return blocks
+    return [
+        *blocks,
+        Text("DRDP and DREO" if study.labelled else "DRDP", "heading"),
+        Text(f"{meaning} In points, with intervals.", "item"),
+        *(_parity_grid(result, group) for group in result.groups),
+    ]
 
 
 def class_gap_keys(result: "AuditResult") -> Record:

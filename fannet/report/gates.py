@@ -2,7 +2,7 @@
 
 import math
 
-from fannet.auditing.gaps import Comparison, Gap
+from fannet.auditing.gaps import Comparison, Gap, Span
 from fannet.auditing.verdict import GapCheck, GapFault, GapGate
 from fannet.certifying.figures import Figures
 from fannet.certifying.result import CertifiedGate, Gate, UnprovenGate
@@ -12,13 +12,12 @@ from fannet.report.gaps import (
     holding_text,
     judged_text,
     pair_text,
-    points,
     sides_text,
     size_text,
     who_text,
     why_undefined,
 )
-from fannet.report.wording import grid_text
+from fannet.report.wording import at_text, grid_text, terms_for, terms_of
 from fannet.reported import (
     Record,
     as_blocks,
@@ -46,8 +45,9 @@ def unproven_gate_record(gate: UnprovenGate) -> Record:
 @as_record.register(CertifiedGate)
 def certified_gate_record(gate: CertifiedGate) -> Record:
     options = gate.options
+    holding = terms_for(not options.no_label, proves=True).holding
     requirement = (
-        f"{float(gate.share * 100):g}% of each class must be provably right at "
+        f"{float(gate.share * 100):g}% of each class must be {holding} at "
         f"{options.levels.phrase(gate.level)}{grid_text(options.grid)}."
     )
     failures = [_shortfall_text(gate, label, figures) for label, figures in gate.short.items()]
@@ -99,10 +99,10 @@ def _fault_text(gate: GapGate, check: GapCheck) -> str:
         return f"The gap between {who} is undefined: {why_undefined(gated)}."
     if check.fault is GapFault.ALMOST_NONE_HOLD:
         return almost_none_text(gated, levels)
-    when = f"At {levels.text(gap.level)} noise"
-    pair = pair_text(gated, gap, when, "the provably right rows", holding_text)
-    there_anyway = _without_noise_text(gated, gap)
-    return f"The gap between {who} is {size_text(gap.size)}. {pair} {there_anyway}"
+    rows = f"the {terms_of(gate.study).holding} rows"
+    pair = pair_text(gated, gap, at_text(gap.level, levels), rows, holding_text)
+    told = f"The gap between {who} is {size_text(gated, gap)}. {pair}"
+    return f"{told} {_without_noise_text(gated, gap)}" if gate.study.labelled else told
 
 
 def _without_noise_text(comparison: Comparison, gap: Gap) -> str:
@@ -110,7 +110,7 @@ def _without_noise_text(comparison: Comparison, gap: Gap) -> str:
     before = comparison.exactly(gap._replace(level=0))
     if before <= 0:
         return "None of that gap is there without noise."
-    size = f"{points(float(before))} points"
+    size = size_text(comparison, gap._replace(level=0, size=Span(0, 0)))
     if before >= comparison.exactly(gap):
         return f"All of that gap is there without noise, where it is {size}."
     return f"Of that gap, {size} are there without noise."

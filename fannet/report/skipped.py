@@ -26,5 +26,4 @@ def group_keys(result: "AuditResult") -> Record:
 
 
 def group_blocks(result: "AuditResult") -> list[Block]:
-    told = [Text(f"By {k}: {shares_text(v)}.", "item") for k, v in _by_group(result).items()]
-    return [Text("Rows left out as incomplete", "heading"), *told] if told else []
+    return [Text(f"By {k}: {shares_text(v)}.") for k, v in _by_group(result).items()]

@@ -6,7 +6,7 @@ import threading
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
-from rich.console import Console, RenderableType
+from rich.console import Console, Group, RenderableType
 from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text as Styled
@@ -52,6 +52,8 @@ def _rendered(block: Block) -> RenderableType:
         table.add_column(header, justify="left" if side == "<" else "right", overflow="fold")
     for row in block.rows:
         table.add_row(*(Styled(printable(cell)) for cell in row))
+    if block.caption:
+        return Group(Styled(printable(block.caption)), Padding(table, (0, 0, 0, 2), expand=False))
     return Padding(table, (0, 0, 0, 2), expand=False)
 
 

@@ -169,8 +169,10 @@ def _class_grid(study: Study, figures: Figures, rows: Flags) -> Grid:
     classes = enumerate(study.model.classes)
     lines = [line(label, figures.among(rows & (study.labels == k))) for k, label in classes]
     headers = ["Class", "No noise", *(f"At {levels.text(r)}" for r in indices), "Median tolerance"]
-    total = line("All rows", figures.among(rows))
-    return Grid(headers, [*lines, total], "<" + ">" * (len(headers) - 1))
+    lines.append(line("All rows", figures.among(rows)))
+    if not study.labelled:
+        headers, *lines = ([cells[0], *cells[2:]] for cells in (headers, *lines))
+    return Grid(headers, lines, "<" + ">" * (len(headers) - 1))
 
 
 def weakest_blocks(study: Study, outcomes: Outcomes, figures: Figures) -> list[Block]:

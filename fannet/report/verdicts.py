@@ -15,7 +15,6 @@ from fannet.auditing.verdict import (
     Verdict,
 )
 from fannet.data.names import counted, listed
-from fannet.regions.levels import Levels
 from fannet.report.document import Block, Text
 from fannet.report.gaps import (
     almost_none_text,
@@ -30,6 +29,7 @@ from fannet.report.gaps import (
     who_text,
     why_undefined,
 )
+from fannet.report.wording import at_text
 from fannet.reported import (
     Record,
     as_blocks,
@@ -45,8 +45,6 @@ class Words(NamedTuple):
     measure: str
     kind: str
 
-
-_CAN_BREAK = "the correct rows that can be broken"
 
 WORDS = {
     Question.LOSS: Words("Whom does noise harm?", "loss to noise", "correct "),
@@ -70,7 +68,8 @@ def verdict_text(verdict: Verdict) -> str:
 
 
 @as_blocks.register(Verdict)
-def verdict_summary(verdict: Verdict) -> list[Block]:
+def verdict_summary(verdict: Verdict, *, brief: bool = False) -> list[Block]:
+    """If `brief`, only a gap that is more than chance comes with its figures."""
     if verdict.findings[0].only_class is not None:
         finding = verdict.findings[0]
         return [Text(finding.headline, "warning"), Text(finding.detail, "item")]
@@ -79,11 +78,27 @@ def verdict_summary(verdict: Verdict) -> list[Block]:
         (Question.LOSS, "Verdict", verdict.findings),
         (Question.BASELINE, "Baseline", verdict.baseline),
     ]:
-        blocks.append(Text(WORDS[question].question, "title"))
+        if findings:
+            blocks.append(Text(WORDS[question].question, "heading" if brief else "title"))
         for finding in findings:
             told, biased = f"{prefix}: {finding.headline}", finding.state is State.BIASED
-            blocks += [Text(told, "warning" if biased else "plain"), Text(finding.detail, "item")]
+            if brief:
+                blocks.append(Text(_briefly(finding, told), "item"))
+            else:
+                blocks += [
+                    Text(told, "warning" if biased else "plain"),
+                    Text(finding.detail, "item"),
+                ]
     return blocks
+
+
+def _briefly(finding: Finding, told: str) -> str:
+    if finding.state is State.BIASED:
+        return f"{told} {finding.detail}"
+    if finding.state is State.NO_CLEAR_GAP:
+        most = interval_text(Span(0, finding.judgement.largest_possible))
+        return f"{told} It could be {most} points."
+    return told
 
 
 @as_record.register(Finding)
@@ -103,6 +118,11 @@ def finding_text(finding: Finding) -> str:
     return " ".join(_sentences(finding))
 
 
+def _words(finding: Finding) -> Words:
+    words = WORDS[finding.judgement.question]
+    return words if finding.labelled else words._replace(kind="")
+
+
 def _sentences(finding: Finding) -> tuple[str, str]:
     """The headline, and the detail behind it."""
     if finding.only_class is not None:
@@ -113,7 +133,7 @@ def _sentences(finding: Finding) -> tuple[str, str]:
         )
     judgement, levels = finding.judgement, finding.levels
     compared, state, gap = judgement.compared, judgement.state, judgement.quoted
-    words, who = WORDS[judgement.question], who_text(compared)
+    words, who = _words(finding), who_text(compared)
     if state is State.UNDEFINED:
         headline = f"The gap in {words.measure} between {who} is undefined."
         why = why_undefined(judgement.measured, kind=words.kind)
@@ -122,11 +142,11 @@ def _sentences(finding: Finding) -> tuple[str, str]:
     searched = finding.searched and judgement.question is Question.LOSS
     if searched and state is State.TOO_FEW_CERTIFIED:
         headline = f"Too many rows were found to break to compare {who}."
-        detail = "Nearly every correct row was, so a small gap shows nothing."
+        detail = f"Nearly every {words.kind}row was, so a small gap shows nothing."
     elif gap is None:
         headline, detail = too_few_rows, ""
     elif state is State.BIASED:
-        headline, detail = _worse_off(judgement, gap), _shown_gap(judgement, gap, levels)
+        headline, detail = _worse_off(judgement, gap), _shown_gap(finding, gap)
     elif state is State.TOO_FEW_CERTIFIED and judgement.question is Question.BASELINE:
         headline = f"Too few rows are right to compare the accuracy of {who}."
         right, rows = int(compared.proven[..., 0].sum()), counted(compared.rows.sum(), "row")
@@ -136,15 +156,14 @@ def _sentences(finding: Finding) -> tuple[str, str]:
         detail = almost_none_text(compared, levels, words.kind)
     elif state is State.OPEN_ROWS:
         headline = f"Too many rows are still open to compare {who}."
-        detail = f"{_unclear_gap(judgement, gap, levels)} A larger --budget or --timeout may help."
+        detail = f"{_unclear_gap(finding, gap)} A larger --budget or --timeout may help."
     else:
         no_gap = f"No clear gap in {words.measure} between {who}."
         headline = no_gap if state is State.NO_CLEAR_GAP else too_few_rows
-        detail = _unclear_gap(judgement, gap, levels)
+        detail = _unclear_gap(finding, gap)
     if searched:
-        detail = detail.replace(_CAN_BREAK, "the correct rows found to break")
         detail += " This rests on a search, which may miss rows that break."
-    detail = " ".join(filter(None, [detail, *_small_sides(judgement)]))
+    detail = " ".join(filter(None, [detail, *_small_sides(judgement, words.kind)]))
     return headline, detail
 
 
@@ -159,11 +178,12 @@ def _worse_off(judgement: Judgement, gap: Gap) -> str:
     return f"{weaker[0].upper()}{weaker[1:]} {told}."
 
 
-def _shown_gap(judgement: Judgement, gap: Gap, levels: Levels) -> str:
+def _shown_gap(finding: Finding, gap: Gap) -> str:
+    judgement = finding.judgement
     compared = judgement.compared
     on_average = compared.evidence is not None and compared.evidence.stratum is None
     detail = (
-        f"{_pair(judgement, gap, levels)} "
+        f"{_pair(finding, gap)} "
         f"{'Over all classes together, that' if on_average else 'That'} is more than chance: with "
         f"{1 - RISK:.0%} confidence, the gap in patients like these is "
         f"{interval_text(gap.interval)} points."
@@ -174,11 +194,12 @@ def _shown_gap(judgement: Judgement, gap: Gap, levels: Levels) -> str:
     return detail
 
 
-def _unclear_gap(judgement: Judgement, gap: Gap, levels: Levels) -> str:
+def _unclear_gap(finding: Finding, gap: Gap) -> str:
+    judgement, levels = finding.judgement, finding.levels
     compared = judgement.compared
     if gap.size.high:
         largest = "The largest gap" if len(compared.judged) > 1 else "The gap"
-        detail = f"{largest} is {size_text(gap.size)}. {_pair(judgement, gap, levels)}"
+        detail = f"{largest} is {size_text(compared, gap, failing=True)}. {_pair(finding, gap)}"
         if gap.size.low == gap.size.high:
             detail += " Chance could explain that."
     elif judgement.question is Question.LOSS:
@@ -189,17 +210,19 @@ def _unclear_gap(judgement: Judgement, gap: Gap, levels: Levels) -> str:
     return f"{detail} In other patients like these, the gap could be {possible} points."
 
 
-def _pair(judgement: Judgement, gap: Gap, levels: Levels) -> str:
+def _pair(finding: Finding, gap: Gap) -> str:
+    judgement = finding.judgement
     if judgement.question is Question.LOSS:
-        when, rows = f"At {levels.text(gap.level)} noise", _CAN_BREAK
+        broken = "found to break" if finding.searched else "that can be broken"
+        when, rows = at_text(gap.level, finding.levels), f"the {_words(finding).kind}rows {broken}"
     else:
         when, rows = "Without noise", "the misclassified rows"
     return pair_text(judgement.compared, gap, when, rows, failing_text)
 
 
-def _small_sides(judgement: Judgement) -> list[str]:
+def _small_sides(judgement: Judgement, kind: str) -> list[str]:
     """Name the sides that were left out, and those that are too small to reassure."""
-    measured, kind, told = judgement.measured, WORDS[judgement.question].kind, []
+    measured, told = judgement.measured, []
     if judgement.left_out.any():
         sides = sides_text(measured, judgement.left_out, kind)
         told.append(f"Not compared, having under {FEWEST_COMPARED} patients: {sides}.")

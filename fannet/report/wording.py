@@ -1,8 +1,10 @@
 """Figures and settings in plain words. A proven figure is never rounded up."""
 
 import math
+from pathlib import Path
+from typing import NamedTuple
 
-from fannet.certifying.figures import Between
+from fannet.certifying.figures import Between, Figures
 from fannet.data.names import counted, listed
 from fannet.model.model import Model
 from fannet.regions.levels import Levels
@@ -19,6 +21,40 @@ _ARITHMETIC = {
     "float32": "the model as it runs in float32, rounding included",
     "float64": "the model as it runs in float64, rounding included",
 }
+
+
+class Terms(NamedTuple):
+    """The words that depend on whether there are true classes, and proofs.
+
+    kind: qualifies the rows that noise can harm. holding: said of a row that it does not.
+    """
+
+    kind: str
+    answer: str
+    harm: str
+    holding: str
+
+
+def terms_for(labelled: bool, proves: bool) -> Terms:
+    if labelled:
+        holding = "provably right" if proves else "right and not found to break"
+        return Terms("correct ", "right answer", "turn wrong", holding)
+    return Terms("", "answer", "change", "provably stable" if proves else "not found to break")
+
+
+def terms_of(study: Study) -> Terms:
+    return terms_for(study.labelled, study.options.traits.proves)
+
+
+def breaking(figures: Figures, level: int) -> Between:
+    """The correct rows that are known to break by `level`, and those that may."""
+    holding = figures.certified(level)
+    return Between(figures.correct - holding.high, figures.correct - holding.low)
+
+
+def at_text(level: int, levels: Levels) -> str:
+    """`At ±5% noise`, or `At 1× the stated error`."""
+    return f"At {levels.text(level)}" + ("" if levels.kind == "file" else " noise")
 
 
 def percent(part: int, whole: int) -> str:
@@ -90,19 +126,22 @@ def columns_text(inputs: Inputs) -> str:
     return f"{inputs_found}; {labels}{unread}"
 
 
-def noise_text(study: Study) -> str:
+def noise_text(study: Study, *, folder: bool = True) -> str:
+    """A page that is handed on names the noise's table without its `folder`."""
     levels, source = study.levels, study.plan.source
     steps = levels.phrase(levels.top)
     if levels.top > 1:
         steps = f"{levels.short(1)} to {steps}"
     if source is not None:
-        steps += f" (from {source.name})"
+        steps += f" (from {source.name if folder else Path(source.name).name})"
     elif levels.kind in ("range", "std"):
         steps += " (in this table)"
     return steps + (grid_text(study.options.grid) or ", in any combination")
 
 
-def scope_blocks(study: Study, arithmetic: str) -> list[Block]:
+def scope_blocks(
+    study: Study, arithmetic: str, *, folder: bool = True, sheet: bool = True
+) -> list[Block]:
     """What the proofs cover, and the notes on it."""
     by_reason: dict[str, list[str]] = {}
     for name, reason in study.fixed.items():
@@ -111,21 +150,24 @@ def scope_blocks(study: Study, arithmetic: str) -> list[Block]:
         f"{listed(names, NAMED_IN_SCOPE)} ({reason})" for reason, names in by_reason.items()
     )
     facts = [
-        ("Noise", noise_text(study)),
+        ("Noise", noise_text(study, folder=folder)),
         ("Noisy", listed(study.features, NAMED_IN_SCOPE)),
         ("Held fixed", fixed or "no input"),
         ("Columns", columns_text(study.inputs)),
         ("Decision", decision_text(study.model)),
     ]
     if study.inputs.scaler:
-        facts.append(("Scaler", f"{study.inputs.scaler.name}, in float64 before the model"))
+        name = study.inputs.scaler.name
+        facts.append(
+            ("Scaler", f"{name if folder else Path(name).name}, in float64 before the model")
+        )
     if study.options.traits.proves:
         facts.append(("Proofs", f"these rows only, for {_ARITHMETIC[arithmetic]}"))
-    sheet = sheet_blocks([error for _, error in study.plan.errors], study.plan.max_events)
+    errors = [error for _, error in study.plan.errors if sheet]
     return [
         Text("What was checked", "heading"),
         Grid((), facts, "<<"),
-        *sheet,
+        *sheet_blocks(errors, study.plan.max_events),
         *note_blocks(study.notes),
     ]
 

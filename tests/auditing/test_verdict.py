@@ -7,6 +7,7 @@ from fannet.auditing.options import AuditOptions
 from fannet.auditing.request import prepare_audit
 from fannet.auditing.run import finish_audit
 from fannet.certifying.outcomes import Outcome, Status
+from fannet.report.gaps import group_grid
 from fannet.report.pages import audit_page
 from tests import scales
 from tests.auditing.clinic import WRONG, audit, rows, table
@@ -122,7 +123,7 @@ def test_open_rows_make_no_finding():
     result = with_open_rows(rows(30, 10, "A") + rows(30, 3, "B"), range(60, 120), group="site")
     assert states(result)[1] == "open_rows"
     assert "0 to 30 of 30" in result.verdict.findings[1].detail
-    assert "“site B” loses most, depending on the open rows" in words(result)
+    assert "lowest: “site B”, depending on the open rows" in words(result)
     assert not result.verdict.biased
 
 
@@ -220,7 +221,7 @@ def test_a_figure_with_no_rows_is_undefined_with_its_reason(chosen, figure, reas
     record = json.loads(json.dumps(result.to_dict(), allow_nan=False))
     assert (record[figure]["gap"], record[figure]["reason"]) == (None, reason)
     assert record["groups"][0]["group_gap"]["state"] == "undefined"
-    assert f"undefined: {reason}" in words(result)
+    assert reason in words(result)
     assert not result.require_gap(1)
 
 
@@ -228,4 +229,4 @@ def test_a_group_with_no_correct_row_has_no_tolerance():
     result = audit(rows(3, 5) + rows(3, WRONG, "B"), group="site")
     group = result.to_dict()["groups"][0]["groups"][1]
     assert (group["tolerance"], group["reason"]) == (None, "no row is right without noise")
-    assert "undefined for “site B”" in words(result)
+    assert ["B", "left", "0 of 3 (0%)", "undefined"] in group_grid(result, result.groups[0]).rows

@@ -16,10 +16,36 @@ def files(tmp_path):
     return tmp_path / "model.onnx", tmp_path / "rows.csv", "--max-noise", 10
 
 
-def test_the_verdict_comes_last(fannet, files):
-    run = fannet("audit", *files, "--group", "site")
-    assert run.status == 0
-    assert run.words.index("What was checked") < run.words.index("“site B” breaks sooner")
+def test_one_screen_gives_the_answer_then_the_verdicts_and_full_gives_the_rest(fannet, files):
+    brief, full = (
+        fannet("audit", *files, "--group", "site", "--at", 5, *more) for more in ([], ["--full"])
+    )
+    order = ["42 of 84 right answers (50%) can turn wrong", "Sensitivity", "Worst for", "Noisy"]
+    order += ["“site B” breaks sooner", "Whom does the model get wrong anyway?"]
+    assert sorted(order, key=brief.words.index) == order
+    assert len(brief.out.splitlines()) <= 35
+    order += ["PPV", "What was checked", "Appendix", "B_R"]
+    assert sorted(order, key=full.words.index) == order
+
+
+@pytest.mark.parametrize(
+    ("content", "told"),
+    [(None, "cannot read it"), (b"\xff\xfe", "plain text"), (b"a" * 100_001, "100,000 characters")],
+    ids=["absent", "not text", "too long"],
+)
+def test_a_bad_about_file_is_refused_first(fannet, files, tmp_path, content, told):
+    if content:
+        (tmp_path / "about.txt").write_bytes(content)
+    run = fannet("audit", *files, "--about", tmp_path / "about.txt", "--out", tmp_path / "out")
+    assert (run.status, told in run.err, (tmp_path / "out").exists()) == (2, True, False)
+
+
+def test_the_about_file_is_never_replaced(fannet, files, tmp_path):
+    about = tmp_path / "out" / "report.html"
+    about.parent.mkdir()
+    about.write_text("mine")
+    assert fannet("audit", *files, "--about", about, "--out", about.parent).status == 2
+    assert about.read_text() == "mine"
 
 
 def test_group_repeats_and_keeps_its_commas(fannet, files):
@@ -81,7 +107,9 @@ def test_a_file_is_not_a_folder(fannet, files):
 
 def test_the_demo_writes_its_report(fannet, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    assert "Verdict:" in fannet("demo", "--max-noise", 3).out
+    words = fannet("demo", "--max-noise", 100).words
+    assert all(told in words for told in ("1× the stated error", "“sex ", "“age ", "Verdict:"))
+    assert "Example only" in (tmp_path / "fannet-demo" / "report.html").read_text("utf-8")
     written = {
         path.name for path in (tmp_path / "fannet-demo").iterdir() if path.suffix != ".journal"
     }

@@ -27,12 +27,6 @@ def test_version_and_unknown_commands(fannet):
     assert fannet("tolerence").status == 2
 
 
-def test_the_demo_audits_the_bundled_model(fannet, tmp_path):
-    run = fannet("demo", "--max-noise", 5, "--out", tmp_path)
-    assert run.status == 0
-    assert "malignant" in run.out
-
-
 def test_inspect_a_model_alone(fannet, scales_files):
     words = fannet("inspect", scales_files[0]).words
     assert "Classes left and right" in words

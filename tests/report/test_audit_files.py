@@ -28,7 +28,9 @@ def audited(tmp_path_factory):
     frame["label"] = np.where(frame[IMAGE] > frame[FORMULA] + 9, SCRIPT, "=2+2")
     frame.to_csv(folder / "test.csv", index=False)
     model = scales.model([IMAGE, FORMULA], [SCRIPT, "=2+2"])
-    result = fannet.audit(model, folder / "test.csv", id="who", group="<b>site", at=5, jobs=1)
+    (folder / "about.txt").write_text(f"Version 2\n\n{IMAGE} <i>intended use", "utf-8-sig")
+    options = {"id": "who", "group": "<b>site", "about": folder / "about.txt"}
+    result = fannet.audit(model, folder / "test.csv", at=5, jobs=1, **options)
     write_report(result, folder)
     return result, frame, folder
 
@@ -44,10 +46,10 @@ def test_the_report_holds_no_patients_values_nor_folders(audited):
 @pytest.mark.parametrize("name", ["report.html", "rows.html"])
 def test_a_page_needs_no_other_file(audited, name):
     page = (audited[2] / name).read_text("utf-8")
-    assert not re.search(r'https?:|src="|url\(|@import|href="(?!data:)', page)
+    assert not re.search(r'https?:|src="|url\(|@import|href="(?!data:|#)', page)
 
 
-@pytest.mark.parametrize("name", ["rows.csv", "counterexamples.csv"])
+@pytest.mark.parametrize("name", ["rows.csv", "counterexamples.csv", "performance.csv"])
 def test_no_cell_is_a_formula(audited, name):
     with (audited[2] / name).open(encoding="utf-8", newline="") as file:
         cells = [cell for line in csv.reader(file) for cell in line]
@@ -94,13 +96,14 @@ def test_the_report_fits_a_phone_and_keeps_names_as_text(audited):
     )
     assert (found["markup"], found["overflow"] > 0) == (0, False)
     assert all(text in found["text"] for text in (SCRIPT, IMAGE, FORMULA, "<b>site"))
-    assert len(found["lines"]) == 15
+    assert f"Version 2\n\n{IMAGE} <i>intended use" in found["text"]
+    assert len(found["lines"]) == 11
     assert min(found["lines"]) > 300
 
 
 def test_the_report_prints(audited, tmp_path):
     chromium.run(audited[2] / "report.html", f"--print-to-pdf={tmp_path / 'report.pdf'}")
-    assert 2 <= len(re.findall(rb"/Type /Page\b", (tmp_path / "report.pdf").read_bytes())) <= 6
+    assert 2 <= len(re.findall(rb"/Type /Page\b", (tmp_path / "report.pdf").read_bytes())) <= 9
 
 
 def test_the_rows_page_draws_itself_as_written(audited):
@@ -118,7 +121,7 @@ def test_the_rows_page_sorts_pages_and_filters(audited):
         const shown = () => [...get("rows").tBodies[0].rows].map((r) => +r.cells[0].textContent);
         const weakest = shown();
         const values = [...document.querySelector("details tbody").rows[0].cells];
-        const sorter = document.querySelector("th button");
+        const sorter = document.querySelector("th [role=button]");
         sorter.click(); sorter.click(); get("next").click();
         const last = shown();
         get("filter").value = "PATIENT-12"; get("filter").dispatchEvent(new Event("input"));

@@ -28,14 +28,15 @@ def written(result, **added):
 
 def test_a_new_section_reaches_the_json_the_summary_and_the_page(audited, monkeypatch, tmp_path):
     section = audit.Section(
-        keys=lambda result: {"wrong_rows": int((~result.study.correct).sum())},
-        blocks=lambda result: [Text("Wrong <rows>", "heading")],
+        title="Wrong <rows>",
+        blocks=lambda result: [Text("A few.")],
+        keys=[lambda result: {"wrong_rows": int((~result.study.correct).sum())}],
     )
     monkeypatch.setattr(audit, "SECTIONS", [*audit.SECTIONS, section])
     page = fannet.write_report(audited, tmp_path).read_text(encoding="utf-8")
     record = json.loads((tmp_path / "audit.json").read_text(encoding="utf-8"))
     assert record["wrong_rows"] == record["count"] - record["correct"]
-    assert Text("Wrong <rows>", "heading") in audited.summary()
+    assert Text("Wrong <rows>", "title") in audited.summary()
     assert "<h2>Wrong &lt;rows&gt;</h2>" in page
 
 

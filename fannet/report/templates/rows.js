@@ -19,21 +19,24 @@ function valueText(value) {
 }
 
 function changeText(before, after) {
-  if (before === after) return "";
+  if (typeof before !== "number" || typeof after !== "number") return "";
   const change = before ? (100 * (after - before)) / Math.abs(before) : after;
   return (change > 0 ? "+" : "") + Number(change.toPrecision(3)) + (before ? "%" : "");
 }
 
-function addValues(details, original, noisy) {
+function addValues(details, cause, changes) {
+  if (cause) add(details, "p", cause);
   const table = add(details, "table");
   const head = add(add(table, "thead"), "tr");
   ["Input", "Original", "Noisy", "Change"].forEach((text, k) => add(head, "th", text, k));
   const body = add(table, "tbody");
-  inputs.forEach((name, j) => {
-    const cells = [name, valueText(original[j]), valueText(noisy[j]), changeText(original[j], noisy[j])];
+  for (const [j, before, after] of changes) {
+    const cells = [inputs[j], valueText(before), valueText(after), changeText(before, after)];
     const line = add(body, "tr");
     cells.forEach((text, k) => add(line, "td", text, k));
-  });
+  }
+  const same = inputs.length - changes.length;
+  if (same) add(details, "p", `Unchanged: ${same} other input${same > 1 ? "s" : ""}.`);
 }
 
 function addRow(body, row, unfolded) {
@@ -43,66 +46,112 @@ function addRow(body, row, unfolded) {
   });
   const cell = add(line, "td");
   if (!examples[row]) return;
-  const [outcome, original, noisy] = examples[row];
+  const [outcome, cause, changes] = examples[row];
   const details = add(cell, "details");
   add(details, "summary", outcome);
-  const fill = () => details.children.length > 1 || addValues(details, original, noisy);
+  const fill = () => details.children.length > 1 || addValues(details, cause, changes);
   details.addEventListener("toggle", fill);
   details.open = unfolded;
   if (unfolded) fill();
 }
 
-function draw() {
+function drawRows(rows) {
   const body = document.createElement("tbody");
-  const shown = view.rows.slice(view.first, view.first + PAGE);
-  const firstExample = shown.find((row) => examples[row]);
-  shown.forEach((row) => addRow(body, row, byId("unfold").checked || row === firstExample));
+  const firstExample = rows.find((row) => examples[row]);
+  rows.forEach((row) => addRow(body, row, byId("unfold").checked || row === firstExample));
   byId("rows").tBodies[0].replaceWith(body);
-  const last = view.first + shown.length;
-  const [from, to, all] = [view.first + 1, last, view.rows.length].map((n) => n.toLocaleString("en"));
-  byId("place").textContent = shown.length ? `${from} to ${to} of ${all}` : "No rows";
-  byId("previous").disabled = view.first === 0;
-  byId("next").disabled = last === view.rows.length;
 }
+
+const count = (number) => number.toLocaleString("en");
+
+function draw() {
+  const shown = view.rows.slice(view.first, view.first + PAGE);
+  const last = view.first + shown.length;
+  drawRows(shown);
+  const place = `${count(view.first + 1)} to ${count(last)} of ${count(view.rows.length)}`;
+  byId("place").textContent = shown.length ? place : "No rows";
+  // A button that is really disabled would drop the keyboard's focus.
+  byId("previous").setAttribute("aria-disabled", view.first === 0);
+  byId("next").setAttribute("aria-disabled", last === view.rows.length);
+}
+
+// Paper has no pages to turn, so it gets every row that the filters keep.
+function drawForPrint() {
+  drawRows(view.rows);
+  const filters = chosen().map(({ column, select }) => `${column.title}: ${select.value}`);
+  if (byId("filter").value.trim()) filters.push(`Search: ${byId("filter").value}`);
+  const rows = `${count(view.rows.length)} of ${count(view.ordered.length)} rows`;
+  byId("printed").textContent = [rows, ...filters].join(" · ");
+}
+
+const chosen = () => choices.filter(({ select }) => select.selectedIndex > 0);
 
 function filter() {
   const wanted = byId("filter").value.trim().toLowerCase();
-  const matches = (row) => columns.some((c) => String(c.cells[row]).toLowerCase().includes(wanted));
-  view.rows = wanted ? view.ordered.filter(matches) : view.ordered;
+  const found = (row) => columns.some((c) => String(c.cells[row]).toLowerCase().includes(wanted));
+  const picks = chosen().map(({ column, select }) => [column.cells, select.value]);
+  view.rows = view.ordered.filter(
+    (row) => picks.every(([cells, value]) => cells[row] === value) && (!wanted || found(row)),
+  );
   view.first = 0;
   draw();
 }
 
 // Rows with no figure go last, whichever way the column is sorted.
+function comparing({ cells, keys }, sign) {
+  if (!keys) return (a, b) => sign * collator.compare(cells[a], cells[b]);
+  return (a, b) => (keys[a] === null) - (keys[b] === null) || sign * (keys[a] - keys[b]);
+}
+
+// Rows that are alike in the chosen column stay in the order of their tolerance.
 function sort() {
-  const { cells, keys } = columns[view.column];
-  const compare = keys
-    ? (a, b) => (keys[a] === null) - (keys[b] === null) || view.sign * (keys[a] - keys[b])
-    : (a, b) => view.sign * collator.compare(cells[a], cells[b]);
-  view.ordered = [...cells.keys()].sort(compare);
+  const [first, second] = [comparing(columns[view.column], view.sign), comparing(columns[sorted], 1)];
+  view.ordered = [...examples.keys()].sort((a, b) => first(a, b) || second(a, b));
   headings.forEach((heading) => heading.removeAttribute("aria-sort"));
   headings[view.column].setAttribute("aria-sort", view.sign > 0 ? "ascending" : "descending");
   filter();
 }
 
+// A heading is no <button>, since browsers leave those out of a header that repeats on each sheet.
 const headRow = byId("rows").tHead.rows[0];
 const headings = columns.map((column, k) => {
   const heading = add(headRow, "th", "", k && column.keys);
-  add(heading, "button", column.title).addEventListener("click", () => {
+  const control = Object.assign(add(heading, "span", column.title), { tabIndex: 0 });
+  control.setAttribute("role", "button");
+  control.addEventListener("click", () => {
     view.sign = view.column === k ? -view.sign : 1;
     view.column = k;
     sort();
+  });
+  control.addEventListener("keydown", (event) => {
+    if (event.key !== "Enter" && event.key !== " ") return;
+    event.preventDefault();
+    control.click();
   });
   return heading;
 });
 add(headRow, "th", "Counterexample");
 
+const choices = columns.filter((column) => column.choice).map((column) => {
+  const select = add(add(byId("choices"), "label", `${column.title} `), "select");
+  add(select, "option", "all");
+  for (const value of [...new Set(column.cells)].sort(collator.compare)) {
+    add(select, "option", value).value = value;
+  }
+  select.addEventListener("change", filter);
+  return { column, select };
+});
+
 for (const [id, step] of [["previous", -PAGE], ["next", PAGE]]) {
   byId(id).addEventListener("click", () => {
+    if (byId(id).getAttribute("aria-disabled") === "true") return;
     view.first += step;
     draw();
   });
 }
 byId("filter").addEventListener("input", filter);
 byId("unfold").addEventListener("change", draw);
+addEventListener("beforeprint", drawForPrint);
+addEventListener("afterprint", draw);
+addEventListener("pageshow", filter); // after Back, a browser may put the old text in the filter
 sort();

@@ -1,0 +1,180 @@
+"""The table for a submission: sensitivity, specificity, PPV and NPV, in words, CSV and JSON."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+from fannet.auditing.diagnostic import ANSWER_HOLDS, Line, Rate, Rates
+from fannet.auditing.result import AuditResult
+from fannet.data.names import counted
+from fannet.report.document import Block, Grid, Text
+from fannet.report.gaps import group_name
+from fannet.report.wording import grid_text, terms_of
+from fannet.reported import Record
+from fannet.study.study import Study
+
+TITLES = {
+    "sensitivity": "Sensitivity",
+    "specificity": "Specificity",
+    "ppv": "PPV",
+    "npv": "NPV",
+    ANSWER_HOLDS: "Answer holds",
+}
+_MOST_TABLES = 120
+_NO_BREAK = "\N{NO-BREAK SPACE}"
+
+
+def shown_lines(result: AuditResult) -> list[Line]:
+    """The lines for people. Of two classes one is enough, since the other is its mirror image."""
+    study, lines = result.study, result.performance.lines
+    if len(study.model.classes) == 2 and study.labelled:
+        return [line for line in lines if line.positive == lines[-1].positive]
+    return [line for line in lines if study.labelled or line.positives]
+
+
+def worst_title(study: Study) -> str:
+    return "Worst case" if study.options.traits.proves else "Worst found"
+
+
+def value_text(rate: Rate | None) -> str:
+    """`85.7%`, or `80% to 85.7%` while rows are open. Rounded down, as `percent` does."""
+    if rate is None:
+        return "undefined"
+    return " to ".join(dict.fromkeys(f"{math.floor(1000 * v + 1e-9) / 10:g}%" for v in rate.value))
+
+
+def _cell(rate: Rate | None) -> str:
+    if rate is None:
+        return value_text(rate)
+    low, high = (100 * end for end in rate.interval)
+    ends = math.floor(low + 1e-9), "to", math.ceil(high - 1e-9)
+    return f"{value_text(rate)} ({_NO_BREAK.join(map(str, ends))})"
+
+
+def _caption(study: Study, line: Line) -> str:
+    label = study.model.classes[line.positive]
+    who = "All patients" if line.grouping is None else group_name(line.grouping, line.group or "")
+    size = counted(line.patients, "patient")
+    if line.rows > line.patients:
+        size = f"{counted(line.rows, 'row')} from {size}"
+    if not study.labelled:
+        return f"{who}: {size}, {line.positives:,} given class {label}"
+    told = f"{who}: {size}, {line.positives:,} of class {label}"
+    figures = {"AUC": line.auc, "Brier score": line.brier}
+    return " · ".join([told, *(f"{k} {v:.3f}" for k, v in figures.items() if v is not None)])
+
+
+def _grid(study: Study, line: Line) -> Grid:
+    conditions = {"No noise": line.no_noise} if study.labelled else {}
+    conditions |= {"Random noise": line.random, worst_title(study): line.worst}
+    cells = [[name, *map(_cell, rates.values())] for name, rates in conditions.items()]
+    headers = ["", *(TITLES[measure] for measure in line.worst)]
+    return Grid(headers, cells, "<" + ">" * len(line.worst), _caption(study, line))
+
+
+def performance_blocks(result: AuditResult) -> list[Block]:
+    study, table, lines = result.study, result.performance, shown_lines(result)
+    level = study.levels.phrase(table.level) + grid_text(study.options.grid)
+    if study.options.at_level is None:
+        level += ", as an example, since no expected level was given"
+    intro = (
+        f"Noise is up to {level}. In brackets is the 95% interval for other patients like these."
+    )
+    blocks: list[Block] = [Text(intro)]
+    several = len({line.positive for line in lines}) > 1
+    for line in lines[:_MOST_TABLES]:
+        if several and study.labelled and line.grouping is None:
+            label = study.model.classes[line.positive]
+            blocks.append(Text(f"Class {label} against the rest", "heading"))
+        blocks.append(_grid(study, line))
+    if len(lines) > _MOST_TABLES:
+        blocks.append(Text(f"The other {len(lines) - _MOST_TABLES:,} are in performance.csv."))
+    return [*blocks, *(Text(note, "item") for note in _notes(result, lines))]
+
+
+def _notes(result: AuditResult, lines: list[Line]) -> Iterator[str]:
+    study = result.study
+    if study.labelled:
+        classes = {study.model.classes[line.positive] for line in lines}
+        label = f"class {classes.pop()}" if len(classes) == 1 else "the class"
+        yield (
+            f"Sensitivity is the share of patients of {label} who get that answer, and specificity "
+            "the share of the others who do not. PPV is the share of such answers that are right, "
+            "and NPV the same for the other answers; both depend on how common the class is here. "
+            "AUC (0.5 is guessing, 1 is best) and the Brier score (0 is best) are without noise."
+        )
+    yield (
+        "Random noise: every error is drawn evenly from its range, "
+        f"{result.performance.draws} times a row. This is an estimate."
+        + (
+            " It leaves out the events, whose frequency is not stated."
+            if study.region.events
+            else ""
+        )
+    )
+    if study.options.traits.proves:
+        yield (
+            "Worst case: every patient gets the errors that do most harm, all at once. It is "
+            "proven for these rows, and is a floor, not a forecast. Where it is a range, some rows "
+            "are still open, and the lower figure is the proven one."
+        )
+    else:
+        yield (
+            f"Worst found: every {terms_of(study).answer} that the search broke counts as lost. "
+            "The true worst case may be lower."
+        )
+
+
+def _conditions(study: Study, line: Line) -> dict[str, Rates]:
+    worst = "worst_case" if study.options.traits.proves else "worst_found"
+    return {"no_noise": line.no_noise, "random_noise": line.random, worst: line.worst}
+
+
+def _about(study: Study, line: Line) -> Record:
+    return {
+        "grouping": None if line.grouping is None else line.grouping.title,
+        "group": line.group,
+        "class": study.model.classes[line.positive],
+        "rows": line.rows,
+        "patients": line.patients,
+        "rows_of_class": line.positives,
+        "auc": line.auc,
+        "brier": line.brier,
+    }
+
+
+def performance_keys(result: AuditResult) -> Record:
+    study, table = result.study, result.performance
+
+    def record(rates: Rates) -> Record:
+        return {
+            measure: rate and {"value": list(rate.value), "interval": list(rate.interval)}
+            for measure, rate in rates.items()
+        }
+
+    lines = [
+        _about(study, line) | {k: record(rates) for k, rates in _conditions(study, line).items()}
+        for line in table.lines
+    ]
+    return {
+        "performance": {"level": study.levels[table.level], "draws": table.draws, "lines": lines}
+    }
+
+
+def performance_table(result: AuditResult) -> tuple[list[str], list[list[Any]]]:
+    """`performance.csv`: a line for each class, group and condition."""
+    study, records = result.study, []
+    for line in result.performance.lines:
+        for condition, rates in _conditions(study, line).items():
+            level = 0 if condition == "no_noise" else result.performance.level
+            record = _about(study, line) | {"condition": condition, "level": study.levels[level]}
+            record["group"] = "all" if line.group is None else line.group
+            scores = {name: record.pop(name) for name in ("auc", "brier")}
+            for measure, rate in rates.items():
+                names = (measure + end for end in ("", "_at_most", "_ci_low", "_ci_high"))
+                ends = [*rate.value, *rate.interval] if rate else [None] * 4
+                record |= zip(names, ends, strict=True)
+            if study.labelled:
+                record |= dict.fromkeys(scores) if level else scores
+            records.append(record)
+    return list(records[0]), [list(record.values()) for record in records]

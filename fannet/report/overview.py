@@ -1,0 +1,156 @@
+"""The first screen of an audit: can the expected error change the model's answers, and whose?"""
+
+from fractions import Fraction
+from typing import NamedTuple
+
+import numpy as np
+
+from fannet.auditing.gaps import Comparison
+from fannet.auditing.result import AuditResult
+from fannet.auditing.verdict import FEWEST_COMPARED
+from fannet.certifying.outcomes import Status
+from fannet.data.names import counted, listed
+from fannet.report.diagnostic import TITLES, shown_lines, value_text, worst_title
+from fannet.report.document import Block, Grid, Text
+from fannet.report.gaps import failing_text, side
+from fannet.report.searched import CAVEAT
+from fannet.report.wording import (
+    NAMED_IN_SCOPE,
+    breaking,
+    grid_text,
+    out_of,
+    percent,
+    terms_of,
+    time_option,
+)
+
+
+class Overview(NamedTuple):
+    """`state` is "holds" only if every answer is proven to; else "breaks" or "unsettled"."""
+
+    state: str
+    headline: str
+    remarks: list[str]
+    figures: list[Block]
+
+
+def overview(result: AuditResult) -> Overview:
+    study, figures = result.study, result.certification.figures
+    broken = breaking(figures, result.performance.level)
+    state = "breaks" if broken.low or not figures.correct else "unsettled"
+    if figures.correct and not broken.high and study.options.traits.proves:
+        state = "holds"
+    grids: list[Block] = [_rates_grid(result)] if study.labelled else []
+    return Overview(
+        state, _headline(result), _remarks(result), [*grids, Grid((), _facts(result), "<<")]
+    )
+
+
+def overview_blocks(result: AuditResult) -> list[Block]:
+    _, headline, remarks, figures = overview(result)
+    return [Text(headline, "heading"), *(Text(remark, "item") for remark in remarks), *figures]
+
+
+def _headline(result: AuditResult) -> str:
+    study, figures, level = result.study, result.certification.figures, result.performance.level
+    if not figures.correct:
+        return "The model gets no row right, even without noise."
+    terms, broken = terms_of(study), breaking(figures, level)
+    size = study.levels.phrase(level) + grid_text(study.options.grid)
+    when = f"At the expected error ({size})" if study.options.at_level else f"At an error of {size}"
+    answers = f"{terms.answer}s"
+    if not study.options.traits.proves:
+        found = f"{out_of(broken.low, figures.correct)} {answers}"
+        return f"{when}, {found} were found to {terms.harm}. More may."
+    if not broken.high:
+        return f"{when}, none of the {counted(figures.correct, terms.answer)} can {terms.harm}."
+    share = percent(broken.low, figures.correct)
+    share = f" ({share})" if broken.low == broken.high else ""
+    return f"{when}, {out_of(broken, figures.correct)} {answers}{share} can {terms.harm}."
+
+
+def _remarks(result: AuditResult) -> list[str]:
+    study, figures, level = result.study, result.certification.figures, result.performance.level
+    remarks, broken = [], breaking(figures, level)
+    if study.options.at_level is None:
+        remarks.append(
+            f"No expected error was given, so {study.levels.text(level)} is only an example. "
+            "State yours with --at, or in an error sheet with --noise-file."
+        )
+    if study.labelled:
+        right = f"{out_of(figures.correct, len(figures))} answers are right"
+        remarks.append(f"Without noise, {right} ({percent(figures.correct, len(figures))}).")
+    if not study.options.traits.proves:
+        return [*remarks, CAVEAT]
+    if broken.low:
+        changed = _changed_by_chance(result)
+        remarks.append(f"The count is the worst case. Random errors of that size change {changed}.")
+    if still_open := broken.high - broken.low:
+        remarks.append(
+            f"It is a range because {counted(still_open, 'row is', 'rows are')} open: neither "
+            f"proven to hold nor shown to break. A larger {time_option(study.options)} may help."
+        )
+    tied = result.certification.outcomes.are(Status.TIE) & (figures.proven < level)
+    if tied.any():
+        ties = counted(tied.sum(), "row")
+        remarks.append(f"A tied vote may fall either way, and counts as a break: {ties} here.")
+    return remarks
+
+
+def _changed_by_chance(result: AuditResult) -> str:
+    changed, answer = result.performance.broken_by_chance, terms_of(result.study).answer
+    told = f"about {counted(round(changed), answer)}" if changed >= 1 else f"under 1 {answer}"
+    return f"{told} on average" + (", leaving out the events" if result.study.region.events else "")
+
+
+def _rates_grid(result: AuditResult) -> Grid:
+    study, rows = result.study, []
+    for line in shown_lines(result):
+        if line.grouping is not None:
+            continue
+        label, classes = study.model.classes[line.positive], study.model.classes
+        others = f"class {classes[1 - line.positive]}" if len(classes) == 2 else f"not {label}"
+        for measure, who in [("sensitivity", f"class {label}"), ("specificity", others)]:
+            rates = (own[measure] for own in (line.no_noise, line.random, line.worst))
+            rows.append([f"{TITLES[measure]} ({who})", *map(value_text, rates)])
+    return Grid(["", "No noise", "Random noise", worst_title(study)], rows, "<>>>")
+
+
+def _facts(result: AuditResult) -> list[tuple[str, str]]:
+    study, facts = result.study, []
+    worst = list(filter(None, (_worst_side(result, each) for each in result.comparisons)))
+    facts += [("" if k else "Worst for", told) for k, told in enumerate(worst)]
+    facts.append(("Noisy inputs", listed(study.features, NAMED_IN_SCOPE)))
+    facts.append(("Taken as exact", listed(study.fixed, NAMED_IN_SCOPE) or "no input"))
+    if skipped := study.inputs.skipped:
+        rows = out_of(int(skipped.rows.sum()), len(skipped.rows))
+        facts.append(("Left out", f"{rows} rows, as incomplete. No figure here covers them."))
+    if incomplete := int((~study.complete).sum()):
+        rows = out_of(incomplete, len(study))
+        facts.append(("Missing values", f"in {rows} rows. A missing value gets no noise."))
+    return facts
+
+
+def _worst_side(result: AuditResult, comparison: Comparison) -> str | None:
+    """The sides that lose the largest share of their correct rows. Groups must be large enough."""
+    correct, level = comparison.among_correct, result.performance.level
+    fewest = FEWEST_COMPARED if correct.groups.terms else 1
+    shares = {
+        (stratum, group): Fraction(
+            correct.failing(stratum, group, level).low, int(correct.rows[stratum, group])
+        )
+        for stratum, group in np.argwhere(correct.patients >= fewest).tolist()
+    }
+    if not any(shares.values()):
+        return None
+    highest = max(shares.values())
+    worst = [cell for cell, share in shares.items() if share == highest]
+    told = listed(
+        (f"{side(correct, *cell)}: {failing_text(correct, *cell, level)}" for cell in worst), 3
+    )
+    terms = terms_of(result.study)
+    can = "can" if result.study.options.traits.proves else "found to"
+    told += f" {can} {terms.harm}"
+    if len(shares) < np.count_nonzero(correct.rows):
+        told += f", among groups of {FEWEST_COMPARED} or more"
+    return told

@@ -1,0 +1,154 @@
+"""The pages as Chromium shows them: wide, on a phone and on paper."""
+
+import re
+import shutil
+import subprocess
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.impute import SimpleImputer
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
+
+import fannet
+from fannet.model.network.writing import dense_model
+from fannet.report.comparison import write_comparison
+from tests import scales
+from tests.auditing import clinic
+from tests.auditing.test_verdict import with_open_rows
+from tests.report import chromium
+
+ALL = "const all = (selector) => [...document.querySelectorAll(selector)];"
+LAYOUT = f"""{ALL}
+return {{
+  text: document.querySelector("main").innerText,
+  overflow: document.documentElement.scrollWidth - innerWidth,
+  unmarked: all(".scroll").filter((box) => box.scrollWidth > box.clientWidth + 1
+    && !getComputedStyle(box).backgroundImage.includes("gradient")).length,
+  clipped: all(".even td, .even th").filter((c) => c.scrollWidth > c.clientWidth + 1).length,
+  deadLinks: all("nav a").filter((a) => !document.querySelector(a.getAttribute("href"))).length,
+  links: all("nav a").length,
+  legends: all(".legend").map((legend) => [...legend.children].map(
+    (item) => [item.textContent, item.querySelector("path").getAttribute("stroke")])),
+  answerEnds: document.querySelector("section").getBoundingClientRect().bottom,
+}};"""
+ROWS = f"""{ALL}
+const get = (id) => document.getElementById(id);
+const titles = all("#rows > thead th").map((th) => th.textContent);
+const shown = (title) => all("#rows > tbody > tr").map(
+  (line) => line.cells[titles.indexOf(title)].textContent);
+const sortBy = (title) => all("#rows > thead [role=button]")[titles.indexOf(title)].click();
+"""
+
+
+def layout(page, width=390):
+    found = chromium.evaluate(page, LAYOUT, width)
+    assert found["overflow"] <= 0
+    assert (found["unmarked"], found["clipped"], found["deadLinks"]) == (0, 0, 0)
+    assert found["links"] > 2
+    assert not re.search(r"\b(nan|inf|None(?! of))\b", found["text"])
+    return found
+
+
+@pytest.fixture(scope="module")
+def coded(tmp_path_factory):
+    """Classes and groups named 0 and 1, ids, missing values, a fixed input and a failed gate."""
+    random, folder = np.random.default_rng(0), tmp_path_factory.mktemp("coded")
+    frame = pd.DataFrame(random.uniform(80, 120, (130, 3)), columns=list("abc"))
+    labels = (frame.a + random.normal(0, 3, 130) > frame.b).astype(int)
+    frame.loc[::9, "a"] = None
+    model = make_pipeline(SimpleImputer(), LogisticRegression()).fit(frame, labels)
+    frame = frame.assign(who=np.arange(130) // 2, sex=[0, 0, 1, 1, 1] * 26, label=labels)
+    result = fannet.audit(model, frame, id="who", group="sex", fixed="c", at=5, max_noise=20)
+    fannet.write_report(result, folder, result.require_gap(0))
+    return result, folder
+
+
+def test_the_first_screen_answers_the_question_and_the_words_are_explained(coded):
+    found = layout(coded[1] / "report.html", width=1200)
+    assert found["answerEnds"] < 900
+    order = ["130 rows from 65 patients", "can turn wrong", "Sensitivity (class 1)", "Worst for"]
+    order += ["Taken as exact\tc", "Missing values", "FAILED", "Whom does noise harm?", "Contents"]
+    order += ["with no missing cell", "Words used here", "Appendix", "Class gap", "DRDP", "B_R"]
+    assert sorted(order, key=found["text"].index) == order
+    glossary = found["text"].split("Words used here")[-1].split("Appendix")[0].lower()
+    assert all(word in glossary for word in ("row\t", "open\t", "points\t", "decided, borderline"))
+    names = [name for legend in found["legends"] for name, _ in legend]
+    assert all(name.startswith(("class ", "sex ", "B_R")) for name in names)
+
+
+def test_a_phone_shows_warnings_open_rows_and_an_unfinished_run(tmp_path):
+    result = with_open_rows(clinic.rows(12, 10) + clinic.rows(1, 3), [0, 2], at=5)
+    result = replace(result, certification=replace(result.certification, unfinished=True))
+    text = layout(fannet.write_report(result, tmp_path))["text"]
+    order = ["UNFINISHED", "2 to 4 of 26 right answers", "2 rows are open", "76.9% to 92.3%"]
+    assert sorted(order, key=text.index) == order
+
+
+def test_ten_classes_have_ten_colours_and_fit_a_phone(tmp_path):
+    names = list("abcdefghij")
+    table = pd.DataFrame(100 + 9 * np.eye(10), columns=names).assign(label=range(10))
+    model = dense_model([np.eye(10)], [np.zeros(10)], feature_names=names)
+    result = fannet.audit(model, table, max_noise=5, at=5, features="a,b,c", counts="sampled")
+    found = layout(fannet.write_report(result, tmp_path))
+    assert len({colour for _, colour in found["legends"][0]}) == 10
+
+
+def test_the_comparison_fits_a_phone(tmp_path):
+    other = dense_model(
+        [[[1, 0], [0, 1.05]]], [[0, 0]], feature_names="ab", class_names=scales.CLASSES
+    )
+    table = clinic.table(clinic.rows(12, 9, "A") + clinic.rows(12, 5, "B"))
+    result = fannet.compare({"old": scales.model(), "<b>new": other}, table, at=5, group="site")
+    write_comparison(result, tmp_path, None)
+    assert "From old to <b>new" in layout(tmp_path / "comparison.html")["text"]
+
+
+def test_rows_can_be_chosen_by_a_numeric_class_and_keep_their_order_of_tolerance(coded):
+    result, folder = coded
+    found = chromium.evaluate(
+        folder / "rows.html",
+        ROWS
+        + """sortBy("True class");
+        const sorted = shown("Row").map(Number);
+        const select = all("label").find((l) => l.textContent.startsWith("True class")).control;
+        select.value = "1"; select.dispatchEvent(new Event("change"));
+        const chosen = shown("Row").map(Number);
+        const example = document.querySelector("details[open]").innerText;
+        get("filter").value = "misclassified"; dispatchEvent(new Event("pageshow"));
+        return {sorted, chosen, example, back: shown("Status"), text: document.body.innerText};""",
+    )
+    labels, proven = result.study.labels, result.certification.figures.proven
+    keys = list(zip(labels, np.where(proven < 0, 99, proven), strict=True))
+    assert [keys[row] for row in found["sorted"]] == sorted(keys)[:100]
+    assert sorted(found["chosen"]) == np.flatnonzero(labels == 1).tolist()
+    assert set(found["back"]) == {"misclassified"}
+    assert "Unchanged: " in found["example"] and "\nc\t" not in found["example"]
+    assert "Decided: its tolerance is known exactly" in found["text"]
+
+
+def test_rows_print_whole_with_headings_on_every_sheet(coded, tmp_path):
+    if not shutil.which("pdftotext"):
+        pytest.skip("pdftotext is not on the PATH")
+    chromium.run(coded[1] / "rows.html", f"--print-to-pdf={tmp_path / 'rows.pdf'}")
+    text = subprocess.check_output(["pdftotext", "-layout", tmp_path / "rows.pdf", "-"], text=True)
+    sheets = text.split("\f")[:-1]
+    assert len(sheets) > 1 and all("Tolerance" in sheet for sheet in sheets)
+    assert {int(row) for row in re.findall(r"(?m)^\s*(\d+) +\d+ +[01] ", text)} == set(range(130))
+
+
+def test_ten_thousand_rows_are_paged_and_the_button_keeps_the_focus(tmp_path):
+    result = clinic.audit(clinic.rows(4900, 30) + clinic.rows(100, 1), max_noise=2)
+    page = fannet.write_report(result, tmp_path).with_name("rows.html")
+    found = chromium.evaluate(
+        page,
+        ROWS
+        + """get("next").focus(); get("next").click(); get("previous").focus();
+        get("previous").click(); get("previous").click();
+        return [get("place").textContent, shown("Row").length, document.activeElement.id,
+          get("previous").disabled, document.documentElement.scrollWidth > innerWidth];""",
+        width=390,
+    )
+    assert found == ["1 to 100 of 10,000", 100, "previous", False, False]
