@@ -103,15 +103,15 @@ def _notes(result: AuditResult, lines: list[Line]) -> Iterator[str]:
             "and NPV the same for the other answers; both depend on how common the class is here. "
             "AUC (0.5 is guessing, 1 is best) and the Brier score (0 is best) are without noise."
         )
-    yield (
-        "Random noise: every error is drawn evenly from its range, "
-        f"{result.performance.draws} times a row. This is an estimate."
-        + (
-            " It leaves out the events, whose frequency is not stated."
-            if study.region.events
-            else ""
-        )
+    random = (
+        "Random noise is an estimate: every error is drawn evenly from its range, "
+        f"{result.performance.draws} times a row."
     )
+    if study.labelled:
+        random += " It may also mend a wrong answer."
+    if study.region.events:
+        random += " It leaves out the events, whose frequency is not stated."
+    yield random
     if study.options.traits.proves:
         yield (
             "Worst case: every patient gets the errors that do most harm, all at once. It is "

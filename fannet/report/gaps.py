@@ -42,7 +42,8 @@ def size_text(comparison: Comparison, gap: Gap, *, failing: bool = False) -> str
         1000 * count(gap.stratum, k, gap.level).low // int(comparison.rows[gap.stratum, k])
         for k in (gap.stronger, gap.weaker)
     )
-    return f"{abs(first - second) / 10:g} points"
+    tenths = abs(first - second)
+    return "1 point" if tenths == 10 else f"{tenths / 10:g} points"
 
 
 def interval_text(interval: Span) -> str:
@@ -208,7 +209,7 @@ def _parity_grid(result: "AuditResult", group: GroupBias) -> Grid:
     def cell(comparison: Comparison, level: int, stratum: int | None = None) -> str:
         if (gap := comparison.gap(level, stratum)) is None:
             return f"undefined: {why_undefined(comparison, stratum)}"
-        size = size_text(comparison, gap).removesuffix(" points")
+        size = size_text(comparison, gap).rpartition(" ")[0]
         return f"{size} ({interval_text(gap.interval)})"
 
     for label, parity in group.parity.items():

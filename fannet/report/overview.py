@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fannet.auditing.diagnostic import Line
 from fannet.auditing.gaps import Comparison
 from fannet.auditing.result import AuditResult
 from fannet.auditing.verdict import FEWEST_COMPARED
@@ -24,6 +25,8 @@ from fannet.report.wording import (
     time_option,
 )
 
+_CLASSES_SHOWN = 3
+
 
 class Overview(NamedTuple):
     """`state` is "holds" only if every answer is proven to; else "breaks" or "unsettled"."""
@@ -38,7 +41,8 @@ def overview(result: AuditResult) -> Overview:
     study, figures = result.study, result.certification.figures
     broken = breaking(figures, result.performance.level)
     state = "breaks" if broken.low or not figures.correct else "unsettled"
-    if figures.correct and not broken.high and study.options.traits.proves:
+    proven = figures.correct and not broken.high and study.options.traits.proves
+    if proven and result.only_class is None:  # a model with one answer is trivially stable
         state = "holds"
     grids: list[Block] = [_rates_grid(result)] if study.labelled else []
     return Overview(
@@ -104,16 +108,23 @@ def _changed_by_chance(result: AuditResult) -> str:
 
 
 def _rates_grid(result: AuditResult) -> Grid:
-    study, rows = result.study, []
-    for line in shown_lines(result):
-        if line.grouping is not None:
-            continue
+    study, rows, caption = result.study, [], ""
+    lines = [line for line in shown_lines(result) if line.grouping is None]
+    if len(lines) > _CLASSES_SHOWN:
+        caption = f"The {_CLASSES_SHOWN} of {len(lines)} classes with the lowest worst sensitivity"
+        lines = sorted(lines, key=_worst_sensitivity)[:_CLASSES_SHOWN]
+    for line in lines:
         label, classes = study.model.classes[line.positive], study.model.classes
         others = f"class {classes[1 - line.positive]}" if len(classes) == 2 else f"not {label}"
         for measure, who in [("sensitivity", f"class {label}"), ("specificity", others)]:
             rates = (own[measure] for own in (line.no_noise, line.random, line.worst))
             rows.append([f"{TITLES[measure]} ({who})", *map(value_text, rates)])
-    return Grid(["", "No noise", "Random noise", worst_title(study)], rows, "<>>>")
+    return Grid(["", "No noise", "Random noise", worst_title(study)], rows, "<>>>", caption)
+
+
+def _worst_sensitivity(line: Line) -> float:
+    rate = line.worst["sensitivity"]
+    return np.inf if rate is None else rate.value.low
 
 
 def _facts(result: AuditResult) -> list[tuple[str, str]]:
@@ -121,7 +132,7 @@ def _facts(result: AuditResult) -> list[tuple[str, str]]:
     worst = list(filter(None, (_worst_side(result, each) for each in result.comparisons)))
     facts += [("" if k else "Worst for", told) for k, told in enumerate(worst)]
     facts.append(("Noisy inputs", listed(study.features, NAMED_IN_SCOPE)))
-    facts.append(("Taken as exact", listed(study.fixed, NAMED_IN_SCOPE) or "no input"))
+    facts.append(("Taken as exact", listed(study.fixed, NAMED_IN_SCOPE) or "none"))
     if skipped := study.inputs.skipped:
         rows = out_of(int(skipped.rows.sum()), len(skipped.rows))
         facts.append(("Left out", f"{rows} rows, as incomplete. No figure here covers them."))

@@ -221,7 +221,7 @@ def test_a_figure_with_no_rows_is_undefined_with_its_reason(chosen, figure, reas
     record = json.loads(json.dumps(result.to_dict(), allow_nan=False))
     assert (record[figure]["gap"], record[figure]["reason"]) == (None, reason)
     assert record["groups"][0]["group_gap"]["state"] == "undefined"
-    assert reason in words(result)
+    assert ("No verdict" if result.only_class else reason) in words(result)
     assert not result.require_gap(1)
 
 
