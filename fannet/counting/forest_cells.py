@@ -22,7 +22,7 @@ from fannet.model.forest.forest import LEAF, Forest, Indices
 _LARGEST_GRID = 2**63 - 1
 _MOST_LEAVES = 2**18
 _MOST_ROWS_TRIED = 16
-_MOST_BOXES_KEPT = 2**13
+_MOST_BOXES_KEPT = 2**16
 _WORK_BETWEEN_CLOCKS = 5e6
 _WORK_PER_ROW = 2e5
 _WORK_PER_LEAF = 12.0
@@ -103,13 +103,11 @@ class CellCounter(ForestCounter):
         return True
 
     def _draw_row(self, row: int, lowest: int, witness: Vectors, wanted: int, stop: Ints) -> Drawn:
-        """Uniformly from the boxes that flip, unless finding those is much work."""
+        """Uniformly from the boxes that flip, unless trying vectors would be less work."""
         grid, flipped = self.grid, None
-        work = (
-            self.cost * wanted * (grid.top + 1 - lowest) * self.tries_per_flip(np.array([row]))[0]
-        )
+        tries = wanted * (grid.top + 1 - lowest) * self.tries_per_flip(np.array([row]))[0]
         if grid.sizes(row)[-1] <= _LARGEST_GRID:
-            flipped = self._count_cells(row, grid.top, work / 4, np.inf, stop).flipped
+            flipped = self._count_cells(row, grid.top, tries * self.cost, np.inf, stop).flipped
         if flipped is None:
             return super()._draw_row(row, lowest, witness, wanted, stop)
         boxes = np.tile(grid.ends(row, grid.top), (len(flipped), 1, 1))
