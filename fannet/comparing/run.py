@@ -146,7 +146,9 @@ def _apart_from_groups(table: Table, model: Model, options: CompareOptions) -> C
     label = _label_column(table, model, options)
     if not grouped or (label is not None and label not in grouped):
         return options
-    return replace(options, ignore=tuple(dict.fromkeys([*(options.ignore or ()), *grouped])))
+    apart = replace(options, ignore=tuple(dict.fromkeys([*(options.ignore or ()), *grouped])))
+    # If it fits neither way, the refusal should be about the options that the user gave.
+    return options if _label_column(table, model, apart) is None else apart
 
 
 def _label_column(table: Table, model: Model, options: CompareOptions) -> str | None:

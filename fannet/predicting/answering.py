@@ -94,8 +94,9 @@ class Answerer:
 
     @property
     def _ranger(self) -> Ranger:
+        """It leaves time for the question that matters most, which is whether a label holds."""
         assert self.risk
-        return Ranger(self.inputs.model.scorer, self.risk, self.asker)
+        return Ranger(self.inputs.model.scorer, self.risk, self.asker.with_half_the_time())
 
     def _find_ranges(self, region: Region, answers: Answers, scores: Floats) -> Ends:
         rows, ranger = np.arange(len(region)), self._ranger

@@ -1,7 +1,7 @@
 """Putting a batch of questions to the engine, quickly or for as long as the time allows."""
 
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from time import perf_counter
 
 import numpy as np
@@ -32,6 +32,9 @@ class Asker:
     @property
     def has_time(self) -> bool:
         return perf_counter() < self.deadline
+
+    def with_half_the_time(self) -> "Asker":
+        return replace(self, deadline=(perf_counter() + self.deadline) / 2)
 
     def screen(self, region: Region, unsafe: UnsafeSets) -> Replies:
         """The replies that take little work, one for each row of `region`."""

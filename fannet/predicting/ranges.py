@@ -25,6 +25,7 @@ _HEAD_ROUNDING = 2e-5  # far more than a float32 sigmoid or softmax, or this mod
 _STEP = 0.0005
 _CLOSE_ENOUGH = 0.0009
 _ROUNDS = 60
+_FRUITLESS_ROUNDS = 5  # after which questions of one kind are given up, if none has had an answer
 
 
 @dataclass(eq=False)
@@ -87,7 +88,10 @@ class Ranger:
         has_time: Callable[[], bool],
     ) -> None:
         unprovable = ends.reached.copy()  # nothing up to here is worth asking about again
+        answered = False
         for turn in range(_ROUNDS):
+            if turn == _FRUITLESS_ROUNDS and not answered:
+                return
             unprovable = np.maximum(unprovable, ends.reached)
             active = np.flatnonzero(ends.bound - unprovable > _CLOSE_ENOUGH)
             if not (len(active) and has_time()):
@@ -96,6 +100,7 @@ class Ranger:
             own, part = (ends, region) if everyone else (ends.take(active), region.take(active))
             tried = self._next_values(own, unprovable[active], turn)
             replies = ask(part, self._passing(own, tried, seen, active))
+            answered |= bool((replies.answer != Answer.TIMEOUT).any())
 
             proven = replies.answer == Answer.PROVEN
             ends.bound[active[proven]] = tried[proven]

@@ -4,6 +4,7 @@ import numpy as np
 
 from fannet.arrays import Flags, Ints
 from fannet.data.names import as_argument, counted, listed, quoted
+from fannet.data.noise_file import NoiseSize
 from fannet.study.inputs import Inputs
 from fannet.threads import row_parts
 
@@ -27,12 +28,13 @@ def accuracy_warnings(labels: Ints, predicted: Ints) -> tuple[str, ...]:
     )
 
 
-def frozen_notes(inputs: Inputs, noisy: list[int], frozen: Flags) -> list[str]:
-    """Say which cells of the `noisy` inputs cannot move: that makes their rows look robust."""
+def frozen_notes(inputs: Inputs, sizes: dict[int, NoiseSize], frozen: Flags) -> list[str]:
+    """Say which cells of the inputs in `sizes` cannot move: that makes their rows look robust."""
     if not frozen.any():
         return []
+    noisy, percents = list(sizes), [size.percent and size.size > 0 for size in sizes.values()]
     missing = int(np.isnan(inputs.cells)[:, noisy].sum())
-    zeros = int((frozen & (inputs.cells == 0)[:, noisy]).sum())
+    zeros = int((frozen & (inputs.cells == 0)[:, noisy] & percents).sum())
     causes = {
         "zero, and a percent of zero is zero": zeros,
         "missing": missing,

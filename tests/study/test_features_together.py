@@ -8,10 +8,12 @@ from sklearn.impute import KNNImputer
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import MinMaxScaler
+from sklearn.svm import SVC
 from sklearn.tree import DecisionTreeClassifier
 
 import fannet
 from fannet.data.scaler import read_scaler
+from fannet.predicting.asking import Asker
 
 LOST = pd.DataFrame({"feature": ["a"], "event": ["missing"]})
 
@@ -114,3 +116,28 @@ def test_predict_and_compare_say_when_an_error_is_not_applied(clinic):
     assert "has sex=F, so that error" in str(answers.summary())
     compared = fannet.compare([model, model], table, noise_file=sheet, label="y")
     assert str(compared.summary()).count("not applied to 1 row where that is blank") == 1
+
+
+def test_compare_blames_no_option_that_was_not_given(clinic):
+    model, table = LogisticRegression().fit(*clinic), clinic[0].assign(y=clinic[1])
+    with pytest.raises(fannet.InputError, match="--label"):
+        fannet.compare([model, model], table[["y", "a", "b", "c"]], at=2, group="a:100")
+
+
+def test_a_zero_is_blamed_only_for_a_percent(clinic):
+    model, table = LogisticRegression().fit(*clinic), clinic[0].assign(b=0, y=clinic[1])
+    sheet = pd.DataFrame({"feature": ["b"], "event": ["switch"], "when": ["a>100"]})
+    notes = " ".join(fannet.certify(model, table, noise_file=sheet).to_dict()["notes"])
+    assert "'when'" in notes
+    assert "percent" not in notes
+
+
+def test_predict_moves_on_from_quick_questions_that_get_no_answer(clinic, monkeypatch):
+    """A kernel machine's engine screens nothing, and the budget is for the questions after."""
+    screened, screen = [], Asker.screen
+    monkeypatch.setattr(Asker, "screen", lambda *given: screened.append(1) or screen(*given))
+    model = SVC().fit(*clinic)
+    (answer,) = fannet.predict(model, clinic[0][:1] * 1.3, at=1, features=["a"]).rows
+    assert answer["stable"]
+    assert answer["range_settled"]
+    assert len(screened) < 40
