@@ -111,7 +111,7 @@ def certifying(
             )
 
         own = searcher.sharing(share)
-        with stages("Certifying", "rows") as progress:
+        with stages(options.traits.activity, "rows") as progress:
             first = own.sharing(1 / 2) if options.cross_check else own
             result = _search(first, progress, record=bool(writer), writer=writer)
         if writer and result.unfinished:
