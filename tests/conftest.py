@@ -4,6 +4,8 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from tests.prerequisites import require
+
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
 
@@ -12,6 +14,5 @@ settings.load_profile("seeded")
 def reference():
     """The folder of reference cases, which is not part of the project."""
     folder = os.environ.get("FANNET_REFERENCE_DIR")
-    if not folder:
-        pytest.skip("FANNET_REFERENCE_DIR is not set")
+    require(folder, "FANNET_REFERENCE_DIR is not set")
     return Path(folder)

@@ -3,20 +3,19 @@
 PYTEST_DONT_REWRITE: modules import this before pytest loads it as a plugin.
 """
 
-import os
 import subprocess
 
 import pytest
 
 from fannet.engines.smv.install import find_nusmv, install_nusmv, wheel_for_this_machine
+from tests.prerequisites import require
 
 
 @pytest.fixture(scope="session")
 def nusmv():
     """The command that runs NuSMV. Installing is atomic, so parallel workers may all do it."""
     if find_nusmv() is None:
-        if wheel_for_this_machine() is None and not os.environ.get("CI"):
-            pytest.skip("pynusmv has no wheel for this platform, and NuSMV is not on the path")
+        require(wheel_for_this_machine(), "NuSMV is not on the path, and has no wheel for here")
         install_nusmv()
     return find_nusmv()
 

@@ -1,8 +1,5 @@
 """A category is judged against the user's own object or file, on the cell as it is written."""
 
-import os
-from pathlib import Path
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -126,9 +123,8 @@ def test_spaces_before_a_quote_are_padding(tmp_path):
     assert [read.written(k)[0] for k in range(3)] == ["1", 'x, "y", ', " z"]
 
 
-@pytest.mark.skipif("FANNET_REFERENCE_DIR" not in os.environ, reason="no FANNET_REFERENCE_DIR")
-def test_the_published_kidney_table(tmp_path):
-    text = (Path(os.environ["FANNET_REFERENCE_DIR"]) / "clinical" / "ckd.arff").read_text()
+def test_the_published_kidney_table(reference, tmp_path):
+    text = (reference / "clinical" / "ckd.arff").read_text()
     head, _, body = text.partition("@data")
     names = [line.split("'")[1] for line in head.splitlines() if line.startswith("@attribute")]
     lines = [line.replace(",,", ",").rstrip(",") for line in body.split("\n") if line]

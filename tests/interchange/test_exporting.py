@@ -18,6 +18,7 @@ from fannet.interchange.exporting import FORMATS, export
 from fannet.interchange.verifying import verify
 from tests import scales
 from tests.nusmv import check_model
+from tests.prerequisites import require
 
 pytest_plugins = ["tests.nusmv"]
 
@@ -61,8 +62,8 @@ def test_nusmv_gives_the_same_verdict(levels, nusmv, tmp_path):
 MARABOU = shutil.which("Marabou", path=Path(sys.executable).parent)
 
 
-@pytest.mark.skipif(not MARABOU, reason="maraboupy is not installed")
 def test_marabou_gives_the_same_verdict(levels, tmp_path):
+    require(MARABOU, "maraboupy is not installed")
     network, query = tmp_path / "scores.onnx", tmp_path / "query.vnnlib"
     for at, expected in zip(levels, ["unsat", "sat"], strict=True):
         export(*IRIS, format="vnnlib", out=query, network=network, **at)

@@ -106,10 +106,10 @@ def test_bad_input_gets_a_message(frame, message):
         fannet.diversify(MODEL, frame)
 
 
-def test_the_authors_leukemia_network(reference):
+def test_the_authors_network_has_a_replayed_bias_above_the_papers_0_2228(reference):
     case = reference / "cases" / "leukemia"
     found = fannet.diversify(
         case / "model.onnx", case / "train.csv", detect_on=case / "test.csv", pool="rows"
     ).to_dict()
     assert found["tolerance"] == 11
-    assert found["b_r_replay"] == pytest.approx(0.2228, abs=0.06)
+    assert 0.24 < found["b_r_replay"] < 0.27
