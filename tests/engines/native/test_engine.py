@@ -1,8 +1,6 @@
 """Threads, time-outs and failures."""
 
-import os
 import threading
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -88,10 +86,8 @@ def test_a_row_that_is_itself_tied_is_settled_without_a_search_of_its_box():
 
 
 @pytest.mark.parametrize("fault", ["grid", "smooth", "tie"])
-def test_tiny_problems_do_not_use_up_their_time(fault):
-    if "FANNET_REFERENCE_DIR" not in os.environ:
-        pytest.skip("FANNET_REFERENCE_DIR is not set")
-    folder = Path(os.environ["FANNET_REFERENCE_DIR"], "faults", f"tiny_timeout_{fault}")
+def test_tiny_problems_do_not_use_up_their_time(fault, reference):
+    folder = reference / "faults" / f"tiny_timeout_{fault}"
     options = {
         "grid": {"step": 0.8, "max_noise": 3.2, "grid": True, "noise": "absolute"}
         | {"features": "f0,f1", "threshold": 0.5},

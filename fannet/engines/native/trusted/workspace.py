@@ -32,7 +32,9 @@ ANSWERS = np.array([Answer.PROVEN, Answer.CLOSE, Answer.UNKNOWN, Answer.UNKNOWN,
 
 REASONS = {
     state.STUCK: "the linear programs are too large or too ill-conditioned to solve",
-    state.OVERFLOW: "the model's arithmetic could overflow, or leave a function's domain",
+    state.OVERFLOW: (
+        "noise may take the model outside its domain, as to the log of zero, or make it overflow"
+    ),
 }
 
 
