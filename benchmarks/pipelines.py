@@ -33,7 +33,9 @@ from sklearn.base import clone
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import make_column_transformer
 from sklearn.datasets import load_breast_cancer
+from sklearn.decomposition import PCA
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis, QuadraticDiscriminantAnalysis
+from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import FixedThresholdClassifier, train_test_split
 from sklearn.naive_bayes import GaussianNB
@@ -152,6 +154,14 @@ def _members() -> list[tuple[str, Any]]:
     return [("linear", LogisticRegression()), ("bayes", GaussianNB()), ("network", _network())]
 
 
+def _forest() -> ensemble.RandomForestClassifier:
+    return ensemble.RandomForestClassifier(random_state=0)
+
+
+def _with_forest() -> list[tuple[str, Any]]:
+    return [("linear", LogisticRegression()), ("forest", _forest()), ("network", _network())]
+
+
 def _layer_norm(writer: Writer, x: str) -> str:
     return writer.add("Relu", writer.add("LayerNormalization", x, np.ones(16, np.float32)))
 
@@ -184,6 +194,29 @@ KINDS: dict[str, Fit] = {
     "voting": scaled(ensemble.VotingClassifier(_members(), voting="soft")),
     "bagging": scaled(ensemble.BaggingClassifier(LogisticRegression(), random_state=0)),
     "stacking": scaled(ensemble.StackingClassifier(_members(), cv=3)),
+    "quantile": fitted(preprocessing.QuantileTransformer(), LogisticRegression()),
+    "normal-quantile": fitted(
+        preprocessing.QuantileTransformer(output_distribution="normal"), LogisticRegression()
+    ),
+    "spline": fitted(preprocessing.SplineTransformer(), LogisticRegression()),
+    "bins": fitted(preprocessing.KBinsDiscretizer(), LogisticRegression()),
+    "binarizer": scaled(preprocessing.Binarizer(), LogisticRegression()),
+    "zero-missing": fitted(
+        SimpleImputer(missing_values=0, add_indicator=True), StandardScaler(), LogisticRegression()
+    ),
+    "three-rbf": scaled(SVC()),
+    "three-linear": scaled(SVC(kernel="linear")),
+    "isotonic": scaled(CalibratedClassifierCV(LinearSVC(), method="isotonic")),
+    "hard-voting": scaled(ensemble.VotingClassifier(_members())),
+    "sigmoid-forest": fitted(CalibratedClassifierCV(_forest())),
+    "isotonic-forest": fitted(CalibratedClassifierCV(_forest(), method="isotonic")),
+    "forest-voting": scaled(ensemble.VotingClassifier(_with_forest(), voting="soft")),
+    "forest-hard": scaled(ensemble.VotingClassifier(_with_forest())),
+    "forest-stacking": scaled(ensemble.StackingClassifier(_with_forest(), cv=3)),
+    "bagged-trees": fitted(ensemble.BaggingClassifier(random_state=0)),
+    "pca-forest": scaled(PCA(4), _forest()),
+    "log-forest": fitted(preprocessing.FunctionTransformer(np.log1p), _forest()),
+    "product-forest": fitted(preprocessing.PolynomialFeatures(), _forest()),
 }
 
 
@@ -204,6 +237,8 @@ def _draws_seconds(model: Any, rows: pd.DataFrame) -> float:
 
 def measure(kind: str, table: str, rows: int, patience: float, folder: Path) -> str:
     cells, labels = TABLES[table]()
+    if kind.startswith("three-"):  # The positive class is parted at the median of a column.
+        labels = labels * (1 + (cells.iloc[:, 0] > cells.iloc[:, 0][labels == 1].median()))
     train, test, known, truth = train_test_split(cells, labels, test_size=1 / 3, random_state=0)
     model = KINDS[kind](train, known)
     if not isinstance(model, onnx.ModelProto):

@@ -41,6 +41,7 @@ ENGINES = {
             "Network": "fannet.engines.native.kernel_engine:engine_for",
             "CompleteRows": "fannet.engines.search.complete_rows:CompleteRowsEngine",
             "Forest": "fannet.engines.trees.engine:TreeEngine",
+            "Combination": "fannet.engines.combination.engine:CombinationEngine",
         }
     ),
     "smt": Traits(

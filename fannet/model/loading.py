@@ -4,7 +4,7 @@ import json
 import math
 import os
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -14,14 +14,17 @@ import onnx
 
 from fannet.arrays import Flags, Floats
 from fannet.errors import InputError
+from fannet.model.combination.combination import MAX_VALUES, Combination, jumps
 from fannet.model.importers.graph.assembly import assemble
 from fannet.model.importers.graph.forests import as_forest, has_trees
 from fannet.model.importers.graph.heads import Scores, read_head
 from fannet.model.importers.graph.lookups import Lookups, as_text
 from fannet.model.importers.graph.reading import Reading, read_graph
 from fannet.model.importers.graph.tree_features import NotAForestError
+from fannet.model.importers.graph.tree_steps import TreeSteps
 from fannet.model.importers.graph.values import Tensor
 from fannet.model.importers.source import Source, read_source
+from fannet.model.limits import check_limit
 from fannet.model.model import Model, Threshold
 from fannet.model.network.steps import Network
 from fannet.model.runtime import Feed, Runtime
@@ -89,6 +92,8 @@ def load_network(path: Any) -> tuple[Network, Callable[[Floats], Floats]]:
         if has_trees(reading.tape, scores):
             raise InputError("a property needs a network, and this graph holds trees.")
         assembled = assemble(reading, scores)
+        if jumps(assembled.network):
+            raise InputError("a property needs a network, and this graph holds a table of pieces.")
         if assembled.indicators or any(feed.dtype.kind != "f" for feed in reading.feeds):
             raise InputError("a property needs real-valued inputs, with no imputer or encoder.")
     runtime = Runtime(name, source.onnx_bytes, reading.feeds, reading.tape.batch, {})
@@ -158,16 +163,22 @@ def _read_model(name: str, source: Source, threshold: Threshold | None) -> Model
 
 def _scorer(reading: Reading, scores: Scores) -> tuple[Scorer, Flags, Lookups]:
     """The scorer, the columns that can affect it, and how they are read."""
-    if not has_trees(reading.tape, scores):
-        return assemble(reading, scores)
+    trees = None
     try:
-        return as_forest(reading, scores)
+        if has_trees(reading.tape, scores):
+            with suppress(NotAForestError):
+                return as_forest(reading, scores)
+            trees = TreeSteps(reading, scores)
     except NotAForestError as obstacle:
         raise InputError(
-            f"its trees are combined with the operator {obstacle}, which is not supported. Trees "
-            "may follow scalers, imputers and encoders, and be added up before a sigmoid or a "
-            "softmax."
+            f"the operator {obstacle} is not supported before trees on codes that may be NaN."
         ) from None
+    graph, used, lookups = assemble(reading, scores, trees)
+    if not jumps(graph):
+        return graph, used, lookups
+    combination = Combination(graph)
+    check_limit(combination.expanded.values_per_row, MAX_VALUES, "values between its steps")
+    return combination, used, lookups
 
 
 def _with_threshold(loaded: Model, threshold: Threshold) -> Model:

@@ -8,9 +8,11 @@ import numpy as np
 from fannet.arrays import Ints
 from fannet.errors import InputError
 from fannet.model.blackbox.imputers import CompleteRows
+from fannet.model.combination.combination import Combination
 from fannet.model.forest.forest import Forest
 from fannet.model.network.steps import Network
 from fannet.model.scorer import Scorer
+from fannet.proofs.combination.checker import CombinationChecker
 from fannet.proofs.forest.checker import ForestChecker
 from fannet.proofs.network.taylor import network_checker
 from fannet.proofs.protocol import Checker, Findings, Records
@@ -34,6 +36,7 @@ CHECKERS: dict[type, Callable[[Any], Checker]] = {
     CompleteRows: CompleteRowsChecker,
     Network: network_checker,
     Forest: ForestChecker,
+    Combination: CombinationChecker,
 }
 
 

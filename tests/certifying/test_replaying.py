@@ -123,7 +123,7 @@ def test_an_indicator_of_zero_is_caught_only_where_a_corner_is_zero(monkeypatch)
     export_instead(monkeypatch, twin)
     options = {"noise": "absolute", "step": 1, "max_noise": 4}
     assert_caught(model, row(0, 2.0), **options)
-    # No sample meets a single point inside a box. Only the refusal of the step guards this row.
+    # No sample meets a single point inside a box. Only reading the step rightly guards this row.
     assert fannet.certify(model, row(0, 2.5), jobs=1, **options).tolerance == 4
 
 

@@ -11,7 +11,7 @@ from sklearn.decomposition import PCA, TruncatedSVD
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.ensemble import VotingClassifier
 from sklearn.feature_selection import RFE, SelectKBest, VarianceThreshold
-from sklearn.impute import MissingIndicator, SimpleImputer
+from sklearn.impute import SimpleImputer
 from sklearn.linear_model import (
     LinearRegression,
     LogisticRegression,
@@ -288,8 +288,6 @@ def test_a_threshold_for_platt_scaling_never_cuts_the_raw_score():
 @pytest.mark.parametrize(
     ("steps", "cells", "message"),
     [
-        ([MissingIndicator(missing_values=0)], [0, 1], r"MissingIndicator\(missing_values=0\)"),
-        ([SimpleImputer(missing_values=0)], [0, 1], r"SimpleImputer\(missing_values=0\)"),
         ([SimpleImputer()], [np.nan], "empty in training"),
         ([OneHotEncoder(min_frequency=2)], ["x", "y"], "min_frequency=2"),
         ([OrdinalEncoder(max_categories=2)], ["x", "y"], "max_categories=2"),

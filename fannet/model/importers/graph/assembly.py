@@ -21,8 +21,10 @@ from fannet.model.importers.graph.tape import (
     Lookup,
     Squash,
     Tape,
+    Trees,
     Unread,
 )
+from fannet.model.importers.graph.tree_steps import TreeSteps
 from fannet.model.importers.graph.values import refusal
 from fannet.model.limits import MAX_ENTRIES, MAX_INPUTS, MAX_NEURONS, check_limit
 from fannet.model.network.activations import Relu
@@ -45,12 +47,13 @@ class Assembled(NamedTuple):
         return tuple(self.lookups.indicators)
 
 
-def assemble(reading: Reading, scores: Scores) -> Assembled:
+def assemble(reading: Reading, scores: Scores, trees: TreeSteps | None = None) -> Assembled:
+    """`trees` must be given if any lie behind the scores."""
     tape = reading.tape
-    lookups = Lookups(tape, reading.feeds, reading.dtype)
+    lookups = trees.lookups if trees else Lookups(tape, reading.feeds, reading.dtype)
     # Past the tape's cells come those of the indicators, and last a spare one for `ZERO`.
     cells = tape.size + MAX_INPUTS + 1
-    kept, used = _prune(tape, scores, lookups, cells)
+    kept, used = _prune(tape, scores, lookups, cells, trees)
     neurons = sum(len(own) * draft.neurons for draft, own in kept if isinstance(draft, Bend))
     check_limit(neurons, MAX_NEURONS, "neurons")
 
@@ -60,6 +63,9 @@ def assemble(reading: Reading, scores: Scores) -> Assembled:
     for draft, own in kept:
         if isinstance(draft, Linear):
             writer.place(own, writer.linear(draft, errors[draft]))
+        elif trees and isinstance(draft, Trees):
+            writer.place(own, writer.trees(draft, trees))
+            used |= trees.tested
         else:
             writer.place(own, writer.bend(draft))
     writer.finish(scores)
@@ -70,7 +76,7 @@ def assemble(reading: Reading, scores: Scores) -> Assembled:
 
 
 def _prune(
-    tape: Tape, scores: Scores, lookups: Lookups, cells: int
+    tape: Tape, scores: Scores, lookups: Lookups, cells: int, trees: TreeSteps | None
 ) -> tuple[list[tuple[Draft, Ints]], Flags]:
     """The entries of drafts that the scores need, with their cells; and the columns that matter."""
     # A cell matters through non-zero weights only. It is bare if a NaN in it reaches the scores.
@@ -80,6 +86,11 @@ def _prune(
     for whole in reversed(tape.drafts):
         entries = needed[whole.span].nonzero()[0]
         if not len(entries):
+            continue
+        if trees and isinstance(whole, Trees):
+            flags[:, trees.cells_read(whole)] = True
+            bare[: tape.columns] |= trees.bare
+            kept.append((whole, np.arange(whole.first, whole.span.stop)))
             continue
         own = whole.first + entries
         if isinstance(whole, Unread):
@@ -194,6 +205,11 @@ class _Writer:
         if not isinstance(step, Relu):  # `activations.expand` writes it with square matrices.
             self._reserve(4 * len(draft.cells) ** 2)
         return self._append(step, len(draft.cells))
+
+    def trees(self, draft: Trees, steps: TreeSteps) -> int:
+        computed = steps.cells_read(draft)
+        sources = (0, self._whole(computed)) if len(computed) else (0,)
+        return self._append(steps.step(draft, sources), len(draft.cells))
 
     def finish(self, scores: Scores) -> None:
         """End with the scores. The last step's bias is the threshold, and nothing else."""

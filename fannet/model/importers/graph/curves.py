@@ -78,13 +78,13 @@ def root(node: Node, tensor: Tensor) -> Tensor:
     An allowance on the way in would reach below zero, where there is no root.
     """
     given = tensor.array.ravel()
-    uncast = np.array([_uncast(node.tape, cell) for cell in given.tolist()])
-    cells = curve(node, "sqrt", uncast.reshape(tensor.array.shape))
-    dtype = tensor.dtype if (uncast == given).all() else node.tape.narrowest
+    own = np.array([uncast(node.tape, cell) for cell in given.tolist()])
+    cells = curve(node, "sqrt", own.reshape(tensor.array.shape))
+    dtype = tensor.dtype if (own == given).all() else node.tape.narrowest
     return Tensor(rounded(node, cells, dtype, rounding.CURVE_UNITS, 1), tensor.dtype)
 
 
-def _uncast(tape: Tape, cell: int) -> int:
+def uncast(tape: Tape, cell: int) -> int:
     """A cell with the table's own number, if `cell` is a cast or imputed column. Else `cell`."""
     source = tape.before_casts(cell)
     draft, entry = tape.locate(source)

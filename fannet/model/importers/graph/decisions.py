@@ -1,9 +1,11 @@
 """Operators that turn scores into probabilities or labels."""
 
+from itertools import combinations
 from typing import Literal
 
 import numpy as np
 
+from fannet.arrays import Ints
 from fannet.model.importers.graph import curves
 from fannet.model.importers.graph.bends import sigmoid
 from fannet.model.importers.graph.kernels import kernel_values, platt_probabilities
@@ -11,7 +13,9 @@ from fannet.model.importers.graph.normalising import MOST_SHARES, softmax_shares
 from fannet.model.importers.graph.products import linear_map
 from fannet.model.importers.graph.scores import is_distribution
 from fannet.model.importers.graph.tape import FLOAT32, Squash
+from fannet.model.importers.graph.trees import pairwise_votes
 from fannet.model.importers.graph.values import Choice, Decision, Known, Node, Reader, Tensor, Value
+from fannet.model.limits import MAX_CLASSES, check_limit
 
 
 def _across_classes(node: Node, default_axis: int, flattens: bool = False) -> Tensor:
@@ -135,13 +139,15 @@ def _linear_classifier(node: Node) -> list[Value]:
 
 
 def _support_vectors(node: Node) -> list[Value]:
-    """Two classes. The stored sum is positive for the first, and the label goes by its sign."""
+    """With two classes, the stored sum is positive for the first, and its sign is the label."""
     settings, labels = node.attributes, _labels(node)
     vectors = sum(settings.get("vectors_per_class", []))
-    if len(labels) != 2 or not vectors:
-        raise node.refuse("except with two classes. Wrap SVC in OneVsRestClassifier.")
+    if len(labels) < 2 or not vectors:
+        raise node.refuse("except with support vectors for two classes or more.")
     support = node.stored("support_vectors", vectors, -1)
     values = kernel_values(node, _float32_row(node).array, support)
+    if len(labels) > 2:
+        return _one_against_one(node, values, labels)
     weight, bias = node.stored("coefficients", 1, -1), node.stored("rho", -1)
     margin = linear_map(node, values, weight, bias, sign=-1.0)
     shown: Value
@@ -153,6 +159,23 @@ def _support_vectors(node: Node) -> list[Value]:
         opposite = node.tape.mix("Neg", [(-1.0, margin)], FLOAT32, 0)
         shown = Tensor(np.hstack([margin, opposite]), FLOAT32)
     return [Choice(Decision((margin.item(),), 0.0), labels), shown]
+
+
+def _one_against_one(node: Node, values: Ints, labels: list[np.ndarray]) -> list[Value]:
+    """The label has the most votes of the pairs of classes, even if there are probabilities."""
+    settings, count = node.attributes, len(labels)
+    check_limit(count, MAX_CLASSES, "classes")
+    owner = np.repeat(range(count), settings["vectors_per_class"])
+    duals = np.reshape(settings["coefficients"], (count - 1, len(owner)))
+    node.tape.reserve(count * duals.size // 2)
+    weight = [
+        (owner == first) * duals[second - 1] + (owner == second) * duals[first]
+        for first, second in combinations(range(count), 2)
+    ]
+    leads = linear_map(node, values, Known(np.array(weight)), Known(np.array(settings["rho"])))
+    votes = pairwise_votes(node.tape, leads.ravel(), count)
+    shown = node.refuse("as a source of scores with more than two classes. Use its label.")
+    return [Choice(Decision(tuple(votes.tolist())), labels), shown]
 
 
 def _zip_map(node: Node) -> Value:

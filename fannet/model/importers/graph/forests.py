@@ -55,18 +55,20 @@ def as_forest(reading: Reading, scores: Scores) -> Planted:
     total = _as_sum(reading.tape, scores)
     tracer = Tracer(reading)
     features = {
-        draft: {f: tracer.feature(int(draft.cells[0, f])) for f in _features_read(draft)}
+        draft: {f: tracer.feature(int(draft.cells[0, f])) for f in features_read(draft)}
         for draft in total.weights
     }
-    _learn_categories(reading.tape, features)
-    lookups = _lookups(reading, features)
+    learn_categories(reading.tape, features)
+    lookups = Lookups(reading.tape, reading.feeds, reading.dtype)
+    bare = route_missing(lookups, reading, features)
+    lookups.finish(np.zeros_like(bare), bare)
     width = reading.tape.columns + len(lookups.indicators)
 
     leaves, parts, nodes, rows = [], [], 0, 0
     for draft, weights in total.weights.items():
         trees = draft.ensemble
         check_limit((rows + len(trees.leaves)) * weights.shape[1], MAX_ENTRIES, "values in leaves")
-        inputs = _inputs(reading.tape, lookups, draft, features[draft])
+        inputs = inputs_of(reading.tape, lookups, draft, features[draft])
         for block in trees.blocks(_NODES_AT_ONCE):
             part = tree_splits.rewrite(block, inputs)
             parts.append(part.shifted(nodes, rows))
@@ -168,14 +170,14 @@ def sum_error(draft: Trees) -> Floats:
     return (adding + rounding.unit(draft.dtype)) * trees.magnitude + lost
 
 
-def _features_read(draft: Trees) -> list[int]:
+def features_read(draft: Trees) -> list[int]:
     """Those that it tests, and any other in which a missing value would stop it."""
     if not draft.takes_missing:
         return list(range(draft.cells.shape[1]))
     return np.flatnonzero(np.bincount(draft.ensemble.feature + 1)[1:]).tolist()
 
 
-def _learn_categories(tape: Tape, features: dict[Trees, dict[int, Feature]]) -> None:
+def learn_categories(tape: Tape, features: dict[Trees, dict[int, Feature]]) -> None:
     """A column that is only ever tested for being some whole numbers holds category codes."""
     codes: dict[int, set[float]] = {}
     measured = set()
@@ -213,10 +215,10 @@ def _as_number(value: Any) -> float:
     return np.nan if value is None else float(value)
 
 
-def _lookups(reading: Reading, features: dict[Trees, dict[int, Feature]]) -> Lookups:
-    """Decide which columns may be missing, and give each of those an indicator."""
-    tape = reading.tape
-    lookups = Lookups(tape, reading.feeds, reading.dtype)
+def route_missing(
+    lookups: Lookups, reading: Reading, features: dict[Trees, dict[int, Feature]]
+) -> Flags:
+    """Give an indicator to each column that may be missing. Returns the columns that may not."""
     bare = np.array([feed.dtype.kind == "i" for feed in reading.feeds for _ in feed.columns])
     routed = set()
     for draft, traced in features.items():
@@ -238,11 +240,10 @@ def _lookups(reading: Reading, features: dict[Trees, dict[int, Feature]]) -> Loo
     for column in sorted(routed):
         if not bare[column]:
             lookups.indicator(column, None)
-    lookups.finish(np.zeros_like(bare), bare)
-    return lookups
+    return bare
 
 
-def _inputs(
+def inputs_of(
     tape: Tape, lookups: Lookups, draft: Trees, features: dict[int, Feature]
 ) -> tree_splits.Inputs:
     trees: Ensemble = draft.ensemble

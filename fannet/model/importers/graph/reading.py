@@ -19,6 +19,7 @@ from fannet.model.importers.graph import (
     mlnet,
     moves,
     normalising,
+    piecewise,
     products,
     spelled_out,
     tree_nodes,
@@ -95,6 +96,9 @@ def read_graph(model: onnx.ModelProto) -> Reading:
                 shares := spelled_out.softmax(proto, makers, values, tape)
             ):
                 values[proto.output[0]] = shares
+                continue
+            if pieces := piecewise.recognise(proto, makers, values, tape):
+                values[proto.output[0]] = pieces
                 continue
             inputs = [values[name] if name else None for name in proto.input]
             results = _read_node(model, proto, inputs, opset, tape)

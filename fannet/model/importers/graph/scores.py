@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fannet.arrays import Floats
+from fannet.model.combination.steps import Piecewise
 from fannet.model.decision import Form
 from fannet.model.importers.graph.tape import ZERO, Bend, Linear, Squash, Tape, Trees
 from fannet.model.importers.graph.values import Tensor, Value
@@ -76,6 +77,10 @@ def ranges(tape: Tape) -> tuple[Floats, Floats]:
         elif isinstance(draft, Bend):
             step = draft.make(operator="", sources=())
             if isinstance(step, Elementwise | Product):  # These need not rise.
+                continue
+            if isinstance(step, Piecewise):
+                ends = step.evaluate(np.append(step.knots, np.nextafter(step.knots, -np.inf)))
+                low[draft.span], high[draft.span] = ends.min(), ends.max()
                 continue
             for side in (low, high):
                 side[draft.span] = step.evaluate(side[draft.cells.T.ravel()])

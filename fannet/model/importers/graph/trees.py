@@ -4,13 +4,17 @@ Where ONNX leaves the label open, this follows onnxruntime's `tree_ensemble_aggr
 """
 
 from dataclasses import replace
+from itertools import combinations
 from typing import Any
 
 import numpy as np
 
-from fannet.model.forest.ensemble import Ensemble
+from fannet.arrays import Ints
+from fannet.model.forest.ensemble import Ensemble, Mode
+from fannet.model.forest.forest import LEAF
 from fannet.model.importers.graph import tree_nodes
 from fannet.model.importers.graph.bends import sigmoid
+from fannet.model.importers.graph.normalising import MOST_SHARES, softmax_shares
 from fannet.model.importers.graph.tape import FLOAT32, FLOAT64, ZERO, Linear, Squash, Tape, Trees
 from fannet.model.importers.graph.values import Choice, Decision, Node, Reader, Tensor, Value
 
@@ -57,7 +61,9 @@ def _transformed(node: Node, scores: Tensor, transform: str) -> Value:
     if transform == "LOGISTIC":
         return sigmoid(node, scores)
     if transform == "SOFTMAX":
-        draft = Squash(operator="Softmax", cells=scores.array.reshape(-1, 1), form="softmax")
+        cells = scores.array.reshape(-1, 1)
+        shares = softmax_shares(node, scores) if len(cells) <= MOST_SHARES else None
+        draft = Squash(operator="Softmax", cells=cells, form="softmax", shares=shares)
         return Tensor(node.tape.append(draft)[np.newaxis], scores.dtype)
     return node.refuse(f"as a source of scores with post_transform {transform}.")
 
@@ -188,6 +194,27 @@ def as_votes(tape: Tape, choice: Choice) -> Tensor | None:
     )
     tape.reserve(leaves.size)
     return Tensor(tape.append(votes).reshape(cases.shape[1:]), cases.dtype)
+
+
+def pairwise_votes(tape: Tape, leads: Ints, classes: int) -> Ints:
+    """Record each class's votes. A pair of classes votes for its first if its lead is above 0."""
+    pairs = np.array(list(combinations(range(classes), 2)))
+    roots, count = 3 * np.arange(len(pairs)), 3 * len(pairs)
+    tape.reserve(classes * len(pairs))
+    stumps = Ensemble(
+        roots=roots,
+        feature=np.column_stack([roots // 3, np.full(pairs.shape, LEAF)]).ravel(),
+        mode=np.full(count, Mode.GT, np.int8),
+        threshold=np.zeros(count),
+        if_true=np.column_stack([roots + 1, pairs]).ravel(),
+        if_false=np.repeat(roots + 2, 3),
+        missing_true=np.zeros(count, bool),
+        leaves=np.eye(classes),
+        base=np.zeros(classes),
+        dtype=FLOAT64,
+    )
+    cells = np.broadcast_to(leads, (classes, len(leads)))
+    return tape.append(Trees(operator="Votes", cells=cells, ensemble=stumps, dtype=FLOAT64))
 
 
 READERS: dict[str, Reader] = {

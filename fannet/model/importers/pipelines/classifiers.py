@@ -3,12 +3,14 @@
 Each takes the `method` whose scores are wanted, as `composing` defines them.
 """
 
+from itertools import combinations
 from typing import Any
 
 import numpy as np
 from scipy.sparse import issparse
 
 from fannet.errors import InputError
+from fannet.model.importers.pipelines.thresholds import write_pairwise_votes
 from fannet.model.importers.pipelines.writer import Writer
 
 
@@ -18,10 +20,7 @@ def _dense(matrix: Any) -> np.ndarray:
 
 def write_support_vectors(writer: Writer, machine: Any, x: str, method: str) -> str:
     if len(machine.classes_) > 2:
-        raise InputError(
-            f"{type(machine).__name__} is supported with two classes only, since it decides among "
-            "more by votes. Use LinearSVC, or wrap it in OneVsRestClassifier."
-        )
+        return _one_against_one(writer, machine, x, method)
     weights = _dense(machine.coef_ if machine.kernel == "linear" else machine.dual_coef_)
     values = _kernel_values(writer, machine, writer.wide(x))
     margin = writer.narrow(writer.affine(values, weights.T, machine.intercept_))
@@ -45,6 +44,40 @@ def write_support_vectors(writer: Writer, machine: Any, x: str, method: str) -> 
     outputs = writer.nodes[-1].output
     outputs.append(f"{outputs[0]}_probabilities")
     return outputs[1]
+
+
+def _one_against_one(writer: Writer, machine: Any, x: str, method: str) -> str:
+    """Each pair of classes votes. `decision_function` adds a squashed sum of the pairs' leads."""
+    name, count = type(machine).__name__, len(machine.classes_)
+    if method == "predict_proba":
+        raise InputError(
+            f"the probabilities of {name} are supported with two classes only. "
+            "Wrap it in CalibratedClassifierCV, and leave probability=True out."
+        )
+    if method == "decision_function" and machine.decision_function_shape != "ovr":
+        raise InputError(f"{name}(decision_function_shape='ovo') is not supported as a member.")
+    pairs, picks = list(combinations(range(count), 2)), np.eye(count, dtype=np.float32)
+    if machine.kernel == "linear":
+        weights = _dense(machine.coef_)
+    else:
+        duals, owner = _dense(machine.dual_coef_), np.repeat(range(count), machine.n_support_)
+        weights = np.array(
+            [(owner == i) * duals[j - 1] + (owner == j) * duals[i] for i, j in pairs]
+        )
+    values = _kernel_values(writer, machine, writer.wide(x))
+    leads = writer.narrow(writer.affine(values, weights.T, machine.intercept_))
+    votes = write_pairwise_votes(writer, leads, count)
+    if method == "predict":
+        return votes
+    sums = writer.add("MatMul", leads, np.array([picks[i] - picks[j] for i, j in pairs]))
+    # `s / (|s| + 1)` is `1 / (1 + relu(-s)) - 1 / (1 + relu(s))`, whose terms are monotone.
+    below, above = (
+        writer.add("Reciprocal", writer.add("Add", writer.add("Relu", side), np.float32(1)))
+        for side in (writer.add("Neg", sums), sums)
+    )
+    return writer.add(
+        "Add", votes, writer.add("Div", writer.add("Sub", below, above), np.float32(3))
+    )
 
 
 def _kernel_values(writer: Writer, machine: Any, x: str) -> str:

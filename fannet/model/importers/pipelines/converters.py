@@ -12,10 +12,15 @@ from skl2onnx.common.data_types import FloatTensorType
 from sklearn.base import BaseEstimator
 from sklearn.impute import MissingIndicator
 from sklearn.pipeline import Pipeline
-from sklearn.preprocessing import OrdinalEncoder, PolynomialFeatures, PowerTransformer
+from sklearn.preprocessing import (
+    OrdinalEncoder,
+    PolynomialFeatures,
+    PowerTransformer,
+    SplineTransformer,
+)
 
 from fannet.errors import InputError
-from fannet.model.importers.pipelines import column_functions
+from fannet.model.importers.pipelines import column_functions, splines
 from fannet.model.importers.pipelines.writer import OPSETS, Writer
 
 _ML_VERSIONS = {"LabelEncoder": 2, "TreeEnsembleRegressor": 3}
@@ -29,6 +34,25 @@ class Selection(BaseEstimator):
 
     def get_feature_names_out(self) -> list[str]:
         return [f"x{column}" for column in self.columns]
+
+
+class Stepwise(BaseEstimator):
+    """A transformer that compares its values with thresholds, and so needs them in float64."""
+
+    def __init__(self, step: Any) -> None:
+        self.step = step
+
+    def get_feature_names_out(self) -> Any:
+        return self.step.get_feature_names_out()
+
+
+class NeedsFloat64Error(InputError):
+    """A threshold would be misplaced in a graph on float32 inputs."""
+
+
+def _refuse_float32(scope: Any, operator: Any, container: Any) -> None:
+    name = type(operator.raw_operator.step).__name__
+    raise NeedsFloat64Error(f"the step {name} is not supported in this place.")
 
 
 class Nodes:
@@ -89,7 +113,7 @@ def _convert_ordinals(scope: Any, operator: Any, container: Any) -> None:
     nodes.add("Concat", results, operator.output_full_names[0], axis=1)
 
 
-def _written(write: Callable[[Writer, Any, str], str]) -> Callable[[Any, Any, Any], None]:
+def written(write: Callable[[Writer, Any, str], str]) -> Callable[[Any, Any, Any], None]:
     """The converter for a transformer whose nodes `write` gives to a `Writer`."""
 
     def convert(scope: Any, operator: Any, container: Any) -> None:
@@ -101,9 +125,11 @@ def _written(write: Callable[[Writer, Any, str], str]) -> Callable[[Any, Any, An
             container.add_initializer(stored.name, stored.data_type, list(stored.dims), values)
         for node in writer.nodes:
             settings = {own.name: helper.get_attribute_value(own) for own in node.attribute}
-            name, version = scope.get_unique_operator_name(node.op_type), OPSETS[node.domain]
+            name = scope.get_unique_operator_name(node.op_type)
+            version = _ML_VERSIONS.get(node.op_type, OPSETS[node.domain])
             ends = list(node.input), list(node.output)
             container.add_node(node.op_type, *ends, node.domain, version, name, **settings)
+            container.nodes[-1].doc_string = node.doc_string
 
     return convert
 
@@ -117,9 +143,11 @@ _CONVERTERS = {
     MissingIndicator: _convert_indicators,
     OrdinalEncoder: _convert_ordinals,
     Selection: _convert_selection,
-    column_functions.ColumnFunction: _written(column_functions.write_function),
-    PolynomialFeatures: _written(column_functions.write_polynomial),
-    PowerTransformer: _written(column_functions.write_power),
+    Stepwise: _refuse_float32,
+    SplineTransformer: written(splines.write_splines),
+    column_functions.ColumnFunction: written(column_functions.write_function),
+    PolynomialFeatures: written(column_functions.write_polynomial),
+    PowerTransformer: written(column_functions.write_power),
 }
 
 

@@ -54,7 +54,7 @@ class Exported:
 
 
 def export(estimator: Any, sample: Any, given: Threshold | None) -> Exported:
-    """Export in float32, or trees in float64. A `given` threshold replaces its own."""
+    """Export in float32, or thresholds in float64. A `given` threshold replaces its own."""
     transformers, final, wrapper = _unwrap(estimator)
     if not np.size(getattr(final, "classes_", ())) or final.classes_ is None:
         raise InputError("it is not fitted. Call fit first.")
@@ -67,11 +67,8 @@ def export(estimator: Any, sample: Any, given: Threshold | None) -> Exported:
     types: dict[int, Any] = {}
     if fitting.is_trees(final):
         model, originals, types = _with_trees(estimator, transformers, final, method, sample)
-    elif composing.is_composed(final, method if threshold else None):
-        method = method if threshold else composing.deciding_method(final)
-        model, originals = _composed(estimator, transformers, final, method, sample)
     else:
-        model, originals = _converted(estimator, transformers, final, method, sample, threshold)
+        model, originals = _without_trees(estimator, transformers, final, method, sample, threshold)
     mark_rearranged(model)
     cut = (method, given.value) if given else None
     predictions = original.OwnPredictions(estimator, final.classes_.tolist(), {}, cut, types)
@@ -93,10 +90,29 @@ def _with_trees(
     return converters.convert(steps, inputs, method, float64.CONVERTERS), prepared.originals, types
 
 
-def _composed(
-    estimator: Any, transformers: list[Any], final: Any, method: str, sample: Any
+def _without_trees(
+    estimator: Any,
+    transformers: list[Any],
+    final: Any,
+    method: str,
+    sample: Any,
+    threshold: Threshold | None,
 ) -> _Graph:
-    graph, width = composing.Composer(_stand_in), [*transformers, final][0].n_features_in_
+    """For a `final` that is no tree model. A step or a member may yet ask for float64."""
+    deciding = method if threshold else composing.deciding_method(final)
+    try:
+        if composing.is_composed(final, method if threshold else None):
+            return _composed(estimator, transformers, final, deciding, sample, in_float64=False)
+        return _converted(estimator, transformers, final, method, sample, threshold)
+    except converters.NeedsFloat64Error:
+        return _composed(estimator, transformers, final, deciding, sample, in_float64=True)
+
+
+def _composed(
+    estimator: Any, transformers: list[Any], final: Any, method: str, sample: Any, in_float64: bool
+) -> _Graph:
+    graph = composing.Composer(_stand_in, in_float64)
+    width = [*transformers, final][0].n_features_in_
     scores = graph.final_scores(final, graph.transformed(transformers, list(range(width))), method)
     dropped = set(range(width)) - graph.read
     text = _text_columns(estimator, width, graph.originals, dropped, sample)
@@ -168,22 +184,12 @@ def _stand_in(final: Any, method: str) -> Any:
     count = len(final.classes_)
     if not hasattr(final, method):
         raise InputError(f"{type(final).__name__} has no {method} to put a threshold on.")
-    if fitting.is_trees(final):  # Its splits would be misplaced in a graph on float32 inputs.
-        raise InputError(
-            f"{type(final).__name__} is not supported as a member of another classifier. "
-            "Give it alone, or at the end of a pipeline."
-        )
     if isinstance(final, MLPClassifier):
         network = copy.copy(final)
         network.classes_ = np.arange(count)
         return network
 
     parts = _linear_parts(final)
-    if count > 2 and hasattr(final, "support_vectors_"):
-        raise InputError(
-            f"{type(final).__name__} is supported with two classes only, since it decides among "
-            "more by votes. Use LinearSVC, or wrap it in OneVsRestClassifier."
-        )
     factor = _logit_factor(parts, count) if method == "predict_proba" else 1
     if factor is None:
         return None

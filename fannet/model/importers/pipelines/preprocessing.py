@@ -7,6 +7,7 @@ What cannot be exported faithfully is refused. The user's own objects are never 
 
 import copy
 from dataclasses import dataclass, field
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -25,7 +26,7 @@ from sklearn.preprocessing import (
 from fannet.errors import InputError
 from fannet.model.importers.graph.lookups import as_text
 from fannet.model.importers.pipelines.column_functions import ColumnFunction
-from fannet.model.importers.pipelines.converters import Selection
+from fannet.model.importers.pipelines.converters import Selection, Stepwise
 from fannet.model.importers.pipelines.supported import checked_role, flatten, is_nan
 
 
@@ -132,6 +133,11 @@ def _on_cells(steps: list[Any], columns: list[int], prepared: Prepared) -> list[
     fills: list[Any] = [np.nan] * len(columns)
     on_text = []
     for imputer in imputers:
+        if _marks_by_number(imputer):
+            raise InputError(
+                f"SimpleImputer(missing_values={imputer.missing_values!r}) is not supported before "
+                "an encoder. Mark missing categories with NaN."
+            )
         fills = _fills(imputer).tolist()
         if len(known) != len(columns):
             raise InputError(
@@ -211,6 +217,12 @@ def exportable(step: Any) -> Any:
         return _changed(step, transformer_list=branches)
     if isinstance(step, FunctionTransformer) and step.func is not None:
         return _column_function(step)
+    if name in ("Binarizer", "KBinsDiscretizer", "QuantileTransformer") or _marks_by_number(step):
+        if not hasattr(step, "n_features_in_"):
+            raise InputError(f"its {name} is not fitted. Call fit first.")
+        if isinstance(step, SimpleImputer):
+            _fills(step)
+        return Stepwise(step)
     if isinstance(step, SimpleImputer):
         return _numeric_imputer(step)
     if isinstance(step, MaxAbsScaler) and getattr(step, "clip", False):
@@ -225,6 +237,11 @@ def exportable(step: Any) -> Any:
                 "rounding errors. Lower n_components."
             )
     return step
+
+
+def _marks_by_number(step: Any) -> bool:
+    marker = getattr(step, "missing_values", None)
+    return isinstance(marker, Real) and not is_nan(marker)
 
 
 def _column_function(step: FunctionTransformer) -> ColumnFunction:

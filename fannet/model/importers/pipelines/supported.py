@@ -5,6 +5,7 @@ So each step lists every parameter that it has in scikit-learn 1.6 to 1.9. Befor
 a value here, have `tests/differential/test_pipelines.py` generate it.
 """
 
+import math
 from collections.abc import Callable
 from numbers import Real
 from typing import Any, Literal
@@ -44,7 +45,7 @@ def is_nan(value: Any) -> bool:
 
 
 def _is_missing(value: Any) -> bool:
-    return is_nan(value) or value is pd.NA
+    return is_nan(value) or value is pd.NA or (isinstance(value, Real) and math.isfinite(value))
 
 
 def _is_missing_or_text(value: Any) -> bool:
@@ -139,6 +140,27 @@ _SCIKIT_LEARN = {
         "transformer", "copy", method=["yeo-johnson", "box-cox"], standardize=_FLAG
     ),
     "PolynomialFeatures": Step("transformer", "degree interaction_only include_bias order"),
+    "QuantileTransformer": Step(
+        "transformer",
+        "n_quantiles ignore_implicit_zeros subsample random_state copy",
+        output_distribution=["uniform", "normal"],
+    ),
+    "SplineTransformer": Step(
+        "transformer",
+        "n_knots knots order",
+        degree=[1, 2, 3, 4, 5],
+        extrapolation=["constant", "linear", "continue"],
+        include_bias=_FLAG,
+        handle_missing=["error", "zeros"],
+        sparse_output=[False],
+    ),
+    "KBinsDiscretizer": Step(
+        "transformer",
+        "n_bins strategy quantile_method subsample random_state",
+        encode=["onehot", "onehot-dense", "ordinal"],
+        dtype=lambda dtype: dtype is None or np.dtype(dtype) == np.float64,
+    ),
+    "Binarizer": Step("transformer", "threshold copy"),
     "SimpleImputer": Step(
         "transformer",
         "copy strategy fill_value",
@@ -248,7 +270,7 @@ _SCIKIT_LEARN = {
     ),
     "OneVsRestClassifier": Step("classifier", "estimator n_jobs verbose"),
     "VotingClassifier": Step(
-        "classifier", "estimators weights n_jobs flatten_transform verbose", voting=["soft"]
+        "classifier", "estimators weights n_jobs flatten_transform verbose", voting=["soft", "hard"]
     ),
     "BaggingClassifier": Step(
         "classifier",
@@ -259,7 +281,7 @@ _SCIKIT_LEARN = {
         "classifier", "estimators final_estimator cv stack_method n_jobs passthrough verbose"
     ),
     "CalibratedClassifierCV": Step(
-        "classifier", "estimator cv n_jobs ensemble", method=["sigmoid"]
+        "classifier", "estimator cv n_jobs ensemble", method=["sigmoid", "isotonic"]
     ),
     "GaussianNB": Step("classifier", "priors var_smoothing"),
     "QuadraticDiscriminantAnalysis": Step(
@@ -290,8 +312,8 @@ _USUAL = (
 _ADVICE = {
     "func": f"Use one of numpy's {', '.join(function.__name__ for function in FUNCTIONS)}.",
     "kernel": "Use the kernel 'linear', 'rbf', 'poly' or 'sigmoid'.",
-    "missing": "Mark missing cells with NaN: noise could reach a number.",
-    "missing_values": "Mark missing cells with NaN: noise could reach a number.",
+    "missing": "Mark missing cells with NaN, or put a SimpleImputer first.",
+    "missing_values": "Mark missing cells with NaN.",
 }
 
 

@@ -76,9 +76,12 @@ class Writer:
             helper.make_tensor_value_info(name, kind, [None, *shape])
             for name, (_, kind, shape) in outputs.items()
         ]
+        opsets = dict(OPSETS)
+        if any(node.op_type == "TreeEnsembleRegressor" for node in self.nodes):
+            opsets["ai.onnx.ml"] = 3  # The first with float64 thresholds.
         return helper.make_model(
             helper.make_graph([*self.nodes, *ends], "estimator", inputs, declared, self.stored),
-            opset_imports=[helper.make_opsetid(*opset) for opset in OPSETS.items()],
+            opset_imports=[helper.make_opsetid(*opset) for opset in opsets.items()],
             ir_version=_IR_VERSION,
             producer_name="fannet",
         )

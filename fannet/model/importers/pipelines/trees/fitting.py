@@ -6,12 +6,19 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from sklearn.compose import ColumnTransformer
+from sklearn.decomposition import PCA, IncrementalPCA, TruncatedSVD
 from sklearn.impute import MissingIndicator, SimpleImputer
 from sklearn.pipeline import FeatureUnion
-from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, OrdinalEncoder
+from sklearn.preprocessing import (
+    Binarizer,
+    KBinsDiscretizer,
+    OneHotEncoder,
+    OrdinalEncoder,
+    QuantileTransformer,
+)
 
 from fannet.errors import InputError
-from fannet.model.importers.pipelines.supported import checked_role, flatten, package_of
+from fannet.model.importers.pipelines.supported import flatten, package_of
 from fannet.model.importers.pipelines.trees import (
     float64,
     from_catboost,
@@ -52,7 +59,7 @@ def connect(transformers: list[Any], model: TreeClassifier) -> tuple[list[Any], 
     """Adapt the trees to their input. Returns the steps before them, which include any encoder
     that the library keeps inside, and the pandas type that a column must have.
     """
-    model.sparse, _ = _storage(transformers, sparse=False, narrow=False)
+    model.sparse, _ = storage(transformers, sparse=False, narrow=False)
     if not model.categories:
         return transformers, {}
     if transformers:
@@ -109,7 +116,7 @@ def _test_labels(model: TreeClassifier) -> None:
             tree.sets[node] = [float(known[int(code)]) for code in codes], go_left
 
 
-def _storage(steps: list[Any], sparse: bool, narrow: bool) -> tuple[bool, bool]:
+def storage(steps: list[Any], sparse: bool, narrow: bool) -> tuple[bool, bool]:
     """Whether the result of `steps` is a sparse matrix, and whether any of it is float32.
 
     scikit-learn scales either of those with other roundings, which is refused.
@@ -118,7 +125,7 @@ def _storage(steps: list[Any], sparse: bool, narrow: bool) -> tuple[bool, bool]:
         scales = isinstance(step, float64.SCALERS)
         if isinstance(step, ColumnTransformer | FeatureUnion):
             parts = step.transformers_ if hasattr(step, "transformers_") else step.transformer_list
-            kinds = [_storage(flatten(part[1]), sparse, narrow) for part in parts]
+            kinds = [storage(flatten(part[1]), sparse, narrow) for part in parts]
             narrowed = {part[0] for part, kind in zip(parts, kinds, strict=True) if kind[1]}
             scales = not narrowed.isdisjoint(step.transformer_weights or ())
             narrow = bool(narrowed)
@@ -127,21 +134,18 @@ def _storage(steps: list[Any], sparse: bool, narrow: bool) -> tuple[bool, bool]:
             sparse, narrow = getattr(step, "sparse_output", False), step.dtype == np.dtype("f4")
         elif isinstance(step, MissingIndicator):
             sparse = sparse if step.sparse == "auto" else step.sparse
-        elif not _keeps_columns_apart(step):
-            raise InputError(
-                f"the step {type(step).__name__} is not supported before trees. They may follow "
-                "scalers, SimpleImputer, encoders and feature selection."
-            )
+        elif isinstance(step, KBinsDiscretizer | QuantileTransformer | Binarizer):
+            if narrow or (sparse and not isinstance(step, Binarizer)):
+                raise InputError(
+                    f"{type(step).__name__} is not supported on sparse or float32 codes. "
+                    "Give the encoder sparse_output=False and its default dtype."
+                )
+            sparse = sparse or getattr(step, "encode", None) == "onehot"
+        elif isinstance(step, PCA | IncrementalPCA | TruncatedSVD):
+            sparse = False
         if (scales and narrow) or (sparse and isinstance(step, (*float64.SCALERS, SimpleImputer))):
             raise InputError(
-                f"before trees, {type(step).__name__} is not supported on sparse or float32 codes. "
-                "Give the encoder sparse_output=False and its default dtype."
+                f"before trees or bins, {type(step).__name__} is not supported on sparse or "
+                "float32 codes. Give the encoder sparse_output=False and its default dtype."
             )
     return sparse, narrow
-
-
-def _keeps_columns_apart(step: Any) -> bool:
-    """Whether each of a step's results is one column, which its export gives to the last bit."""
-    if isinstance(step, FunctionTransformer):
-        return step.func is None
-    return isinstance(step, (*float64.SCALERS, SimpleImputer)) or checked_role(step) == "selector"

@@ -8,13 +8,29 @@ from typing import Any
 import numpy as np
 from onnx import TensorProto
 from skl2onnx.common._registration import get_converter, get_shape_calculator
-from skl2onnx.common.data_types import DoubleTensorType, StringTensorType
+from skl2onnx.common.data_types import DoubleTensorType, FloatTensorType, StringTensorType
+from sklearn.decomposition import PCA, IncrementalPCA, TruncatedSVD
 from sklearn.impute import SimpleImputer
-from sklearn.preprocessing import MaxAbsScaler, MinMaxScaler, RobustScaler, StandardScaler
+from sklearn.preprocessing import (
+    MaxAbsScaler,
+    MinMaxScaler,
+    PolynomialFeatures,
+    PowerTransformer,
+    RobustScaler,
+    SplineTransformer,
+    StandardScaler,
+)
 
-from fannet.model.importers.pipelines.converters import Nodes, Selection
+from fannet.model.importers.pipelines import thresholds
+from fannet.model.importers.pipelines.column_functions import ColumnFunction
+from fannet.model.importers.pipelines.converters import Nodes, Selection, Stepwise, convert, written
+from fannet.model.importers.pipelines.writer import Writer
 
 SCALERS = (StandardScaler, RobustScaler, MinMaxScaler, MaxAbsScaler)
+_ROUNDED = (
+    ColumnFunction, IncrementalPCA, PCA, PolynomialFeatures, PowerTransformer, SplineTransformer,
+    TruncatedSVD,
+)  # fmt: skip
 
 
 def _arithmetic(scaler: Any) -> list[tuple[str, Any]]:
@@ -74,8 +90,30 @@ def _shape(operator: Any) -> None:
     operator.outputs[0].type = DoubleTensorType([None, width])
 
 
+def _write_stepwise(writer: Writer, held: Stepwise, x: str) -> str:
+    return thresholds.WRITERS[type(held.step).__name__](writer, held.step, writer.wide(x))
+
+
+def _write_rounded(writer: Writer, step: Any, x: str) -> str:
+    """A step whose last bits cannot be repeated, by its float32 graph.
+
+    The mean of one value changes nothing, but no threshold is traced back through it. So a later
+    comparison allows for the rounding, and with that for the object's own float64 result.
+    """
+    width = step.width if isinstance(step, ColumnFunction) else step.n_features_in_
+    model = convert([step], [("input", FloatTensorType([None, width]))])
+    return writer.wide(writer.add("Mean", writer.embed(model, [writer.narrow(x)])[0]))
+
+
+def _named_shape(operator: Any) -> None:
+    width = len(operator.raw_operator.get_feature_names_out())
+    operator.outputs[0].type = DoubleTensorType([None, width])
+
+
 CONVERTERS = dict.fromkeys(SCALERS, (_convert_scaler, _shape)) | {
     Selection: (_convert_selection, _shape),
     SimpleImputer: (_convert_imputer, _shape),
+    Stepwise: (written(_write_stepwise), _named_shape),
+    **dict.fromkeys(_ROUNDED, (written(_write_rounded), _named_shape)),
 }
 """For `converters.convert`, with float64 inputs."""

@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
-from onnx import AttributeProto, TensorProto, numpy_helper
+from onnx import AttributeProto, NodeProto, TensorProto, numpy_helper
 from skl2onnx import update_registered_converter
 from skl2onnx.common.data_types import DoubleTensorType, FloatTensorType, Int64TensorType
 
@@ -124,7 +124,12 @@ def _add_trees(nodes: Nodes, container: Any, model: TreeClassifier, factor: floa
         features = nodes.add("Cast", [features], to=TensorProto.FLOAT)
     sums = nodes.add("TreeEnsembleRegressor", [features], n_targets=len(model.base))
     # The lists go straight into the node: skl2onnx would look at each entry in Python.
-    proto = container.nodes[-1]
+    store_trees(container.nodes[-1], model, factor)
+    return sums
+
+
+def store_trees(proto: NodeProto, model: TreeClassifier, factor: float) -> None:
+    """Give a `TreeEnsembleRegressor` the model's trees, with their leaves times `factor`."""
     proto.doc_string = "" if model.takes_missing else NO_MISSING_VALUES
     for name, values in _lists(model, factor).items():
         if name == "nodes_modes":
@@ -137,7 +142,6 @@ def _add_trees(nodes: Nodes, container: Any, model: TreeClassifier, factor: floa
         else:
             tensor = numpy_helper.from_array(values)
             proto.attribute.add(name=f"{name}_as_tensor", type=AttributeProto.TENSOR, t=tensor)
-    return sums
 
 
 def _convert(scope: Any, operator: Any, container: Any) -> None:

@@ -1,0 +1,276 @@
+"""Bounds on a combination over a box, as it is deployed.
+
+Forwards, each scalar gets an interval and an affine form in the moving inputs, and the form
+narrows the interval. Backwards, a weighted sum of the scores is bounded by Lagrangian duality:
+
+    sum over functions of min (a f(z) - b z)  +  sum over trees of min (a @ leaf)
+    + sum over inputs of min (a x)  +  sum over affine scalars of (a offset - |a| error)
+
+where `a` is a scalar's weight, and any dual `b` is sound.
+"""
+
+import numpy as np
+
+from fannet.arrays import Floats, Ints
+from fannet.compiled import inner
+from fannet.engines.combination.program import (
+    AFFINE,
+    FUNCTION,
+    INPUT,
+    MORE_TREES,
+    PIECES,
+    TREES,
+    Program,
+    Table,
+    Workspace,
+)
+from fannet.model.forest.forest import LEAF
+from fannet.model.network import compiled_functions as functions
+
+SLOP = 2.0**-34
+"""Covers this module's own sums, as a share of their terms. The checker's is smaller."""
+
+FLAT, CHORDS, SMOOTH_CHORDS = range(3)
+"""The duals of a backward pass: 0, each function's chord, or that of the smooth ones alone."""
+
+
+@inner
+def enclose(program: Program, space: Workspace, moving: Ints) -> bool:
+    """Fill in the ranges over `space.box`. False if the model may fail or overflow there."""
+    scalars, ranges, forms, count = program.scalars, space.ranges, space.forms, len(moving)
+    terms, pieces = program.terms, program.pieces
+    for place in range(len(scalars)):
+        scalar, own = scalars[place], ranges[place]
+        for j in range(count):
+            forms[place, j] = 0.0
+        if scalar.operation == INPUT:
+            own.low, own.high = space.box[0, place], space.box[1, place]
+            own.floor, own.ceiling, own.spread = own.low, own.high, 0.0
+            own.mass = max(-own.low, own.high)
+            for j in range(count):
+                if moving[j] == place:
+                    middle = own.low / 2 + own.high / 2
+                    forms[place, j] = own.spread = own.high / 2 - own.low / 2
+                    own.floor, own.ceiling = middle - SLOP * own.mass, middle + SLOP * own.mass
+        elif scalar.operation == AFFINE:
+            _enclose_affine(scalars, terms, ranges, forms, place, count)
+        elif scalar.operation == TREES:
+            if not _enclose_trees(program, space, place):
+                return False
+        elif scalar.operation != MORE_TREES:
+            _enclose_function(scalars, pieces, ranges, forms, place, count)
+        if not (own.mass < program.largest and own.low <= own.high):
+            return False
+    return True
+
+
+@inner
+def _enclose_affine(
+    scalars: Table, terms: Table, ranges: Table, forms: Floats, place: int, count: int
+) -> None:
+    scalar, own = scalars[place], ranges[place]
+    low = high = floor = ceiling = scalar.offset
+    size = form_size = 0.0
+    inexact = 1 if scalar.offset != 0 else 0  # A lone product with a factor of 1 is exact.
+    for k in range(scalar.first, scalar.end):
+        weight, source = terms[k].weight, terms[k].source
+        given = ranges[source]
+        low += min(weight * given.low, weight * given.high)
+        high += max(weight * given.low, weight * given.high)
+        floor += min(weight * given.floor, weight * given.ceiling)
+        ceiling += max(weight * given.floor, weight * given.ceiling)
+        size += abs(weight) * max(-given.low, given.high)
+        form_size += abs(weight) * (max(-given.floor, given.ceiling) + given.spread)
+        if given.low != 0 or given.high != 0:
+            inexact += 1 if weight == 1 or (given.low == 1 and given.high == 1) else 2
+        if given.spread > 0:
+            for j in range(count):
+                forms[place, j] += weight * forms[source, j]
+    own.spread = 0.0
+    for j in range(count):
+        own.spread += abs(forms[place, j])
+    own.error = scalar.relative * size + scalar.absolute
+    own.mass = size + abs(scalar.offset) + own.error
+    error = own.error + (SLOP * own.mass if inexact > 1 or own.error > 0 else 0.0)
+    form_error = own.error + SLOP * (own.mass + form_size)
+    own.floor, own.ceiling = floor - form_error, ceiling + form_error
+    own.low = max(low - error, own.floor - own.spread)
+    own.high = min(high + error, own.ceiling + own.spread)
+
+
+@inner
+def _piece_at(pieces: Table, first: int, end: int, x: float) -> int:
+    last = end - 1
+    while first < last:
+        middle = (first + last) // 2
+        if x < pieces[middle].end:
+            last = middle
+        else:
+            first = middle + 1
+    return first
+
+
+@inner
+def _on_piece(pieces: Table, piece: int, x: float) -> float:
+    return pieces[piece].height + pieces[piece].slope * (x - pieces[piece].origin)
+
+
+@inner
+def _least(
+    scalars: Table, pieces: Table, place: int, a: float, b: float, low: float, high: float
+) -> float:
+    """The least `a * f(z) - b * z` from `low` to `high`, for the function of scalar `place`."""
+    scalar = scalars[place]
+    if scalar.operation == FUNCTION:
+        return functions.least(scalar.kind, a, b, low, high)[0]
+    piece, start, least = _piece_at(pieces, scalar.first, scalar.end, low), low, np.inf
+    while True:
+        end = min(pieces[piece].end, high)
+        least = min(least, a * _on_piece(pieces, piece, start) - b * start)
+        least = min(least, a * _on_piece(pieces, piece, end) - b * end)
+        if high < pieces[piece].end:
+            return least
+        piece, start = piece + 1, end
+
+
+@inner
+def _enclose_function(
+    scalars: Table, pieces: Table, ranges: Table, forms: Floats, place: int, count: int
+) -> None:
+    scalar, own = scalars[place], ranges[place]
+    given = ranges[scalar.source]
+    low, high = given.low, given.high
+    bottom = _least(scalars, pieces, place, 1.0, 0.0, low, high)
+    top = -_least(scalars, pieces, place, -1.0, 0.0, low, high)
+    own.mass = scalar.size + max(-bottom, top)
+    if scalar.operation == FUNCTION:
+        own.mass += 1 + max(-low, high)
+    own.low, own.high = bottom - SLOP * own.mass, top + SLOP * own.mass
+    own.floor, own.ceiling, own.spread, own.chord, own.gap = own.low, own.high, 0.0, 0.0, 0.0
+    if not (count and high > low and own.mass < np.inf):
+        return
+    if scalar.operation == FUNCTION:
+        rise = functions.value(scalar.kind, high) - functions.value(scalar.kind, low)
+    else:
+        rise = _on_piece(pieces, _piece_at(pieces, scalar.first, scalar.end, high), high)
+        rise -= _on_piece(pieces, _piece_at(pieces, scalar.first, scalar.end, low), low)
+    own.chord = chord = rise / (high - low + 1e-7 * max(-low, high) + 1e-30)
+    under = _least(scalars, pieces, place, 1.0, chord, low, high)
+    over = -_least(scalars, pieces, place, -1.0, -chord, low, high)
+    own.gap, own.spread = over - under, abs(chord) * given.spread
+    error = SLOP * (own.mass + abs(chord) * (max(-given.floor, given.ceiling) + given.spread))
+    own.floor = min(chord * given.floor, chord * given.ceiling) + under - error
+    own.ceiling = max(chord * given.floor, chord * given.ceiling) + over + error
+    for j in range(count):
+        forms[place, j] = chord * forms[scalar.source, j]
+
+
+@inner
+def _enclose_trees(program: Program, space: Workspace, place: int) -> bool:
+    """Walk each tree, breadth first, and note its visits. False if there is no room for them."""
+    scalars, nodes, leaves = program.scalars, program.nodes, program.leaves
+    ranges, visits, extremes = space.ranges, space.visits, space.extremes
+    outputs = scalars[place].outputs
+    for output in range(place, place + outputs):
+        ranges[output].low = ranges[output].high = scalars[output].offset
+    for tree in range(scalars[place].first, scalars[place].end):
+        visit = space.starts[tree]
+        end, visits[visit].node = visit + 1, program.roots[tree]
+        for output in range(outputs):
+            extremes[0, output], extremes[1, output] = np.inf, -np.inf
+        while visit < end:
+            node = visits[visit].node
+            while nodes[node].feature != LEAF:
+                if ranges[nodes[node].feature].high < nodes[node].cut:
+                    node = nodes[node].left
+                elif ranges[nodes[node].feature].low >= nodes[node].cut:
+                    node = nodes[node].right
+                else:
+                    break
+            visits[visit].node, visits[visit].left = node, LEAF
+            if end + 3 > len(visits):
+                return False
+            if nodes[node].feature == LEAF:
+                for output in range(outputs):
+                    value = leaves[nodes[node].left + output]
+                    extremes[0, output] = min(extremes[0, output], value)
+                    extremes[1, output] = max(extremes[1, output], value)
+            else:
+                visits[visit].left, visits[visit].right = end, end + 1
+                visits[end].node, visits[end + 1].node = nodes[node].left, nodes[node].right
+                end += 2
+            visit += 1
+        space.starts[tree + 1] = end
+        for output in range(outputs):
+            ranges[place + output].low += extremes[0, output]
+            ranges[place + output].high += extremes[1, output]
+    for output in range(place, place + outputs):
+        own = ranges[output]
+        own.mass = scalars[output].size + scalars[output].absolute
+        own.error = scalars[output].absolute + (SLOP * own.mass if scalars[output].absolute else 0)
+        own.low, own.high = own.low - own.error, own.high + own.error
+        own.floor, own.ceiling, own.spread = own.low, own.high, 0.0
+    return True
+
+
+@inner
+def weigh_scores(weights: Floats, row: Floats) -> None:
+    """Start a backward pass for `row @ scores`."""
+    for place in range(len(weights)):
+        weights[place] = 0.0
+    for output in range(len(row)):
+        weights[len(weights) - len(row) + output] = row[output]
+
+
+@inner
+def leaf_value(leaves: Floats, leaf: int, weights: Floats, place: int, outputs: int) -> float:
+    """The weighted sum of a leaf's outputs, which are the scalars from `place` on."""
+    value = 0.0
+    for output in range(outputs):
+        value += weights[place + output] * leaves[leaf + output]
+    return value
+
+
+@inner
+def lower_bound(program: Program, space: Workspace, row: Floats, duals: int) -> float:
+    """A lower bound on `row @ scores` over the box that was last enclosed."""
+    scalars, terms, ranges, weights = program.scalars, program.terms, space.ranges, space.weights
+    weigh_scores(weights, row)
+    total = size = 0.0
+    for place in range(len(scalars) - 1, -1, -1):
+        scalar, own, a = scalars[place], ranges[place], weights[place]
+        size += abs(a) * own.mass
+        if scalar.operation == TREES and scalar.outputs > 1:
+            total += a * scalar.offset - abs(a) * own.error + _least_leaves(program, space, place)
+        elif a == 0:
+            continue
+        elif scalar.operation in (INPUT, TREES):
+            total += min(a * own.low, a * own.high)
+        elif scalar.operation in (AFFINE, MORE_TREES):
+            total += a * scalar.offset - abs(a) * own.error
+            if scalar.operation == AFFINE:
+                for k in range(scalar.first, scalar.end):
+                    weights[terms[k].source] += a * terms[k].weight
+        elif duals == FLAT or (duals == SMOOTH_CHORDS and scalar.operation == PIECES):
+            total += min(a * own.low, a * own.high)
+        else:
+            low, high, b = ranges[scalar.source].low, ranges[scalar.source].high, a * own.chord
+            total += _least(scalars, program.pieces, place, a, b, low, high)
+            size += abs(b) * max(-low, high)
+            weights[scalar.source] += b
+    bound = total - 4 * SLOP * size
+    return bound if bound < np.inf else -np.inf
+
+
+@inner
+def _least_leaves(program: Program, space: Workspace, place: int) -> float:
+    scalar, visits, total = program.scalars[place], space.visits, 0.0
+    nodes, leaves, weights = program.nodes, program.leaves, space.weights
+    for tree in range(scalar.first, scalar.end):
+        least = np.inf
+        for visit in range(space.starts[tree], space.starts[tree + 1]):
+            if visits[visit].left == LEAF:
+                leaf = nodes[visits[visit].node].left
+                least = min(least, leaf_value(leaves, leaf, weights, place, scalar.outputs))
+        total += least
+    return total

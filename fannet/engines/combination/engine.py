@@ -1,0 +1,114 @@
+"""The combination engine's face: it runs the search of each query, and keeps the clock."""
+
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from time import perf_counter
+
+import numpy as np
+
+from fannet.arrays import Ints
+from fannet.engines.combination.program import Workspace, blank_workspace, lay_out
+from fannet.engines.combination.search import advance
+from fannet.engines.protocol import Answer, Decided, Engine, Queries, Query, Replies, Unsafe
+from fannet.model.combination.combination import Combination
+from fannet.proofs import record
+from fannet.regions.box import Box
+from fannet.threads import on_threads
+
+# Work is counted in terms and tree nodes. A millisecond holds about 300,000.
+_WORK_BETWEEN_CLOCKS = 1_500_000
+_MOST_NODES_AT_ONCE = 1024
+_DEEPEST = 512
+
+_FAILS = "the model may fail or overflow at a point of the box, as the logarithm of zero does"
+
+
+class CombinationEngine(Engine):
+    """Branch and bound over the inputs. It allows for rounding even in a query over the reals."""
+
+    def __init__(self, scorer: Combination, *, jobs: int = 1) -> None:
+        self._program = program = lay_out(scorer)
+        self.jobs = jobs
+        work = 20 * len(program.scalars) + 4 * len(program.terms) + len(program.nodes)
+        self._nodes_at_once = int(np.clip(_WORK_BETWEEN_CLOCKS // work, 8, _MOST_NODES_AT_ONCE))
+        self._idle: list[Workspace] = []
+
+    def warm_up(self) -> None:
+        if not advance.signatures:  # type: ignore[attr-defined]
+            point = np.zeros(self._program.inputs)
+            unsafe = Unsafe(np.zeros((1, self._program.outputs)), np.zeros(1), np.arange(2))
+            one = Queries.of([Query(Box.between(point, point), unsafe)])
+            self.screen(one, np.zeros(1, np.int64))
+
+    def screen(self, queries: Queries, stop: Ints) -> Replies:
+        replies = Replies.open(*queries.boxes.centre.shape)
+        with self._workspace() as space:
+            for position in range(len(queries)):
+                if not stop[0]:
+                    self._search(space, queries, position, replies, -np.inf, stop)
+        return replies
+
+    def decide(self, queries: Queries) -> Decided:
+        self.warm_up()
+        replies, stop = Replies.open(*queries.boxes.centre.shape), np.zeros(1, np.int64)
+        unstarted = iter(range(len(queries)))
+
+        def worker() -> Iterator[int]:
+            with self._workspace() as space:
+                for position in unstarted:
+                    if stop[0]:
+                        return
+                    started = perf_counter()
+                    deadline = started + queries.seconds[position]
+                    self._search(space, queries, position, replies, deadline, stop)
+                    replies.seconds[position] = perf_counter() - started
+                    yield position
+
+        workers = [worker] * min(self.jobs, len(queries))
+        with closing(on_threads(workers, lambda: stop.fill(1))) as arrivals:
+            for settled in filter(None, arrivals):
+                positions = np.array(settled)
+                yield positions, replies.take(positions)
+
+    def _search(
+        self,
+        space: Workspace,
+        queries: Queries,
+        position: int,
+        replies: Replies,
+        deadline: float,
+        stop: Ints,
+    ) -> None:
+        """Reply to one query. It gets one turn of work, even past the `deadline`."""
+        centre, lower, upper, stride = (np.array(s[position], float) for s in queries.boxes[:4])
+        box = Box(centre, lower, upper, stride, np.array(queries.boxes.whole, bool))
+        if centre.shape != (self._program.inputs,):
+            raise ValueError(f"a box has {len(centre)} coordinates, not {self._program.inputs}")
+        matrix, limit, starts = queries.unsafe.one(position)
+        unsafe = Unsafe(np.array(matrix, float, order="C"), np.array(limit, float), starts)
+        space.state.fill(0)
+        state, pieces = space.state[0], []
+        while True:
+            answered = advance(self._program, space, box, unsafe, self._nodes_at_once)
+            if queries.record:
+                entries = state["entries"]
+                pieces.append(record.pack(space.codes[:entries], space.numbers[:entries]))
+            state["entries"] = 0
+            if answered:
+                break
+            if stop[0] or perf_counter() >= deadline:
+                return
+        replies.answer[position], replies.point[position] = state["answer"], space.point
+        if state["answer"] == Answer.UNKNOWN:
+            replies.reason[position] = _FAILS
+        elif state["answer"] == Answer.PROVEN and queries.record:
+            replies.proof[position] = b"".join(pieces)
+
+    @contextmanager
+    def _workspace(self) -> Iterator[Workspace]:
+        try:
+            space = self._idle.pop()
+        except IndexError:
+            space = blank_workspace(self._program, _DEEPEST, _MOST_NODES_AT_ONCE)
+        yield space
+        self._idle.append(space)

@@ -1,0 +1,213 @@
+"""Depth-first branch and bound over the inputs, for one query.
+
+A node holds the ends of each input. Those of a continuous input include the box's margin for
+rounding, and a split at `cut` parts the floats below it from the rest. Those of a stepped input
+are points of its grid, and get their margin when the node is bounded.
+"""
+
+import numpy as np
+
+from fannet.arrays import Floats, Ints
+from fannet.compiled import inner, kernel
+from fannet.engines.combination.bounds import SMOOTH_CHORDS, enclose, lower_bound
+from fannet.engines.combination.guide import propose, survey
+from fannet.engines.combination.program import Program, Workspace
+from fannet.engines.protocol import Answer, Unsafe
+from fannet.proofs.record import ABOVE, BELOW, CLOSE, OPERATIONS
+from fannet.regions.box import BOX_ROUNDING, Box
+
+_PROVEN, _WITNESS, _CLOSE = int(Answer.PROVEN), int(Answer.WITNESS), int(Answer.CLOSE)
+_UNKNOWN, _TIE = int(Answer.UNKNOWN), int(Answer.TIE)
+
+_JUMP = 1e-3
+"""A point whose margin is less certain than this has a feature within rounding of a threshold."""
+_PATIENCE = 400
+"""After such a point, or one where the model fails, this many more nodes seek a clear witness."""
+_NARROWEST = 1e-9
+
+
+@kernel
+def advance(program: Program, space: Workspace, box: Box, unsafe: Unsafe, nodes: int) -> bool:
+    """Go on for at most `nodes`, from the root if the state is blank. True once it is answered."""
+    state, moving, count = space.state[0], np.empty(program.inputs, np.int64), 0
+    for place in range(program.inputs):
+        if box.lower[place] < box.upper[place]:
+            moving[count] = place
+            count += 1
+    if state.nodes == 0:
+        state.depth, state.answer, state.nearest, state.patience = 1, _PROVEN, np.inf, -1
+        for place in range(program.inputs):
+            margin = 0.0 if box.stride[place] > 0 else _margin(box, place)
+            space.stack[0, 0, place] = box.lower[place] - margin
+            space.stack[0, 1, place] = box.upper[place] + margin
+    for _ in range(nodes):
+        state.nodes += 1
+        state.patience -= 1
+        _visit(program, space, box, unsafe, moving[:count])
+        if state.depth == 0 or state.patience == 0 or state.answer == _WITNESS:
+            return True
+    return False
+
+
+@inner
+def _margin(box: Box, place: int) -> float:
+    if box.whole[place] or box.lower[place] == box.upper[place]:
+        return 0.0
+    return BOX_ROUNDING * max(abs(box.lower[place]), abs(box.upper[place]))
+
+
+@inner
+def _at(box: Box, place: int, step: float) -> float:
+    """As `Box.at`."""
+    move = step * box.stride[place]
+    if box.whole[place]:
+        move = np.trunc(move * (1 + BOX_ROUNDING))
+    return min(max(box.centre[place] + move, box.lower[place]), box.upper[place])
+
+
+@inner
+def _step_below(box: Box, place: int, cut: float) -> float:
+    """The last step whose point is below `cut`, which is above the box's lower end."""
+    step = np.floor((cut - box.centre[place]) / box.stride[place]) + 2
+    while _at(box, place, step) >= cut:
+        step -= 1
+    return step
+
+
+@inner
+def _visit(program: Program, space: Workspace, box: Box, unsafe: Unsafe, moving: Ints) -> None:
+    """Close the node on top of the stack, or find a witness in it, or split it."""
+    state = space.state[0]
+    node = space.stack[state.depth - 1]
+    for place in range(program.inputs):
+        margin = _margin(box, place) if box.stride[place] > 0 else 0.0
+        space.box[0, place], space.box[1, place] = node[0, place] - margin, node[1, place] + margin
+        space.trial[place] = node[(state.nodes >> (place % 3)) & 1, place]
+    chosen, cut, below_first = -1, 0.0, True
+    if enclose(program, space, moving):
+        constraint = _open_constraint(program, space, unsafe)
+        if constraint < 0:
+            _write(space, CLOSE, 0, 0.0)
+            state.depth -= 1
+            return
+        survey(program, space, unsafe.matrix[constraint], moving)
+        chosen, cut, below_first = propose(space, moving, node)
+    if chosen < 0:
+        chosen = _widest(box, moving, node)
+        cut = node[0, chosen] / 2 + node[1, chosen] / 2
+    stuck = chosen < 0 or state.depth == len(space.stack) or not node[0, chosen] < cut
+    _try_point(program, space, box, unsafe, moving[:0], stuck)
+    if stuck:
+        state.depth -= 1
+    else:
+        _split(space, box, chosen, cut, below_first)
+
+
+@inner
+def _open_constraint(program: Program, space: Workspace, unsafe: Unsafe) -> int:
+    """The most promising constraint of the clause that is farthest from closed, or -1."""
+    worst, chosen, goal = np.inf, -1, -space.state[0].slack
+    for clause in range(len(unsafe.starts) - 1):
+        best, own = -np.inf, unsafe.starts[clause]
+        for k in range(unsafe.starts[clause], unsafe.starts[clause + 1]):
+            for duals in range(SMOOTH_CHORDS + (1 if len(program.pieces) else 0)):
+                if best <= goal:
+                    bound = lower_bound(program, space, unsafe.matrix[k], duals) - unsafe.limit[k]
+                    if bound > best:
+                        best, own = bound, k
+        if best <= goal and best < worst:
+            worst, chosen = best, own
+    return chosen
+
+
+@inner
+def _widest(box: Box, moving: Ints, node: Floats) -> int:
+    widest, chosen = _NARROWEST, -1
+    for place in moving:
+        share = (node[1, place] - node[0, place]) / (box.upper[place] - box.lower[place])
+        if share > widest:
+            widest, chosen = share, place
+    return chosen
+
+
+@inner
+def _try_point(
+    program: Program, space: Workspace, box: Box, unsafe: Unsafe, none: Ints, stuck: bool
+) -> None:
+    """Keep `space.trial` if it is unsafe, or may be. So is any point of a node that is `stuck`."""
+    state = space.state[0]
+    for place in range(program.inputs):
+        x = min(max(space.trial[place], box.lower[place]), box.upper[place])
+        if box.stride[place] > 0 and x > box.lower[place]:
+            x = _at(box, place, _step_below(box, place, x) + 1)
+        space.box[0, place] = space.box[1, place] = x
+    if not enclose(program, space, none):
+        if state.answer == _PROVEN:
+            state.answer = _UNKNOWN
+        state.patience = _PATIENCE if state.patience < 0 else state.patience
+        return
+    least, most = _margins(space, unsafe)
+    if least > 0 and not stuck:
+        return
+    middle, doubt = least / 2 + most / 2, most - least
+    if most < 0:
+        state.answer = _WITNESS
+    elif stuck or doubt > _JUMP:
+        state.patience = _PATIENCE if state.patience < 0 else state.patience
+        if middle >= state.nearest and state.answer != _PROVEN:
+            state.answer = _CLOSE
+            return
+        state.answer = _CLOSE
+    else:
+        # From here on, a node is closed if nothing in it is clearly unsafe.
+        state.slack = max(state.slack, 2 * doubt + 1e-9)
+        if middle >= state.nearest:
+            return
+        tied = program.counts_votes and abs(middle) <= doubt / 8 and state.patience < 0
+        state.answer = _TIE if tied else _CLOSE
+    state.nearest = middle
+    for place in range(program.inputs):
+        space.point[place] = space.box[0, place]
+
+
+@inner
+def _margins(space: Workspace, unsafe: Unsafe) -> tuple[float, float]:
+    """The least and the greatest that `Unsafe.margin` can be, by the ranges of the scores."""
+    outputs, least, most = unsafe.matrix.shape[1], np.inf, np.inf
+    for clause in range(len(unsafe.starts) - 1):
+        clause_least = clause_most = -np.inf
+        for k in range(unsafe.starts[clause], unsafe.starts[clause + 1]):
+            low = high = -unsafe.limit[k]
+            for output in range(outputs):
+                score = space.ranges[len(space.ranges) - outputs + output]
+                weight = unsafe.matrix[k, output]
+                low += min(weight * score.low, weight * score.high)
+                high += max(weight * score.low, weight * score.high)
+            clause_least, clause_most = max(clause_least, low), max(clause_most, high)
+        least, most = min(least, clause_least), min(most, clause_most)
+    return least, most
+
+
+@inner
+def _split(space: Workspace, box: Box, place: int, cut: float, below_first: bool) -> None:
+    state, stack = space.state[0], space.stack
+    number, end, start = cut, np.nextafter(cut, -np.inf), cut
+    if box.stride[place] > 0:
+        number = _step_below(box, place, cut)
+        end, start = _at(box, place, number), _at(box, place, number + 1)
+    _write(space, BELOW if below_first else ABOVE, place, number)
+    later, sooner = state.depth - 1, state.depth
+    for side in range(2):
+        for other in range(stack.shape[2]):
+            stack[sooner, side, other] = stack[later, side, other]
+    stack[sooner if below_first else later, 1, place] = end
+    stack[later if below_first else sooner, 0, place] = start
+    state.depth += 1
+
+
+@inner
+def _write(space: Workspace, operation: int, index: int, number: float) -> None:
+    state = space.state[0]
+    space.codes[state.entries] = index * OPERATIONS + operation
+    space.numbers[state.entries] = number
+    state.entries += 1

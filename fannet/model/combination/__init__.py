@@ -1,0 +1,1 @@
+"""Models that mix networks, trees and piecewise functions."""

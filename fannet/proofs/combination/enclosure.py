@@ -1,0 +1,184 @@
+"""Bounds on a combination's steps over many boxes at once, with every source of rounding.
+
+Each deployed value lies in an interval, and also within `radius` of `centre + form @ e`, where `e`
+is the moving inputs scaled to between -1 and 1. A margin is then bounded backwards: for any dual,
+`weight * f(z)` is at least `dual * z` plus the least of `weight * f(z) - dual * z`.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fannet.arrays import Flags, Floats, Ints
+from fannet.compiled import kernel
+from fannet.model.combination.steps import Piecewise, TreeSum
+from fannet.model.network.activations import kind_of
+from fannet.model.network.steps import Affine, Network, Step
+from fannet.proofs.network.functions import CHECKS, term
+
+_OWN = 2.0**-36
+"""Covers float64 sums of up to 2**16 terms here, as a share of the terms' magnitudes."""
+
+
+class _Value(NamedTuple):
+    """Arrays [boxes, entries], and `form` [boxes, moving inputs, entries]."""
+
+    low: Floats
+    high: Floats
+    centre: Floats
+    radius: Floats
+    form: Floats
+
+    @property
+    def size(self) -> Floats:
+        return np.maximum(np.abs(self.low), np.abs(self.high))
+
+    @property
+    def form_size(self) -> Floats:
+        return np.abs(self.centre) + self.radius + np.abs(self.form).sum(axis=1)
+
+
+def unchecked_step(graph: Network) -> Step | None:
+    for step in graph.steps:
+        if not isinstance(step, Affine | TreeSum | Piecewise) and kind_of(step) not in CHECKS:
+            return step
+    return None
+
+
+class Enclosure:
+    """`graph` is expanded, and `low` and `high` are [boxes, inputs]."""
+
+    @np.errstate(all="ignore")
+    def __init__(self, graph: Network, low: Floats, high: Floats) -> None:
+        self._graph = graph
+        moving = np.eye(graph.inputs)[(low < high).any(axis=0)]
+        slop = _OWN * np.maximum(np.abs(low), np.abs(high)) * (low < high)
+        form = moving * (high / 2 - low / 2)[:, np.newaxis]
+        self._values = [_Value(low, high, low / 2 + high / 2, slop, form)]
+        # For each step: a bound on its terms, and its rounding error or its chord.
+        self._masses, self._notes = [self._values[0].size], [slop]
+        for step in graph.steps:
+            given = self._given(step)
+            if isinstance(step, Affine):
+                value, mass, note = _affine(step, given)
+            elif isinstance(step, TreeSum):
+                value, mass, note = _trees(step, given)
+            else:
+                value, mass, note = _function(step, given)
+            self._values.append(value)
+            self._masses.append(mass)
+            self._notes.append(note)
+
+    @np.errstate(all="ignore")
+    def wins(self, labels: Ints) -> Flags:
+        """Whether the output `labels` [boxes] beats all others, and no step fails or overflows."""
+        wins = np.all([(mass < self._graph.largest).all(axis=1) for mass in self._masses], axis=0)
+        picks = np.eye(self._graph.outputs)
+        for shift in range(1, len(picks)):
+            margin = picks[labels] - picks[(labels + shift) % len(picks)]
+            beaten = np.zeros(len(labels), bool)
+            for flat in (Step, Piecewise, ()):
+                if not beaten.all():
+                    beaten |= self._lower_bound(margin, flat) > 0
+            wins &= beaten
+        return wins
+
+    def _given(self, step: Step) -> _Value:
+        parts = zip(*(self._values[source] for source in step.sources), strict=True)
+        return _Value(*(own[0] if len(own) == 1 else np.concatenate(own, -1) for own in parts))
+
+    def _lower_bound(self, margin: Floats, flat: Any) -> Floats:
+        """The functions that are instances of `flat` get a dual of 0, and the rest their chords."""
+        weights = [np.zeros(value.low.shape) for value in self._values[:-1]] + [margin]
+        total, size = np.zeros((2, len(margin)))
+        for number, step in reversed(list(enumerate(self._graph.steps, 1))):
+            weight, note, own = weights[number], self._notes[number], self._values[number]
+            size += (np.abs(weight) * self._masses[number]).sum(axis=1)
+            if isinstance(step, Affine):
+                total += weight @ step.offset - (np.abs(weight) * note).sum(axis=1)
+                passed = weight @ step.matrix
+            elif isinstance(step, TreeSum) and len(step.base) > 1:
+                given = self._given(step)
+                total += step.least(weight, given.low, given.high) - np.abs(weight) @ step.allowance
+                continue
+            elif isinstance(step, (TreeSum, flat)):
+                total += np.minimum(weight * own.low, weight * own.high).sum(axis=1)
+                continue
+            else:
+                given, passed = self._given(step), weight * note
+                total += _least(step, weight, passed, given).sum(axis=1)
+                size += (np.abs(passed) * given.size).sum(axis=1)
+            for source in step.sources:
+                width = self._graph.widths[source]
+                weights[source] += passed[:, :width]
+                passed = passed[:, width:]
+        inputs = self._values[0]
+        total += np.minimum(weights[0] * inputs.low, weights[0] * inputs.high).sum(axis=1)
+        size += (np.abs(weights[0]) * inputs.size).sum(axis=1)
+        return total - 2 * _OWN * size
+
+
+def _affine(step: Affine, given: _Value) -> tuple[_Value, Floats, Floats]:
+    matrix = step.matrix.T
+    rising, falling, sizes = np.maximum(matrix, 0), np.minimum(matrix, 0), np.abs(matrix)
+    terms = given.size @ sizes
+    error = step.relative_error * terms + step.absolute_error
+    mass = terms + np.abs(step.offset) + error
+
+    # A sum of one term is exact if either of its factors is 1. Thresholds may depend on that.
+    present, one = 1.0 * (given.size != 0), (given.low == 1) & (given.high == 1)
+    count = present @ (1.0 * (matrix != 0)) + (step.offset != 0)
+    count += (present * ~one) @ (1.0 * ((matrix != 0) & (matrix != 1)))
+    slack = error + _OWN * mass * ((count > 1) | (error > 0))
+    low = given.low @ rising + given.high @ falling + step.offset - slack
+    high = given.high @ rising + given.low @ falling + step.offset + slack
+
+    form = given.form.reshape(-1, len(matrix)) @ matrix
+    form = form.reshape(*given.form.shape[:2], matrix.shape[1])
+    centre = given.centre @ matrix + step.offset
+    radius = given.radius @ sizes + error + _OWN * (mass + given.form_size @ sizes)
+    reach = radius + np.abs(form).sum(axis=1)
+    low, high = np.maximum(low, centre - reach), np.minimum(high, centre + reach)
+    return _Value(low, high, centre, radius, form), mass, error
+
+
+def _trees(step: TreeSum, given: _Value) -> tuple[_Value, Floats, Floats]:
+    low, high = step.image(given.low, given.high)
+    mass = np.broadcast_to(step.size + step.allowance, low.shape)
+    error = step.allowance + _OWN * mass * (step.allowance > 0)
+    form = np.zeros((*given.form.shape[:2], low.shape[1]))
+    value = _Value(low - error, high + error, low / 2 + high / 2, high / 2 - low / 2 + error, form)
+    return value, mass, error
+
+
+def _function(step: Step, given: _Value) -> tuple[_Value, Floats, Floats]:
+    """Two lines with the slope of the chord enclose it."""
+    one = np.ones(given.low.shape)
+    low, high = _least(step, one, 0 * one, given), -_least(step, -one, 0 * one, given)
+    mass = np.maximum(np.abs(low), np.abs(high))
+    mass += step.size if isinstance(step, Piecewise) else 1 + given.size
+    rise = step.evaluate(given.high) - step.evaluate(given.low)
+    chord = rise / (given.high - given.low + 1e-7 * given.size + 1e-30)
+    under, over = _least(step, one, chord, given), -_least(step, -one, -chord, given)
+    centre = chord * given.centre + (under / 2 + over / 2)
+    radius = np.abs(chord) * given.radius + (over / 2 - under / 2)
+    radius += _OWN * (mass + np.abs(chord) * given.form_size)
+    form = given.form * chord[:, np.newaxis]
+    return _Value(low - _OWN * mass, high + _OWN * mass, centre, radius, form), mass, chord
+
+
+def _least(step: Step, weight: Floats, dual: Floats, given: _Value) -> Floats:
+    """The least `weight * f(z) - dual * z`. It is NaN if the range leaves the domain."""
+    if isinstance(step, Piecewise):
+        return step.least(weight, dual, given.low, given.high)
+    asked = np.array([weight, dual, given.low, given.high]).reshape(4, -1)
+    found = _least_terms(kind_of(step), asked).reshape(weight.shape)
+    return np.where(np.isnan(dual), np.nan, found)
+
+
+@kernel
+def _least_terms(kind: int, asked: Floats) -> Floats:
+    found = np.empty(asked.shape[1])
+    for k in range(len(found)):
+        found[k] = term(kind, (asked[0, k], asked[1, k], asked[2, k], asked[3, k]))[1]
+    return found

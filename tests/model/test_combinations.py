@@ -1,0 +1,188 @@
+"""Models that mix trees, steps and networks: exact thresholds, ties, records and refusals."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from skl2onnx import to_onnx
+from sklearn.calibration import CalibratedClassifierCV
+from sklearn.compose import make_column_transformer
+from sklearn.ensemble import GradientBoostingClassifier, RandomForestClassifier, VotingClassifier
+from sklearn.impute import SimpleImputer
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import (
+    FunctionTransformer,
+    KBinsDiscretizer,
+    OneHotEncoder,
+    QuantileTransformer,
+    SplineTransformer,
+    StandardScaler,
+)
+from sklearn.svm import SVC
+
+import fannet
+from fannet.engines.protocol import Answer, Query, Unsafe
+from fannet.engines.registry import open_engine
+from fannet.errors import InputError
+from fannet.model.combination.combination import Combination
+from fannet.model.forest.forest import Forest
+from fannet.model.loading import load_model
+from fannet.proofs import record
+from fannet.proofs.checker import checker_for
+from fannet.proofs.protocol import Records
+from fannet.regions.box import Box
+from tests.differential.scan import check_proofs
+
+pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning", "ignore::UserWarning")
+
+RANDOM = np.random.default_rng(0)
+THREE = np.arange(120) % 3
+TWO = np.minimum(THREE, 1)
+CELLS = pd.DataFrame(
+    np.abs(RANDOM.normal(4 + THREE[:, None] * [1.0, -1.0], 1.0)).round(1) + 0.1, columns=["a", "b"]
+)
+
+
+def forest():
+    return RandomForestClassifier(5, max_depth=3, random_state=0)
+
+
+def vote(*members, **settings):
+    members = members or (forest(), LogisticRegression())
+    return VotingClassifier([(str(n), own) for n, own in enumerate(members)], **settings)
+
+
+def beside(values):
+    """Rows that hold each value, and the floats on each side of it."""
+    near = np.vstack([np.nextafter(values, -np.inf), values, np.nextafter(values, np.inf)])
+    return pd.DataFrame(near, columns=CELLS.columns)
+
+
+@pytest.mark.parametrize("step", [KBinsDiscretizer(), QuantileTransformer(n_quantiles=120)])
+def test_a_jump_is_at_the_very_float_at_which_the_object_jumps(step):
+    model = make_pipeline(step, LogisticRegression()).fit(CELLS, TWO)
+    loaded, rows = load_model(model), beside(CELLS.to_numpy())
+    scores = loaded.scorer.evaluate(rows.to_numpy())
+    assert np.allclose(scores[:, 1] - scores[:, 0], model.decision_function(rows), atol=1e-5)
+    assert loaded.scorer.rounding_reach(rows.to_numpy()).max() < 1e-4
+    assert isinstance(loaded.scorer, Forest if isinstance(step, KBinsDiscretizer) else Combination)
+
+
+def test_a_member_keeps_thresholds_that_are_training_values():
+    boosted = pytest.importorskip("xgboost").XGBClassifier(n_estimators=4, n_jobs=1)
+    members = vote(boosted, LogisticRegression(), voting="soft")
+    model = make_pipeline(StandardScaler(), members).fit(CELLS, TWO)
+    rows = beside(CELLS.to_numpy())
+    loaded = load_model(model)
+    scores = loaded.scorer.evaluate(loaded.encode(rows.to_numpy()))
+    assert np.allclose(scores, model.predict_proba(rows), atol=1e-5)
+
+
+def test_normal_quantiles_allow_for_their_table():
+    step = QuantileTransformer(n_quantiles=50, output_distribution="normal")
+    model = make_pipeline(step, LogisticRegression()).fit(CELLS, TWO)
+    scorer = load_model(model).scorer
+    rows = CELLS + RANDOM.uniform(0, 1e-3, CELLS.shape)
+    lead = np.diff(scorer.evaluate(rows.to_numpy()))[:, 0]
+    reach = scorer.rounding_reach(rows.to_numpy()).sum(axis=1)
+    assert (np.abs(lead - model.decision_function(rows)) <= reach).all()
+    assert reach.min() > 2e-5 * np.abs(model[-1].coef_).sum()
+
+
+def test_members_read_blanks_and_categories_in_their_own_ways():
+    table = CELLS.assign(b=CELLS["b"].mask(np.arange(120) % 4 == 0), c=np.where(THREE, "x", "y"))
+    table.loc[::5, "c"] = "z"
+
+    def member(numbers, last):
+        columns = make_column_transformer((numbers, ["a", "b"]), (OneHotEncoder(), ["c"]))
+        return make_pipeline(columns, last)
+
+    members = member("passthrough", forest()), member(SimpleImputer(), LogisticRegression())
+    model = vote(*members, voting="soft").fit(table, TWO)
+    assert check_proofs(model, model.predict, table[:8], ["a", "b"], max_noise=60) >= 8
+
+
+@pytest.mark.parametrize(
+    ("model", "labels"),
+    [
+        (SVC(), THREE),
+        (SVC(kernel="linear", probability=True), THREE),
+        (CalibratedClassifierCV(forest(), cv=2), TWO),
+        (CalibratedClassifierCV(forest(), cv=2, method="isotonic"), TWO),
+        (vote(voting="soft", flatten_transform=False), TWO),
+    ],
+)
+def test_the_exports_of_skl2onnx_are_proven_as_they_run(model, labels):
+    graph = to_onnx(model.fit(CELLS.to_numpy(), labels), CELLS.to_numpy(np.float32))
+    loaded = load_model(graph)
+
+    def predict(rows):
+        return loaded.predict(loaded.encode(rows.to_numpy()))
+
+    assert check_proofs(graph, predict, CELLS[:6], ["a", "b"], max_noise=40) >= 5
+
+
+def test_a_vote_that_can_only_be_tied_is_a_tie():
+    def on(column):
+        picked = make_column_transformer(("passthrough", [column]))
+        return make_pipeline(picked, LogisticRegression())
+
+    model = vote(on("a"), on("b")).fit(CELLS, TWO)
+    row = pd.DataFrame({"a": [8.0], "b": [0.2], "label": [1]})
+    (found,) = fannet.certify(model, row, max_noise=90).to_frame().itertuples()
+    member = model.estimators_[0][-1]
+    assert found.status == "tie"
+    assert found.tolerance == int(100 * (1 + member.intercept_[0] / member.coef_[0, 0] / 8))
+
+
+def test_a_box_that_reaches_the_logarithm_of_zero_is_not_safe():
+    model = make_pipeline(FunctionTransformer(np.log), forest()).fit(CELLS, TWO)
+    box = Box.between(np.array([7.0, 0.0]), np.array([8.0, 0.5]))
+    engine = open_engine("native", load_model(model).scorer)
+    ((_, reply),) = engine.decide_each([Query(box, Unsafe.outscored(1, 2), seconds=30)])
+    assert reply.answer == Answer.UNKNOWN
+
+
+def test_the_checker_takes_no_false_or_partial_record():
+    boosted = GradientBoostingClassifier(n_estimators=3, random_state=0)
+    scorer = load_model(vote(boosted, LogisticRegression(), voting="soft").fit(CELLS, TWO)).scorer
+    safe, wide = (
+        Box.between(np.array([low, 1.0]), np.array([8.0, high])) for low, high in [(6, 2), (1, 7)]
+    )
+    query = Query(safe, Unsafe.outscored(1, 2), seconds=30, record=True)
+    ((_, reply),) = open_engine("native", scorer).decide_each([query])
+
+    def faults(box, label, written):
+        records = Records(
+            *record.unpack(written), np.array([0, len(written) // record.ENTRY_BYTES])
+        )
+        stop = np.zeros(1, np.int64)
+        return checker_for(scorer).check(Box.stack([box]), np.array([label]), records, stop).faults
+
+    def split(cut):
+        return record.pack(np.array([record.ABOVE]), np.array([cut]))
+
+    assert not faults(safe, 1, reply.proof)
+    assert not faults(safe, 1, split(7.0) + 2 * reply.proof)
+    assert "not shown to win" in faults(safe, 0, reply.proof)[0]
+    assert "not shown to win" in faults(wide, 1, reply.proof)[0]
+    assert "leaves a part" in faults(safe, 1, split(7.0) + reply.proof)[0]
+    assert "outside its node" in faults(safe, 1, split(9.0) + 2 * reply.proof)[0]
+
+
+@pytest.mark.parametrize("engine", ["smt", "smv"])
+def test_the_solvers_refuse_a_combination(engine):
+    with pytest.raises(InputError, match="takes no combination"):
+        open_engine(engine, load_model(vote().fit(CELLS, TWO)).scorer)
+
+
+@pytest.mark.parametrize(
+    ("model", "message"),
+    [
+        (make_pipeline(SplineTransformer(extrapolation="periodic"), SVC()), "SplineTransformer"),
+        (vote(SVC(probability=True), forest(), voting="soft"), "probabilities of SVC"),
+    ],
+)
+def test_what_is_left_is_refused_by_name(model, message):
+    with pytest.raises(InputError, match=f"{message}.*--engine search"):
+        load_model(model.fit(CELLS, THREE))
