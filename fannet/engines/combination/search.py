@@ -84,7 +84,8 @@ def _visit(program: Program, space: Workspace, box: Box, unsafe: Unsafe, moving:
         space.box[0, place], space.box[1, place] = node[0, place] - margin, node[1, place] + margin
         space.trial[place] = node[(state.nodes >> (place % 3)) & 1, place]
     chosen, cut, below_first = -1, 0.0, True
-    if enclose(program, space, moving):
+    bounded = enclose(program, space, moving)
+    if bounded:
         constraint = _open_constraint(program, space, unsafe)
         if constraint < 0:
             _write(space, CLOSE, 0, 0.0)
@@ -96,7 +97,9 @@ def _visit(program: Program, space: Workspace, box: Box, unsafe: Unsafe, moving:
         chosen = _widest(box, moving, node)
         cut = node[0, chosen] / 2 + node[1, chosen] / 2
     stuck = chosen < 0 or state.depth == len(space.stack) or not node[0, chosen] < cut
-    _try_point(program, space, box, unsafe, moving[:0], stuck)
+    _try_point(program, space, box, unsafe, moving[:0], stuck and bounded)
+    if stuck and not bounded:
+        _note_failure(space)
     if stuck:
         state.depth -= 1
     else:
@@ -142,9 +145,7 @@ def _try_point(
             x = _at(box, place, _step_below(box, place, x) + 1)
         space.box[0, place] = space.box[1, place] = x
     if not enclose(program, space, none):
-        if state.answer == _PROVEN:
-            state.answer = _UNKNOWN
-        state.patience = _PATIENCE if state.patience < 0 else state.patience
+        _note_failure(space)
         return
     least, most = _margins(space, unsafe)
     if least > 0 and not stuck:
@@ -154,10 +155,9 @@ def _try_point(
         state.answer = _WITNESS
     elif stuck or doubt > _JUMP:
         state.patience = _PATIENCE if state.patience < 0 else state.patience
-        if middle >= state.nearest and state.answer != _PROVEN:
-            state.answer = _CLOSE
-            return
         state.answer = _CLOSE
+        if middle >= state.nearest:
+            return
     else:
         # From here on, a node is closed if nothing in it is clearly unsafe.
         state.slack = max(state.slack, 2 * doubt + 1e-9)
@@ -168,6 +168,15 @@ def _try_point(
     state.nearest = middle
     for place in range(program.inputs):
         space.point[place] = space.box[0, place]
+
+
+@inner
+def _note_failure(space: Workspace) -> None:
+    state = space.state[0]
+    if state.answer in (_PROVEN, _TIE):
+        state.answer = _UNKNOWN
+    if state.patience < 0:
+        state.patience = _PATIENCE
 
 
 @inner
