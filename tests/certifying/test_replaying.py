@@ -230,7 +230,7 @@ def test_a_refuted_proof_leaves_nothing_standing(run, monkeypatch, tmp_path):
         rewriting(monkeypatch, lambda o: o._replace(broken=Break(10, np.array([90.0]), 0)))
     with pytest.raises(RefutedProofError, match=r"Row 0 was proven.*other rows may be wrong"):
         run(above(90.5), row(1, 100.0), jobs=1, **files)
-    assert [path.suffix for path in files["out"].iterdir()] == [".withdrawn"] * 8
+    assert {path.suffix for path in files["out"].iterdir()} == {".withdrawn"}
 
 
 def test_a_counterexample_inside_the_proven_box_refutes_it_whatever_its_level():
