@@ -18,7 +18,6 @@ TITLES = {
     "specificity": "Specificity",
     "ppv": "PPV",
     "npv": "NPV",
-    ANSWER_HOLDS: "Answer holds",
 }
 _MOST_TABLES = 120
 _NO_BREAK = "\N{NO-BREAK SPACE}"
@@ -51,25 +50,51 @@ def _cell(rate: Rate | None) -> str:
     return f"{value_text(rate)} ({_NO_BREAK.join(map(str, ends))})"
 
 
+def _who(line: Line) -> str:
+    return "All patients" if line.grouping is None else group_name(line.grouping, line.group or "")
+
+
 def _caption(study: Study, line: Line) -> str:
     label = study.model.classes[line.positive]
-    who = "All patients" if line.grouping is None else group_name(line.grouping, line.group or "")
     size = counted(line.patients, "patient")
     if line.rows > line.patients:
         size = f"{counted(line.rows, 'row')} from {size}"
-    if not study.labelled:
-        return f"{who}: {size}, {line.positives:,} given class {label}"
-    told = f"{who}: {size}, {line.positives:,} of class {label}"
+    told = f"{_who(line)}: {size}, {line.positives:,} of class {label}"
     figures = {"AUC": line.auc, "Brier score": line.brier}
     return " · ".join([told, *(f"{k} {v:.3f}" for k, v in figures.items() if v is not None)])
 
 
 def _grid(study: Study, line: Line) -> Grid:
-    conditions = {"No noise": line.no_noise} if study.labelled else {}
-    conditions |= {"Random noise": line.random, worst_title(study): line.worst}
+    conditions = {
+        "No noise": line.no_noise,
+        "Random noise": line.random,
+        worst_title(study): line.worst,
+    }
     cells = [[name, *map(_cell, rates.values())] for name, rates in conditions.items()]
     headers = ["", *(TITLES[measure] for measure in line.worst)]
     return Grid(headers, cells, "<" + ">" * len(line.worst), _caption(study, line))
+
+
+def _holding_grid(study: Study, lines: list[Line]) -> Grid:
+    """For rows with no true class."""
+    cells = [
+        [
+            f"{_who(line)}, class {study.model.classes[line.positive]}",
+            f"{line.positives:,}",
+            *(_cell(rates[ANSWER_HOLDS]) for rates in (line.random, line.worst)),
+        ]
+        for line in lines
+    ]
+    headers = ["", "Rows", "Random noise", worst_title(study)]
+    return Grid(headers, cells, "<>>>", "The share whose answer holds, by the model's answer")
+
+
+def _grids(study: Study, lines: list[Line]) -> Iterator[Block]:
+    several = len({line.positive for line in lines}) > 1
+    for line in lines:
+        if several and line.grouping is None:
+            yield Text(f"Class {study.model.classes[line.positive]} against the rest", "heading")
+        yield _grid(study, line)
 
 
 def performance_blocks(result: AuditResult) -> list[Block]:
@@ -80,13 +105,11 @@ def performance_blocks(result: AuditResult) -> list[Block]:
     intro = (
         f"Noise is up to {level}. In brackets is the 95% interval for other patients like these."
     )
-    blocks: list[Block] = [Text(intro)]
-    several = len({line.positive for line in lines}) > 1
-    for line in lines[:_MOST_TABLES]:
-        if several and study.labelled and line.grouping is None:
-            label = study.model.classes[line.positive]
-            blocks.append(Text(f"Class {label} against the rest", "heading"))
-        blocks.append(_grid(study, line))
+    shown = lines[:_MOST_TABLES]
+    blocks = [
+        Text(intro),
+        *(_grids(study, shown) if study.labelled else [_holding_grid(study, shown)]),
+    ]
     if len(lines) > _MOST_TABLES:
         blocks.append(Text(f"The other {len(lines) - _MOST_TABLES:,} are in performance.csv."))
     return [*blocks, *(Text(note, "item") for note in _notes(result, lines))]

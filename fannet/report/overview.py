@@ -75,20 +75,28 @@ def _headline(result: AuditResult) -> str:
 
 def _remarks(result: AuditResult) -> list[str]:
     study, figures, level = result.study, result.certification.figures, result.performance.level
-    remarks, broken = [], breaking(figures, level)
+    remarks = []
     if study.options.at_level is None:
         remarks.append(
             f"No expected error was given, so {study.levels.text(level)} is only an example. "
             "State yours with --at, or in an error sheet with --noise-file."
         )
+    if study.options.traits.proves:
+        remarks += _worst_case_remarks(result)
+    else:
+        remarks.append(CAVEAT)
     if study.labelled:
         right = f"{out_of(figures.correct, len(figures))} answers are right"
         remarks.append(f"Without noise, {right} ({percent(figures.correct, len(figures))}).")
-    if not study.options.traits.proves:
-        return [*remarks, CAVEAT]
+    return remarks
+
+
+def _worst_case_remarks(result: AuditResult) -> list[str]:
+    study, figures, level = result.study, result.certification.figures, result.performance.level
+    remarks, broken = [], breaking(figures, level)
     if broken.low:
         changed = _changed_by_chance(result)
-        remarks.append(f"The count is the worst case. Random errors of that size change {changed}.")
+        remarks.append(f"The figure above is the worst case; random errors change {changed}.")
     if still_open := broken.high - broken.low:
         remarks.append(
             f"It is a range because {counted(still_open, 'row is', 'rows are')} open: neither "
@@ -133,6 +141,9 @@ def _facts(result: AuditResult) -> list[tuple[str, str]]:
     facts += [("" if k else "Worst for", told) for k, told in enumerate(worst)]
     facts.append(("Noisy inputs", listed(study.features, NAMED_IN_SCOPE)))
     facts.append(("Taken as exact", listed(study.fixed, NAMED_IN_SCOPE) or "none"))
+    classes, given = study.model.classes, {line.positive for line in result.performance.lines}
+    if study.labelled and len(classes) == len(given) == 2:
+        facts.append(("Positive class", f"{classes[1]}, by default. --positive chooses another."))
     if skipped := study.inputs.skipped:
         rows = out_of(int(skipped.rows.sum()), len(skipped.rows))
         facts.append(("Left out", f"{rows} rows, as incomplete. No figure here covers them."))

@@ -118,9 +118,10 @@ def test_the_rows_page_sorts_pages_and_filters(audited):
     found = chromium.evaluate(
         folder / "rows.html",
         """const get = (id) => document.getElementById(id);
-        const shown = () => [...get("rows").tBodies[0].rows].map((r) => +r.cells[0].textContent);
+        const shown = () => [...document.querySelectorAll("#rows > tbody > tr:not(.values)")]
+          .map((line) => +line.cells[0].textContent);
         const weakest = shown();
-        const values = [...document.querySelector("details tbody").rows[0].cells];
+        const values = [...document.querySelector(".values tbody").rows[0].cells];
         const sorter = document.querySelector("th [role=button]");
         sorter.click(); sorter.click(); get("next").click();
         const last = shown();

@@ -37,7 +37,7 @@ return {{
 ROWS = f"""{ALL}
 const get = (id) => document.getElementById(id);
 const titles = all("#rows > thead th").map((th) => th.textContent);
-const shown = (title) => all("#rows > tbody > tr").map(
+const shown = (title) => all("#rows > tbody > tr:not(.values)").map(
   (line) => line.cells[titles.indexOf(title)].textContent);
 const sortBy = (title) => all("#rows > thead [role=button]")[titles.indexOf(title)].click();
 """
@@ -71,7 +71,7 @@ def test_the_first_screen_answers_the_question_and_the_words_are_explained(coded
     assert found["answerEnds"] < 900
     order = ["130 rows from 65 patients", "can turn wrong", "Sensitivity (class 1)", "Worst for"]
     order += ["Taken as exact\tc", "Missing values", "FAILED", "Whom does noise harm?", "Contents"]
-    order += ["with no missing cell", "Words used here", "Appendix", "Class gap", "DRDP", "B_R"]
+    order += ["with no missing cell", "Decided, borderline", "Class gap", "DRDP", "B_R"]
     assert sorted(order, key=found["text"].index) == order
     glossary = found["text"].split("Words used here")[-1].split("Appendix")[0].lower()
     assert all(word in glossary for word in ("row\t", "open\t", "points\t", "decided, borderline"))
@@ -116,7 +116,7 @@ def test_rows_can_be_chosen_by_a_numeric_class_and_keep_their_order_of_tolerance
         const select = all("label").find((l) => l.textContent.startsWith("True class")).control;
         select.value = "1"; select.dispatchEvent(new Event("change"));
         const chosen = shown("Row").map(Number);
-        const example = document.querySelector("details[open]").innerText;
+        const example = document.querySelector(".values").innerText;
         get("filter").value = "misclassified"; dispatchEvent(new Event("pageshow"));
         return {sorted, chosen, example, back: shown("Status"), text: document.body.innerText};""",
     )

@@ -24,9 +24,9 @@ function changeText(before, after) {
   return (change > 0 ? "+" : "") + Number(change.toPrecision(3)) + (before ? "%" : "");
 }
 
-function addValues(details, cause, changes) {
-  if (cause) add(details, "p", cause);
-  const table = add(details, "table");
+function addValues(cell, cause, changes) {
+  if (cause) add(cell, "p", cause);
+  const table = add(cell, "table");
   const head = add(add(table, "thead"), "tr");
   ["Input", "Original", "Noisy", "Change"].forEach((text, k) => add(head, "th", text, k));
   const body = add(table, "tbody");
@@ -36,7 +36,7 @@ function addValues(details, cause, changes) {
     cells.forEach((text, k) => add(line, "td", text, k));
   }
   const same = inputs.length - changes.length;
-  if (same) add(details, "p", `Unchanged: ${same} other input${same > 1 ? "s" : ""}.`);
+  if (same) add(cell, "p", `Unchanged: ${same} other input${same > 1 ? "s" : ""}.`);
 }
 
 function addRow(body, row, unfolded) {
@@ -49,10 +49,19 @@ function addRow(body, row, unfolded) {
   const [outcome, cause, changes] = examples[row];
   const details = add(cell, "details");
   add(details, "summary", outcome);
-  const fill = () => details.children.length > 1 || addValues(details, cause, changes);
-  details.addEventListener("toggle", fill);
+  // The values get a line of their own, as wide as the table.
+  let values;
+  const show = () => {
+    if (details.open && !values) {
+      values = Object.assign(document.createElement("tr"), { className: "values" });
+      addValues(Object.assign(add(values, "td"), { colSpan: columns.length + 1 }), cause, changes);
+      line.after(values);
+    }
+    if (values) values.hidden = !details.open;
+  };
+  details.addEventListener("toggle", show);
   details.open = unfolded;
-  if (unfolded) fill();
+  show();
 }
 
 function drawRows(rows) {
