@@ -101,7 +101,7 @@ class ToleranceResult(Reported):
             for label, figures in self.by_class.items()
             if figures.certified(level).low < needed * max(len(figures), 1)
         }
-        return CertifiedGate(options, needed, level, short)
+        return CertifiedGate(options, needed, level, short, self.study.labelled)
 
     def __repr__(self) -> str:
         return (
@@ -155,6 +155,7 @@ class CertifiedGate(Gate):
     share: Fraction
     level: int
     short: dict[str, Figures]
+    labelled: bool = True
 
     def __bool__(self) -> bool:
         return not self.short

@@ -45,7 +45,7 @@ def unproven_gate_record(gate: UnprovenGate) -> Record:
 @as_record.register(CertifiedGate)
 def certified_gate_record(gate: CertifiedGate) -> Record:
     options = gate.options
-    holding = terms_for(not options.no_label, proves=True).holding
+    holding = terms_for(gate.labelled, proves=True).holding
     requirement = (
         f"{float(gate.share * 100):g}% of each class must be {holding} at "
         f"{options.levels.phrase(gate.level)}{grid_text(options.grid)}."

@@ -37,6 +37,7 @@ def test_a_table_with_no_label_is_never_called_right(tmp_path, engine):
     model = scales.model(classes=("low", "high"))
     result = fannet.audit(model, table, no_label=True, group="site", at=5, engine=engine)
     found = texts(result, tmp_path)
+    found.append(str(result.certification.require_certified(1)))
     assert "24 of 48 answers" in found[0]
     for text in found:
         text = re.sub("whether that answer is right|any answer is right|true classes", "", text)
