@@ -8,7 +8,7 @@ import shutil
 import subprocess
 import tempfile
 
-import pytest
+from tests.prerequisites import require
 
 FLAGS = [
     "--headless",
@@ -23,8 +23,7 @@ FLAGS = [
 
 def run(page, *flags):
     program = next(filter(None, map(shutil.which, ["chromium", "chromium-browser"])), None)
-    if program is None:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("Chromium is not on the PATH")
+    require(program, "Chromium is not on the PATH")
     as_root = ["--no-sandbox"] * (hasattr(os, "geteuid") and os.geteuid() == 0)
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as profile:
         command = [program, *FLAGS, f"--user-data-dir={profile}", *as_root, *flags, page.as_uri()]

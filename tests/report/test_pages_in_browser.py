@@ -18,6 +18,7 @@ from fannet.report.comparison import write_comparison
 from tests import scales
 from tests.auditing import clinic
 from tests.auditing.test_verdict import with_open_rows
+from tests.prerequisites import require
 from tests.report import chromium
 
 ALL = "const all = (selector) => [...document.querySelectorAll(selector)];"
@@ -130,8 +131,7 @@ def test_rows_can_be_chosen_by_a_numeric_class_and_keep_their_order_of_tolerance
 
 
 def test_rows_print_whole_with_headings_on_every_sheet(coded, tmp_path):
-    if not shutil.which("pdftotext"):
-        pytest.skip("pdftotext is not on the PATH")
+    require(shutil.which("pdftotext"), "pdftotext is not on the PATH")
     chromium.run(coded[1] / "rows.html", f"--print-to-pdf={tmp_path / 'rows.pdf'}")
     text = subprocess.check_output(["pdftotext", "-layout", tmp_path / "rows.pdf", "-"], text=True)
     sheets = text.split("\f")[:-1]
