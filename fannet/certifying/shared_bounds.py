@@ -20,7 +20,6 @@ from fannet.regions.box import BOX_ROUNDING, Box
 from fannet.regions.shifts import Shifts
 from fannet.threads import parts_of
 
-_NEAR_OVERFLOW = 2.0**100
 _COEFFICIENTS = 2**20  # that the affine forms of a network's values may hold at once
 
 
@@ -117,7 +116,7 @@ class LinearBound(SharedBound):
             radii.append(radius @ np.abs(step.matrix).T)
             sizes.append(size @ np.abs(step.matrix).T + np.abs(step.offset))
         allowance = rounding * sizes[-1] + (0.0 if real else errors[-1] * (1 + rounding))
-        fits = np.hstack(sizes).max(axis=1, keepdims=True) < _NEAR_OVERFLOW
+        fits = np.hstack(sizes).max(axis=1, keepdims=True) < self.network.largest
         return np.where(fits, allowance, np.inf)
 
 
@@ -167,7 +166,8 @@ class ReluBound(SharedBound):
                 rests.append(slope * rest + gap + rounding * size)
             largest = np.maximum(largest, size.max(axis=1))
         rest = rests[-1] + rounding * size + (0.0 if real else errors[-1])
-        return middles[-1], forms[-1], np.where(largest[:, None] < _NEAR_OVERFLOW, rest, np.inf)
+        fits = largest[:, np.newaxis] < self.network.largest
+        return middles[-1], forms[-1], np.where(fits, rest, np.inf)
 
 
 def _input_forms(shifts: Shifts, low: Floats, high: Floats) -> tuple[Floats, Floats]:

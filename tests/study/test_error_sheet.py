@@ -15,10 +15,12 @@ from fannet.engines.protocol import Unsafe, UnsafeSets
 from fannet.errors import InputError
 from fannet.proofs import record
 from fannet.regions.pieces import Pieces
+from fannet.regions.shifts import Shifts
 from fannet.study.inspection import inspect_model, save_blank_sheet
 from fannet.study.options import Options
 from fannet.study.study import prepare
 from tests.differential.test_sheets import SHEETS, fitted
+from tests.engines.corpus import chain
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -133,6 +135,14 @@ def test_a_shared_bound_proves_nothing_that_a_draw_refutes(family, name):
 
     assert not proves(margins.min(axis=0)).any()
     assert proves(margins.min(axis=0) - 3 * np.ptp(margins, axis=0) - 0.1).any()
+
+
+@pytest.mark.parametrize("hidden", [[], [([[1]], [0])]])
+def test_a_shared_bound_proves_nothing_past_the_range_of_its_allowances(hidden):
+    bound = bound_for(chain(*hidden, ([[1], [0]], [0, 0])))
+    centres, zero, one = np.array([[2.0**60], [2.0**70]]), np.zeros((2, 1)), np.ones((2, 1))
+    shifts = Shifts(centres, zero, zero, one[:, None], zero, one * np.inf, -one[0], zero[0] > 0)
+    assert bound.keeps(shifts, -one, one, np.zeros(2, np.int64)).tolist() == [True, False]
 
 
 def test_inputs_that_share_an_error_cannot_move_apart(ward):
