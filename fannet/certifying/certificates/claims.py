@@ -88,12 +88,14 @@ def row_claims(study: Study, outcomes: Outcomes) -> RowClaims:
 
 
 def ties_vote(study: Study, rows: Ints, points: Floats) -> Flags:
-    """Whether a rival is level with the class of each of `rows` at its point, but for rounding."""
+    """Whether a rival ties with the class of each of `rows` at its point, but for rounding."""
     scorer, own = study.model.scorer, (np.arange(len(rows)), study.labels[rows])
     scores, reach = scorer.evaluate(points), scorer.rounding_reach(points)
-    level = np.abs(scores - scores[own][:, np.newaxis]) <= reach + reach[own][:, np.newaxis]
-    level[own] = False
-    return np.any(level, axis=1)
+    allowance = reach + reach[own][:, np.newaxis]
+    tied = np.abs(scores - scores[own][:, np.newaxis]) <= allowance
+    tied &= np.isfinite(allowance)  # where rounding has no bound, any scores would pass
+    tied[own] = False
+    return np.any(tied, axis=1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -130,7 +132,7 @@ class Claims:
         return {level: index for index, level in enumerate([0, *self.levels.values])}
 
     def level(self, key: str, within: Any = None) -> int:
-        """The level of the level under `key`; -1 for none."""
+        """The number under `key` as a level, in whole steps; -1 for none."""
         level = self.get(key, _NUMBER + _NOTHING, within)
         if level is not None and level not in self._levels:
             raise self.file.malformed(f"the {key!r} {level} is not one of its levels")
@@ -175,10 +177,8 @@ class Claims:
         return Study(options, inputs, labels, predicted, plan, region, *names)
 
     def _sheet_plan(self, inputs: Inputs) -> NoisePlan:
-        errors, most = (
-            list(map(self._error, self.get("sheet", (list,)))),
-            self.get("max_events", (int,)),
-        )
+        errors = list(map(self._error, self.get("sheet", (list,))))
+        most = self.get("max_events", (int,))
         known = all(error.feature in inputs.names for error in errors)
         if not (errors and known and most >= 1):
             raise self.file.malformed("'sheet' must state errors of the model's inputs")
@@ -191,14 +191,19 @@ class Claims:
     def _error(self, own: Any) -> StatedError:
         """The inverse of `StatedError.record`."""
         texts = ("feature", "direction", "when", "shared", "event", "unit", "source", "note")
-        low, high = (self.get(end, _NUMBER + _NOTHING, own) for end in ("min", "max"))
+        minimum, maximum = self._limits(own)
         return StatedError(
             percent=float(self.get("percent", _NUMBER, own)),
             amount=float(self.get("amount", _NUMBER, own)),
-            minimum=-math.inf if low is None else float(low),
-            maximum=math.inf if high is None else float(high),
+            minimum=minimum,
+            maximum=maximum,
             **{name: self.get(name, (str,), own) for name in texts},
         )
+
+    def _limits(self, own: Any) -> tuple[float, float]:
+        """An input's physical limits. Null stands for none."""
+        low, high = (self.get(end, _NUMBER + _NOTHING, own) for end in ("min", "max"))
+        return -math.inf if low is None else float(low), math.inf if high is None else float(high)
 
     def _stated_plan(self, inputs: Inputs, stated: Record) -> NoisePlan:
         sizes, fixed = {}, {}
@@ -207,12 +212,10 @@ class Claims:
                 fixed[j] = "no noise is stated"
                 continue
             own = self.get(name, (dict,), stated)
-            low, high = (self.get(end, _NUMBER + _NOTHING, own) for end in ("min", "max"))
             size = sizes[j] = NoiseSize(
                 self.get("size", _NUMBER, own),
                 self.get("percent", (bool,), own),
-                -math.inf if low is None else float(low),
-                math.inf if high is None else float(high),
+                *self._limits(own),
             )
             if not (size.size > 0 and size.minimum <= size.maximum):
                 raise self.file.malformed(f"the noise of {name!r} has no size, or crossed limits")

@@ -1,4 +1,5 @@
 import hashlib
+from types import SimpleNamespace
 
 import numpy as np
 import onnx
@@ -6,9 +7,11 @@ import pandas as pd
 import pytest
 
 import fannet
+from fannet.certifying.certificates.claims import ties_vote
 from fannet.proofs import record
 from tests import scales
 from tests.certifying.certificates.editing import Parts
+from tests.engines.corpus import chain
 
 
 def only_fault(result, row):
@@ -118,6 +121,13 @@ def test_a_counterexample_must_be_in_its_box_and_replay(parts, recheck, honest):
     for value in (2 * found["point"][0], np.nan):
         found["point"][0] = value
         assert "not in its box" in only_fault(recheck(parts), row)
+
+
+def test_a_point_whose_rounding_has_no_bound_is_no_tie():
+    model = SimpleNamespace(scorer=chain(([[1], [0]], [0, 0])))
+    study = SimpleNamespace(model=model, labels=np.zeros(3, np.int64))
+    points = np.array([[0.0], [1.0], [2.0**110]])
+    assert ties_vote(study, np.arange(3), points).tolist() == [True, False, False]
 
 
 def test_a_counterexample_must_be_on_the_grid(tmp_path):
