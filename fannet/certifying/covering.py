@@ -40,7 +40,7 @@ _PRECEDENCE = [
     Answer.WITNESS,
 ]
 _RANK = np.argsort(_PRECEDENCE)
-"""For each answer, its place in `_PRECEDENCE`. A query has the last answer of any of its pieces."""
+"""For each answer, its place in `_PRECEDENCE`. Of its pieces' answers, a query takes the latest."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -208,6 +208,7 @@ class _Cover:
         proven = replies.answer == Answer.PROVEN
         self._keep_proofs(pieces.take(proven), replies.proof[proven])
         pieces, boxes, replies = pieces.take(~proven), boxes.take(~proven), replies.take(~proven)
+        # A slanted piece is one that a shared error moves, so its box holds more than it does.
         slanted = np.asarray(pieces.shifts(self.region).shared.any(axis=(1, 2)))
 
         # A box that ran out of time is asked again, with the time that the others have left over.
@@ -225,22 +226,21 @@ class _Cover:
         halves = self._refine(pieces.take(slanted))
         return Pieces.join([pieces.take(again), halves])
 
-    def _unbounded(self, pieces: Pieces) -> Pieces:
+    def _left_by_bound(self, pieces: Pieces) -> Pieces:
         """The pieces that a `SharedBound` does not prove."""
         coverer, started = self.coverer, perf_counter()
         if not coverer.bound:
             return pieces
         shifts, unsafe = pieces.shifts(self.region), coverer.unsafe.take(pieces.row)
-        safe = coverer.bound.examine(shifts, *pieces.fractions(shifts), unsafe, real=coverer.real)[
-            0
-        ]
+        low, high = pieces.fractions(shifts)
+        safe, _ = coverer.bound.examine(shifts, low, high, unsafe, real=coverer.real)
         self._keep_proofs(pieces.take(safe), None)
         self._charge(pieces, started)
         return pieces.take(~safe)
 
     def _refine(self, pieces: Pieces) -> Pieces:
         """Of pieces whose boxes are not proven: try a bound, then probes, and then halves."""
-        if not len(pieces := self._unbounded(pieces)):
+        if not len(pieces := self._left_by_bound(pieces)):
             return pieces
         probes, shifts, fractions = self.coverer.probes(pieces, pieces.shifts(self.region))
         boxes = shifts.at(fractions)

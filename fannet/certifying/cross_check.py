@@ -136,10 +136,8 @@ def _decide_within(
     """One reply to each query. Those that outlast an equal share of the budget share it again."""
     waiting, share = list(range(len(queries))), 0.0
     while waiting:
-        last_share, share = (
-            share,
-            max(budget.each(len(waiting), prover.engine.jobs), _LEAST_SECONDS),
-        )
+        last_share = share
+        share = max(budget.each(len(waiting), prover.engine.jobs), _LEAST_SECONDS)
         if not budget.left or share <= last_share:
             break
         asked, unsettled = waiting, set(waiting)
@@ -192,14 +190,14 @@ class _Judge:
         return "rounding", f"{self.second} finds {told}", reply.point
 
     def _proven_but_broken(self, row: int, level: int, point: Floats) -> _Judged:
-        network, rows = self.study.model.scorer, np.array([row])
+        scorer, rows = self.study.model.scorer, np.array([row])
         nearest = self.region.nearest(rows, np.array([level]), point[None])[0]
         rounding = self.region.independent.box(row, level).rounding
         if self.region.grid and (np.abs(nearest - point) > rounding).any():
             return "grid", "safe on whole steps; the counterexample lies between them", point
-        unsafe = Unsafe.outscored(int(self.study.labels[row]), network.outputs)
-        margin = unsafe.margin(network.evaluate(point[None]))[0]
-        if 0 < margin <= 2 * network.rounding_reach(point[None]).max():
+        unsafe = Unsafe.outscored(int(self.study.labels[row]), scorer.outputs)
+        margin = unsafe.margin(scorer.evaluate(point[None]))[0]
+        if 0 < margin <= 2 * scorer.rounding_reach(point[None]).max():
             return "rounding", "safe over the reals; the model's rounding changes the label", point
         told = f"{self.second} proved it, but onnxruntime confirms {self.first}'s counterexample"
         return "contradiction", told, point

@@ -20,7 +20,7 @@ class Figures:
     """The tolerances of some rows, in levels. Arrays are [rows], with -1 for a misclassified row.
 
     proven: the highest level that is proven safe.
-    possible: the highest level with no known counterexample; `levels` means "at least".
+    possible: the highest level with no known counterexample; `top` means "at least".
     """
 
     proven: Ints
@@ -42,7 +42,7 @@ class Figures:
         return Between(int((self.proven >= level).sum()), int((self.possible >= level).sum()))
 
     def certified_by_level(self) -> Ints:
-        """[levels + 1, 2]: `certified` at every level from 0."""
+        """[top + 1, 2]: `certified` at every level from 0."""
         counts = [np.bincount(r + 1, minlength=self.top + 2) for r in (self.proven, self.possible)]
         return np.cumsum(np.column_stack(counts)[::-1], axis=0)[::-1][1:]
 

@@ -61,10 +61,8 @@ class Pair:
 
     @classmethod
     def of(cls, first: Candidate, other: Candidate, sides: tuple[Side, ...]) -> "Pair":
-        patients, noisy = (
-            first.study.patients,
-            (first.holding(first.level), other.holding(other.level)),
-        )
+        patients = first.study.patients
+        noisy = first.holding(first.level), other.holding(other.level)
         changes = tuple(change_among(side.rows, *noisy, patients) for side in sides)
         accuracy = change_among(sides[0].rows, first.holding(0), other.holding(0), patients)
         return cls(first, other, sides, changes, accuracy)
@@ -79,13 +77,14 @@ class Pair:
 
     @property
     def state(self) -> Literal["better", "worse", "mixed", "cannot_tell"]:
-        """How the other model does. It is `mixed` if a class goes against the whole, or a class.
+        """How the other model does.
 
-        A model that calls everyone healthy can certify more rows in all, so the classes count too.
+        It is `mixed` if, of the whole table and its classes, one is clearly better and another
+        clearly worse. A model that calls everyone healthy can certify more rows in all.
         """
         own = zip(self.sides, self.changes, strict=True)
-        classes = {change.direction for side, change in own if side.group is None}
-        if {-1, 1} <= classes:
+        directions = {change.direction for side, change in own if side.group is None}
+        if {-1, 1} <= directions:
             return "mixed"
         overall = self.changes[0].direction
         return "better" if overall > 0 else "worse" if overall < 0 else "cannot_tell"
@@ -93,7 +92,10 @@ class Pair:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class LossGate(Gate):
-    """No side of `smallest` patients or more may lose over `share` of its rows, as `faults` do."""
+    """No side may lose over `share` of its rows. `faults` lists those that do.
+
+    A group's side counts only if it has at least `smallest` patients.
+    """
 
     comparison: "ModelComparison"
     share: Fraction

@@ -171,11 +171,10 @@ class Answerer:
             found, _ = self._stability(without.take(doubtful), kept, *suspects)
             stable[doubtful] = found == Stability.STABLE
         settles = stable.reshape(count, features)
-        answers.would_settle = settles.sum(axis=1) > 0
+        answers.would_settle = settles.any(axis=1)
         if ends is None:
-            answers.remeasure = np.where(
-                answers.would_settle, self.noisy[settles.argmax(axis=1)], -1
-            )
+            first = self.noisy[settles.argmax(axis=1)]
+            answers.remeasure = np.where(answers.would_settle, first, -1)
             return
 
         ranger = self._ranger

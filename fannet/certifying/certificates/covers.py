@@ -56,7 +56,7 @@ class CoverChecker:
             faults.setdefault(owner, "its boxes do not cover every event and shared error")
 
         size = max(1, CELLS_AT_ONCE // self.scorer.inputs)
-        boxed, closed = np.flatnonzero(lengths >= 0), np.flatnonzero(lengths < 0)
+        boxed, by_bound = np.flatnonzero(lengths >= 0), np.flatnonzero(lengths < 0)
         for part in parts_of(len(boxed), size):
             chosen = boxed[part]
             boxes = pieces.take(chosen).boxes(self.region)
@@ -65,10 +65,10 @@ class CoverChecker:
             claims += found.claims
             for place, reason in found.faults.items():
                 faults.setdefault(int(owners[chosen[place]]), reason)
-        for part in parts_of(len(closed), size):
-            for owner in self._unproven(pieces.take(closed[part]), labels).tolist():
+        for part in parts_of(len(by_bound), size):
+            for owner in self._unproven(pieces.take(by_bound[part]), labels).tolist():
                 faults.setdefault(owner, "the bound under its shared errors is too low")
-        return Findings(faults, claims + len(closed))
+        return Findings(faults, claims + len(by_bound))
 
     def _listed_pieces(self, records: Records, owner: int) -> list[tuple[int, ...]] | None:
         """Each piece's owner, scenario and number, and the start and length of its record."""
@@ -97,9 +97,8 @@ class CoverChecker:
         if self.bound is None:
             return pieces.owner
         shifts = pieces.shifts(self.region)
-        return pieces.owner[
-            ~self.bound.keeps(shifts, *pieces.fractions(shifts), labels[pieces.owner])
-        ]
+        proven = self.bound.keeps(shifts, *pieces.fractions(shifts), labels[pieces.owner])
+        return pieces.owner[~proven]
 
 
 def _excerpts(records: Records, firsts: Ints, lengths: Ints) -> Records:

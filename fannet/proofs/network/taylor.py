@@ -7,8 +7,8 @@ is linear in `d`, and `q` is a weighted sum of the squares of linear forms `v`. 
                       + c l q + c q^2 / 2                at most cubic in the radius
 
 for any weight `w`. Here `c = w f'' - 2 |w| r`, and the tail of the series of `f` is at most
-`r (l + q)^2` on the leaf. The margin is a sum of these, and must exceed all
-that rounding can do: in the deployed model, in the merging of its steps, and here.
+`r (l + q)^2` on the leaf. The margin is a sum of these, and must exceed all that rounding can do:
+in the deployed model, in the merging of its steps, and here.
 """
 
 import numpy as np
@@ -97,8 +97,8 @@ class TaylorChecker:
         if form.head is None:
             signs = np.array([1.0, -1.0] if label == 0 else [-1.0, 1.0])
         else:
-            rise, level = (part[label] - part[1 - label] for part in form.head)
-            signs = np.array([1.0 if rise > 0 else -1.0])
+            scale, shift = (part[label] - part[1 - label] for part in form.head)
+            signs = np.array([1.0 if scale > 0 else -1.0])
         weights, linear = signs @ form.weights, signs @ form.linear
         _, v, z, slopes = self._arguments(lower, upper)
         most_v, most_q, most = self._spreads(v, slopes)
@@ -118,7 +118,7 @@ class TaylorChecker:
         least = signs @ form.constants + (lower + upper) / 2 @ linear + value.sum(axis=1)
         least += _least_on_cube(gradient, quadratic) - 1.001 * rest
         least[~np.isfinite(least)] = np.nan
-        return least if form.head is None else level + abs(rise) * np.tanh(least)
+        return least if form.head is None else shift + abs(scale) * np.tanh(least)
 
     def _error(self, lower: Floats, upper: Floats) -> Floats:
         """A bound on the errors of both outputs together. It is infinite if one may overflow."""
