@@ -21,7 +21,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from benchmarks import cases
+from benchmarks import cases, tables
 
 _MEASURE = """
 import json, sys, time
@@ -76,6 +76,7 @@ def main() -> None:
     parser.add_argument("--trained", type=int, default=3, help="how many networks to train")
     parser.add_argument("--rows", type=int, default=8, help="the first rows of each table")
     parser.add_argument("--seed", type=int, default=secrets.randbelow(10**6))
+    tables.add_write_option(parser)
     given = parser.parse_args()
     runs = {f"{seconds:g} s": (Path(__file__).parents[1], seconds) for seconds in given.seconds}
     if given.against:
@@ -95,7 +96,7 @@ def main() -> None:
                 line[run] = f"{levels[:, 0].mean():.1f} ({(at_most - levels[:, 0]).mean():.2f})"
             lines.append(line)
             print(*line.values(), sep="   ", flush=True)
-    print(pd.DataFrame(lines).to_string(index=False))
+    tables.show("hard", pd.DataFrame(lines), given.write)
 
 
 if __name__ == "__main__":

@@ -25,7 +25,7 @@ import pandas as pd
 from threadpoolctl import threadpool_limits
 
 import fannet
-from benchmarks import cases
+from benchmarks import cases, tables
 from benchmarks.solvers import SOLVERS, Solver, crown, margin_chain
 from fannet.certifying.outcomes import Outcome, Status
 from fannet.model.network.activations import expand
@@ -149,6 +149,7 @@ def main() -> None:
     parser.add_argument("--limit", type=float, default=60, help="seconds for each row")
     parser.add_argument("--seed", type=int, default=secrets.randbelow(10**6))
     parser.add_argument("--no-handed", action="store_true", help="skip the handed peers")
+    tables.add_write_option(parser)
     given = parser.parse_args()
     bundled = ["models/iris", "models/breast_cancer"]
     usual = cases.REFERENCE[:3] if cases.reference_folder() else bundled
@@ -166,7 +167,7 @@ def main() -> None:
             print(f"{case.name}: {lines[-1]['ratio']:.0f} times faster", flush=True)
     table = pd.DataFrame(lines)
     disagreements = table.pop("disagreements").sum()
-    print(table.to_string(index=False, float_format="{:.4g}".format))
+    tables.show("peers trained" if given.trained else "peers", table, given.write)
     print(f"In sum: {table['best peer'].sum() / table['fannet'].sum():.0f} times faster")
     if disagreements:
         raise SystemExit(f"{disagreements} answers disagree.")

@@ -28,7 +28,7 @@ from sklearn import datasets, ensemble
 from threadpoolctl import threadpool_limits
 
 import fannet
-from benchmarks import cases
+from benchmarks import cases, tables
 from fannet.arrays import Floats
 from fannet.certifying.outcomes import OPEN, Outcome, Status
 from fannet.certifying.prover import Prover
@@ -222,6 +222,7 @@ def main() -> None:
     parser.add_argument("--budget", type=float, help="seconds for an audit's searches")
     parser.add_argument("--seed", type=int, default=secrets.randbelow(10**6))
     parser.add_argument("--no-peers", action="store_true", help="time fannet alone")
+    tables.add_write_option(parser)
     given = parser.parse_args()
 
     print(f"Seed {given.seed}")
@@ -241,7 +242,7 @@ def main() -> None:
             print(f"{name} is done", flush=True)
     table = pd.DataFrame(lines)
     disagreements = 0 if given.no_peers else table.pop("disagreements").sum()
-    print(table.to_string(index=False, float_format="{:.3g}".format))
+    tables.show("trees trained" if given.trained else "trees", table, given.write)
     if not given.no_peers:
         print(f"The search, at the median: {table['search ratio'].median():.0f} times faster")
         print(f"The whole call, in sum: {table['peer'].sum() / table['whole'].sum():.0f} times")
