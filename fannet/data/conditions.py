@@ -3,6 +3,7 @@
 import math
 import operator
 import re
+from contextlib import suppress
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -11,6 +12,7 @@ import numpy as np
 from fannet.arrays import Flags
 from fannet.data.names import plain
 from fannet.data.table import Table
+from fannet.errors import InputError
 
 _ORDERS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 _SPELLINGS = {"==": "=", "≤": "<=", "≥": ">=", "≠": "!=", "<>": "!="}
@@ -33,10 +35,16 @@ class Comparison(NamedTuple):
     def holds(self, table: Table) -> Flags:
         """[rows]. A blank cell is equal to no value, and neither above nor below one."""
         column = table.find(self.column, "the noise file's 'when'")
+        number = _number(self.value)
+        if table.columns[column].dtype == np.float32:  # whose 0.7 is below float64's
+            number = float(np.float32(number))
         if self.sign in _ORDERS:
-            return _ORDERS[self.sign](table.numbers([column])[:, 0], _number(self.value))
+            return _ORDERS[self.sign](table.numbers([column])[:, 0], number)
         texts, codes = table.distinct(column)
         equal = np.array([self.names(text) for text in texts])[codes]
+        if not math.isnan(number):
+            with suppress(InputError):  # a column of numbers may write 2 as 2,0
+                equal |= table.numbers([column])[:, 0] == number
         return equal if self.sign == "=" else ~equal
 
     def names(self, text: str) -> bool:

@@ -11,7 +11,7 @@ import numpy as np
 
 from fannet.data.conditions import parse_condition
 from fannet.data.names import listed, plain, quoted
-from fannet.data.numbers import TEXT
+from fannet.data.numbers import MISSING, TEXT
 from fannet.data.options import TableOptions, did_you_mean
 from fannet.data.reading import TableSource, read_table
 from fannet.data.table import Table
@@ -34,6 +34,9 @@ _EITHER_WAY = re.compile(r"\A(±|\+\s*/?\s*[-\u2212\u2013])")
 _SIGNS = tuple("+-\u2212\u2013＋－")
 _OR = re.compile(r"\s*(?<![a-z])or(?![a-z])\s*", re.IGNORECASE)
 _GIVE_A_SIZE = "give a size such as 0.3, 5% or '5% or 0.3', or 0 to hold it fixed."
+
+_NOT_NAMES = (MISSING - {""}) | {"no", "n", "false", "0", "-", "\u2013", "\u2014", "independent"}
+"""In `shared`, these may mean "not shared". As a name, each would tie its rows' errors together."""
 
 DIRECTIONS = ("both", "up", "down")
 EVENTS = ("missing", "switch")
@@ -135,6 +138,12 @@ def read_noise_file(source: TableSource, decimal: str | None = None) -> NoiseFil
         written = [n for n, text in zip((percent, amount), sizes[row], strict=True) if text]
         if not (written or own["event"]) or any(map(math.isnan, written)):
             raise sheet.fault(row, "noise", _GIVE_A_SIZE)
+        if plain(own["shared"]) in _NOT_NAMES:
+            cause = (
+                f"rows with the same name here move together, and {own['shared']!r} may mean that "
+                "this one does not. Leave the cell blank, or give a name such as 'analyser A'."
+            )
+            raise sheet.fault(row, "shared", cause)
         error = StatedError(
             own["feature"],
             percent if percent > 0 else 0.0,

@@ -74,16 +74,15 @@ def export_query(
 ) -> str:
     _check_request(options, form, out, network)
     study = prepare(model, data, _up_to(level, options, grid=options.grid or form == "smv"))
-    index = study.levels.top
-    if not isinstance(row, int | np.integer) or not 0 <= row < len(study):
-        raise InputError(f"--row {row}: {study.table.name} has rows 0 to {len(study) - 1}.")
+    top = study.levels.top
+    row = _position_of(row, study)
     for path in filter(None, (out, network)):
         check_output(path, study.files)
 
     unsafe = Unsafe.outscored(int(study.labels[row]), len(study.model.classes))
     _refuse_more_than_a_box(study, row)
-    query = Query(study.region.independent.box(row, index), unsafe, real=True)
-    notes = _notes(study, row, index, query, "X_" if form == "vnnlib" else "x")
+    query = Query(study.region.independent.box(row, top), unsafe, real=True)
+    notes = _notes(study, row, top, query, "X_" if form == "vnnlib" else "x")
     try:
         if isinstance(study.model.scorer, Forest):
             text = _trees(study.model.scorer, query, form, notes)
@@ -98,6 +97,17 @@ def export_query(
     if out:
         write_file(out, text, study.files)
     return text
+
+
+def _position_of(row: int, study: Study) -> int:
+    """Where the user's `row` is among those that `skip_incomplete` has left."""
+    table, skipped = study.table, study.inputs.skipped
+    count = len(skipped.whole if skipped else table)
+    if not isinstance(row, int | np.integer) or not 0 <= row < count:
+        raise InputError(f"--row {row}: {table.name} has rows 0 to {count - 1}.")
+    if skipped and skipped.rows[row]:
+        raise InputError(f"--row {row}: that row of {table.name} is left out as incomplete.")
+    return int(table.row_numbers.searchsorted(row))
 
 
 def _refuse_more_than_a_box(study: Study, row: int) -> None:
@@ -137,15 +147,12 @@ def _up_to(level: float | str, options: Options, *, grid: bool) -> Options:
 
 def _notes(study: Study, row: int, level: int, query: Query, prefix: str) -> list[str]:
     model, box = study.model, query.box
-    steps = (
-        f", in whole steps of {study.levels.text(1).removeprefix('±')},"
-        if study.options.grid
-        else ""
-    )
-    noise = f"up to {study.levels.phrase(level).removeprefix('±')}{steps}"
+    noise = f"up to {study.levels.phrase(level).removeprefix('±')}"
+    if study.options.grid:
+        noise += f", in whole steps of {study.levels.text(1).removeprefix('±')},"
     notes = [
         f"Written by fannet {fannet.__version__} for the model {model.name}",
-        f"and row {row}, counted from 0, of {study.table.name}.",
+        f"and row {study.table.row_numbers[row]}, counted from 0, of {study.table.name}.",
         f"Can noise of {noise} change the label?",
         f"A point is unsafe if another class scores at least as high as the true one, which is: "
         f"{model.classes[study.labels[row]]}",

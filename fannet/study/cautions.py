@@ -35,12 +35,11 @@ def frozen_notes(inputs: Inputs, sizes: dict[int, NoiseSize], frozen: Flags) -> 
     noisy, percents = list(sizes), [size.percent and size.size > 0 for size in sizes.values()]
     missing = int(np.isnan(inputs.cells)[:, noisy].sum())
     zeros = int((frozen & (inputs.cells == 0)[:, noisy] & percents).sum())
+    held = int(frozen.sum()) - zeros - missing
     causes = {
         "zero, and a percent of zero is zero": zeros,
         "missing": missing,
-        "held by being whole numbers, by their limits, or by a 'when'": int(frozen.sum())
-        - zeros
-        - missing,
+        "held by being whole numbers, by their limits, or by a 'when'": held,
     }
     notes = [
         f"{count:,} of the {frozen.size:,} noisy cells cannot move: "
@@ -48,7 +47,7 @@ def frozen_notes(inputs: Inputs, sizes: dict[int, NoiseSize], frozen: Flags) -> 
         for cause, count in causes.items()
         if count
     ]
-    if len(rows := np.flatnonzero(frozen.all(axis=1))):
+    if len(rows := inputs.table.row_numbers[frozen.all(axis=1)]):
         notes.append(
             f"Noise has nothing to move in {'row' if len(rows) == 1 else 'rows'} {listed(rows)}, "
             "so a high tolerance there says nothing about the model."

@@ -1,6 +1,7 @@
-"""Holds the rows of an error sheet to a model and a table, and makes a region of them."""
+"""Checks the rows of an error sheet against a model and a table, and makes a region of them."""
 
 import math
+import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from decimal import Decimal
@@ -11,9 +12,10 @@ from typing import cast
 import numpy as np
 
 from fannet.arrays import Flags
-from fannet.data.conditions import parse_condition, rows_where
+from fannet.data.conditions import Comparison, parse_condition, rows_where
 from fannet.data.names import counted, quoted
 from fannet.data.noise_file import StatedError
+from fannet.data.numbers import MISSING, is_word
 from fannet.errors import InputError
 from fannet.model.columns import Indicator
 from fannet.regions.levels import Levels
@@ -28,6 +30,7 @@ Errors = Sequence[tuple[int, StatedError]]
 """Rows of a sheet, each with the input that it is about."""
 
 _NO_LIMITS = (-math.inf, math.inf)
+_BETWEEN_VALUES = re.compile(r"\s+(?:or|and)\s+|\s*[,;|]\s*", re.IGNORECASE)
 
 
 def first_misfit(
@@ -107,6 +110,26 @@ def _unknown_group(inputs: Inputs, error: StatedError) -> tuple[str, str] | None
     return None
 
 
+def misread_condition(inputs: Inputs, when: str) -> str | None:
+    """Why `when` would miss the rows that it was written for, if it plainly would."""
+    table = inputs.table
+    for comparison in parse_condition(when):
+        name, sign, value = comparison
+        place = table.find(name, "when")
+        if sign not in ("=", "!=") or Comparison(name, "=", value).holds(table).any():
+            continue
+        parts = [part for part in _BETWEEN_VALUES.split(value) if part]
+        if any(Comparison(name, "=", part).holds(table).any() for part in parts):
+            advice = "Give each a row of its own." if sign == "=" else "Join tests by 'and'."
+            return f"{value!r} seems to list several values, and {sign} takes one. {advice}"
+        if place in inputs.match.columns:
+            column = inputs.model.columns[inputs.match.columns.index(place)]
+            truth = value.lower() in ("true", "false")
+            if column.used and column.kind != "category" and is_word(value) and not truth:
+                return f"{name!r} holds numbers, so it is never {value!r}. Give the number."
+    return None
+
+
 def idle_conditions(inputs: Inputs, errors: Errors) -> list[str]:
     """A warning for each `when` that holds in no row, as a misspelt one would."""
     return [
@@ -122,8 +145,11 @@ def blank_condition_notes(inputs: Inputs, errors: Errors) -> list[str]:
         tested = [c.column for c in parse_condition(when) if c.sign != "!=" and c.value]
         blank = np.zeros(len(table), bool)
         for name in tested:
-            blank |= table.texts(table.find(name, "when")) == ""
-        if count := int(blank.sum()):
+            place = table.find(name, "when")
+            texts, codes = table.distinct(place)
+            spellings = MISSING if table.holds_numbers(place) else {""}
+            blank |= np.array([text.lower() in spellings for text in texts])[codes]
+        if count := int((blank & ~rows_where(table, when)).sum()):
             rows = counted(count, "row")
             notes.append(f"The error for {when} is not applied to {rows} where that is blank.")
     return notes
@@ -165,10 +191,8 @@ def region_of(inputs: Inputs, errors: Errors, levels: Levels, max_events: int) -
         if error.when:
             source.applies[:, j] &= groups[error.when]
         whole[j] = inputs.model.columns[j].kind == "integer"
-    floor, ceiling = (
-        np.where(whole, np.ceil(floor), floor),
-        np.where(whole, np.floor(ceiling), ceiling),
-    )
+    floor = np.where(whole, np.ceil(floor), floor)
+    ceiling = np.where(whole, np.floor(ceiling), ceiling)
 
     by_name: dict[str, tuple[Source, ...]] = {}
     for (name, _, _), source in sources.items():

@@ -17,7 +17,7 @@ from fannet.data.table import Table
 from fannet.errors import InputError
 from fannet.regions.levels import Levels
 from fannet.regions.region import Region
-from fannet.study.error_sheet import Errors, first_misfit, limits_of, region_of
+from fannet.study.error_sheet import Errors, first_misfit, limits_of, misread_condition, region_of
 from fannet.study.inputs import Inputs
 from fannet.study.options import Options
 
@@ -55,9 +55,9 @@ class NoisePlan:
     @property
     def moving(self) -> list[int]:
         """The inputs that have noise, and not only events."""
-        return (
-            sorted({j for j, error in self.errors if error.moves}) if self.errors else [*self.sizes]
-        )
+        if not self.errors:
+            return list(self.sizes)
+        return sorted({j for j, error in self.errors if error.moves})
 
     @property
     def uncounted(self) -> str:
@@ -254,6 +254,9 @@ def _from_noise_file(
     source, matched = sheet.table, [inputs.lookup(error.feature) for error in sheet.errors]
     if wrong := first_misfit(inputs, sheet.errors, matched):
         raise sheet.fault(*wrong)
+    for row, error in enumerate(sheet.errors):
+        if matched[row] is not None and (misread := misread_condition(inputs, error.when)):
+            raise sheet.fault(row, "when", misread)
     given = [(j, error) for j, error in zip(matched, sheet.errors, strict=True) if j is not None]
     notes = [f"{source.name}: {note}" for note in source.notes]
     if options.max_events == 0:
