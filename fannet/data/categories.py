@@ -20,7 +20,7 @@ from fannet.data.table import Table
 
 
 class CategoricalInput(Protocol):
-    """What a model says of a column of categories. `network.columns.Column` has the meanings."""
+    """What a model says of a column of categories. `model.columns.Column` has the meanings."""
 
     @property
     def categories(self) -> Sequence[str]: ...

@@ -80,19 +80,22 @@ def match_columns(table: Table, roles: Roles, inputs: Sequence[ModelInput]) -> M
         _check_named(table, roles, inputs, columns)
     else:
         by, columns = "position", list(_by_position(table, roles, inputs))
-    names = [
-        wanted.name if column is None or (wanted.name and not table.headers[column]) else None
-        for wanted, column in zip(inputs, columns, strict=True)
-    ]
-    names_found = [name or table.names[k or 0] for name, k in zip(names, columns, strict=True)]
-    if len(set(names_found)) < len(names_found):
-        twice = next(name for name in names_found if names_found.count(name) > 1)
+    names = [_name_of(wanted, table, k) for wanted, k in zip(inputs, columns, strict=True)]
+    if len(set(names)) < len(names):
+        twice = next(name for name in names if names.count(name) > 1)
         raise InputError(
             f"{table.name}: two of the model's inputs are in columns called {twice!r}."
         )
     taken = {*columns, roles.label, roles.id}
     unread = tuple(name for k, name in enumerate(table.names) if k not in taken)
-    return Match(by, tuple(columns), tuple(names_found), unread)
+    return Match(by, tuple(columns), tuple(names), unread)
+
+
+def _name_of(wanted: ModelInput, table: Table, column: int | None) -> str:
+    """The table's name for an input, or the model's where the table gives none."""
+    if column is None:
+        return wanted.name or ""
+    return table.headers[column] or wanted.name or table.names[column]
 
 
 def _check_named(

@@ -87,8 +87,8 @@ def without_row_names(table: Table, columns: Sequence[int]) -> list[int]:
 
 def refuse_identifiers(table: Table, suspects: Sequence[int]) -> None:
     """Stop before a column that names rows is taken for a measurement."""
-    for column in suspects:
-        name = table.names[column]
+    if suspects:
+        name = table.names[suspects[0]]
         raise InputError(
             f"{table.name}: column {name!r} looks like an identifier, but would be read as an "
             f"input. Add --id {as_argument([name])}, or list the inputs with --inputs."

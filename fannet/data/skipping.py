@@ -30,10 +30,8 @@ class Skipped(NamedTuple):
     def by_class(self) -> dict[str, list[int]]:
         if self.label is None:
             return {}
-        classes, (texts, codes) = (
-            classes_in(self.whole, self.label),
-            self.whole.distinct(self.label),
-        )
+        classes = classes_in(self.whole, self.label)
+        texts, codes = self.whole.distinct(self.label)
         return self.among(["(no label)", *classes], positions_among(texts, classes)[codes] + 1)
 
     @property

@@ -52,8 +52,8 @@ def _choose_sheet(name: str, sheets: list[Any], wanted: str | None) -> Any:
     """The sheet asked for, or the only visible one with a table on it."""
     if wanted is not None:
         titles = [sheet.title for sheet in sheets]
-        for found in NameIndex(titles).matches(wanted):
-            return sheets[found]
+        if found := NameIndex(titles).matches(wanted):
+            return sheets[found[0]]
         raise InputError(f"{name}: has no sheet {wanted!r}. Its sheets are {quoted(titles)}.")
     visible = [sheet for sheet in sheets if sheet.sheet_state == "visible"]
     tables = [sheet for sheet in visible if _holds_table(sheet)] or visible[:1]

@@ -28,7 +28,7 @@ def _text(number: float | Decimal) -> str:
 
 @dataclass(frozen=True)
 class Levels:
-    """The levels `step, 2 * step ... levels * step` of one `kind` of noise. Level 0 is no noise."""
+    """The levels `step, 2 * step ... top * step` of one `kind` of noise. Level 0 is no noise."""
 
     kind: str
     step: Decimal

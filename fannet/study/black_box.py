@@ -54,8 +54,6 @@ def _losable(match: Match, options: Options) -> list[int]:
     """The inputs that the noise file says may be lost."""
     if options.noise_file is None:
         return []
-    errors, names = (
-        read_noise_file(options.noise_file, options.decimal).errors,
-        NameIndex(match.names),
-    )
+    errors = read_noise_file(options.noise_file, options.decimal).errors
+    names = NameIndex(match.names)
     return [j for error in errors if error.event == "missing" for j in names.matches(error.feature)]

@@ -96,7 +96,7 @@ class Inputs:
         )
 
     def take(self, rows: Ints) -> "Inputs":
-        """The inputs of some rows only."""
+        """The inputs of some rows only. `table` keeps all its rows."""
         own = {j: cells[rows] for j, cells in self.own.items()}
         return replace(self, cells=self.cells[rows], points=self.points[rows], own=own)
 
@@ -249,10 +249,8 @@ def scaler_without_table(model: Model, options: Options) -> Scaler | None:
     """`--scaler` before any table is seen. If nothing names the inputs, its own order holds."""
     if options.scaler is None:
         return None
-    scaler, own = (
-        read_scaler(options.scaler, options.decimal),
-        [c.name or "" for c in model.columns],
-    )
+    scaler = read_scaler(options.scaler, options.decimal)
+    own = [column.name or "" for column in model.columns]
     names = tuple(own) if all(own) else options.inputs or scaler.features
     if names is not None and len(names) != len(own):
         raise InputError(f"{scaler.name}: needs a row for each of the model's {len(own):,} inputs.")

@@ -169,7 +169,8 @@ class Options(TableOptions):
             raise InputError("--noise and --noise-file each say what a level means. Give only one.")
         if self.max_events and self.noise_file is None:
             raise InputError("--max-events needs a --noise-file that states events.")
-        if self.noise not in ("range", "std") and not (self.spread_from is self.save_noise is None):
+        needs_spreads = self.spread_from is not None or self.save_noise is not None
+        if needs_spreads and self.noise not in ("range", "std"):
             raise InputError("--spread-from and --save-noise need --noise range or --noise std.")
         object.__setattr__(self, "grid", self.grid or self.traits.grid_only)
         if self.budget is None:
@@ -194,7 +195,7 @@ class Options(TableOptions):
 
     @property
     def at_level(self) -> int | None:
-        """The level of the level that the user expects in practice, if there is one."""
+        """The noise that the user expects in practice, as a number of steps, if any is stated."""
         if self.at is not None:
             return self.levels.index_of(self.at)
         stated_error = self.levels.kind == "file" and 100 in self.levels.values

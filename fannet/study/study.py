@@ -152,7 +152,7 @@ class Study:
 
 
 def prepare(model: Any, data: TableSource, options: Options) -> Study:
-    """Read and check everything, and compare the network as read with the user's model."""
+    """Read and check everything, and compare the model as read with the user's own."""
     return study_of(read_inputs(model, data, options), options)
 
 

@@ -18,7 +18,7 @@ Check = Callable[[], None]
 """Called between short stretches of work, which it may end by raising."""
 
 
-class Rows(NamedTuple):
+class LinearRows(NamedTuple):
     """Linear functions `(factors @ values + constants / scale) / denominator` of the units.
 
     `scale` is the common denominator of the box's ends.
@@ -29,12 +29,12 @@ class Rows(NamedTuple):
     denominator: int
 
 
-class Bounds:
+class ExactBounds:
     """What holds throughout a box. A ReLU is `off`, `unstable`, or else passes its sum on.
 
     low, high [units]: the ends of an input, times `scale`, or of an unstable ReLU's sum, times
         `scale` and its layer's denominator.
-    blame [inputs]: how much each input does to make ReLUs unstable.
+    influence [inputs]: how much each input does to make ReLUs unstable.
     """
 
     def __init__(self, network: ExactNetwork, box: Box, check: Check | None = None) -> None:
@@ -45,7 +45,7 @@ class Bounds:
         self.low[:inputs], self.high[:inputs] = ends[:inputs], ends[inputs:-1]
         self.off: Flags = np.zeros(network.units, bool)
         self.unstable: Flags = np.arange(network.units) >= inputs
-        self.blame = np.zeros(inputs)
+        self.influence = np.zeros(inputs)
         # An unstable ReLU lies between `lower_slope * z` and `upper_slope * (z - low)`.
         self._lower_slope, self._upper_slope = np.full((2, network.units), _SLOPE_UNIT, object)
 
@@ -54,9 +54,9 @@ class Bounds:
         cls,
         network: ExactNetwork,
         box: Box,
-        wider: "Bounds | None" = None,
+        wider: "ExactBounds | None" = None,
         check: Check | None = None,
-    ) -> "Bounds":
+    ) -> "ExactBounds":
         """Bound the ReLUs layer by layer, but for those that are stable in a `wider` box."""
         bounds = cls(network, box, check)
         if wider is not None:
@@ -65,22 +65,22 @@ class Bounds:
             bounds._bound_layer(depth)
         return bounds
 
-    def sums(self, layer: Layer, picked: Integers) -> Rows:
+    def sums(self, layer: Layer, picked: Integers) -> LinearRows:
         """The sums of the units of `layer` at the positions `picked`."""
         factors = np.zeros((len(picked), layer.own.start), object)
         factors[:, layer.reads] = layer.weight[picked]
-        return Rows(factors, layer.bias[picked] * self.scale, layer.denominator)
+        return LinearRows(factors, layer.bias[picked] * self.scale, layer.denominator)
 
-    def outputs(self, matrix: Floats) -> Rows:
+    def outputs(self, matrix: Floats) -> LinearRows:
         """`matrix @ outputs`."""
         last = self.network.last
         numbers, denominator = over_one_denominator(matrix.ravel().tolist())
         mix = numbers.reshape(matrix.shape)
         factors = np.zeros((len(matrix), self.network.units), object)
         factors[:, last.reads] = mix @ last.weight
-        return Rows(factors, mix @ last.bias * self.scale, denominator * last.denominator)
+        return LinearRows(factors, mix @ last.bias * self.scale, denominator * last.denominator)
 
-    def least(self, rows: Rows) -> tuple[list[Fraction], Flags]:
+    def least(self, rows: LinearRows) -> tuple[list[Fraction], Flags]:
         """A lower bound on each of `rows`, and [rows, inputs] whether that falls with an input."""
         relaxed = self._relaxed(rows)
         below = relaxed.denominator * self.scale
@@ -91,7 +91,7 @@ class Bounds:
         below = layer.denominator * self.scale
         return Fraction(self.low[unit], below), Fraction(self.high[unit], below)
 
-    def folded(self, rows: Rows) -> list[Form]:
+    def folded(self, rows: LinearRows) -> list[Form]:
         """`rows` exactly, as forms in the inputs that move and the unstable ReLUs."""
         factors, constants, denominator = rows.factors.copy(), rows.constants, rows.denominator
         for layer in self._layers_below(rows):
@@ -125,11 +125,11 @@ class Bounds:
             product[first : first + size] = left[first : first + size] @ right
         return product
 
-    def _layers_below(self, rows: Rows) -> list[Layer]:
+    def _layers_below(self, rows: LinearRows) -> list[Layer]:
         width = rows.factors.shape[1]
         return [layer for layer in reversed(self.network.hidden) if layer.own.stop <= width]
 
-    def _relaxed(self, rows: Rows) -> Rows:
+    def _relaxed(self, rows: LinearRows) -> LinearRows:
         """Functions of the inputs alone that lie at or below `rows`."""
         factors, constants, denominator = rows
         for layer in self._layers_below(rows):
@@ -143,9 +143,9 @@ class Bounds:
             factors = factors[:, : layer.own.start] * step
             factors[:, layer.reads] += self._product(through, layer.weight[live])
             denominator *= step
-        return Rows(factors, constants, denominator)
+        return LinearRows(factors, constants, denominator)
 
-    def _minimum(self, rows: Rows) -> Integers:
+    def _minimum(self, rows: LinearRows) -> Integers:
         inputs = self.network.inputs
         corners = np.where(rows.factors < 0, self.high[:inputs], self.low[:inputs])
         least: Integers = (rows.factors * corners).sum(axis=1) + rows.constants
@@ -157,7 +157,9 @@ class Bounds:
         if not len(picked):
             return
         factors, constants, denominator = self.sums(layer, picked)
-        both = Rows(np.vstack([factors, -factors]), np.append(constants, -constants), denominator)
+        both = LinearRows(
+            np.vstack([factors, -factors]), np.append(constants, -constants), denominator
+        )
         relaxed = self._relaxed(both)
         finer = relaxed.denominator // denominator
         ends = self._minimum(relaxed) // finer
@@ -172,4 +174,4 @@ class Bounds:
                 self._lower_slope[unit] = _SLOPE_UNIT if high > -low else 0
                 self._upper_slope[unit] = -(-_SLOPE_UNIT * high // (high - low))
                 shares = np.abs(relaxed.factors[row]) * widths
-                self.blame += (shares / max(shares.sum(), 1)).astype(float)
+                self.influence += (shares / max(shares.sum(), 1)).astype(float)

@@ -57,7 +57,7 @@ def halves(box: Box, j: int) -> tuple[Box, Box]:
     return box._replace(upper=upper), box._replace(lower=lower)
 
 
-def output_blur(expanded: Network, box: Box) -> Floats:
+def output_allowance(expanded: Network, box: Box) -> Floats:
     """How far the real outputs can move for what float64 cannot hold. Not finite on overflow.
 
     That is the box's own `rounding`, and the last bits of the few constants that are worked out

@@ -65,7 +65,7 @@ class SolverEngine(Engine):
         if widest > MOST_AXES_TO_SPLIT and not linear and not self._warned:
             self._warned = True
             logging.getLogger("fannet").warning(
-                f"With {widest} noisy inputs, the {self.name} engine may use all of --timeout on "
+                f"With {widest} noisy inputs, the {self.name} engine may run out of time on "
                 f"many rows. It suits up to {MOST_AXES_TO_SPLIT}: consider --features."
             )
 

@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from fannet.arrays import Floats
-from fannet.engines.exact.bounds import Bounds
-from fannet.engines.exact.boxes import output_blur
+from fannet.engines.exact.bounds import ExactBounds
+from fannet.engines.exact.boxes import output_allowance
 from fannet.engines.exact.network import ExactNetwork, Form
 from fannet.engines.protocol import Query, Unsafe
 from fannet.errors import InputError
@@ -52,16 +52,16 @@ def clause_ranges(unsafe: Unsafe) -> list[range]:
 
 
 def limits_for_proof(network: ExactNetwork, query: Query) -> list[Fraction] | None:
-    """The query's limits, raised by `output_blur`. None if the values could overflow."""
+    """The query's limits, raised by `output_allowance`. None if the values could overflow."""
     with np.errstate(all="ignore"):
-        blur = np.abs(query.unsafe.matrix) @ output_blur(network.source, query.box)
-    if not np.isfinite(blur).all():
+        allowance = np.abs(query.unsafe.matrix) @ output_allowance(network.source, query.box)
+    if not np.isfinite(allowance).all():
         return None
-    return [Fraction(a) + Fraction(b) for a, b in zip(query.unsafe.limit, blur, strict=True)]
+    return [Fraction(a) + Fraction(b) for a, b in zip(query.unsafe.limit, allowance, strict=True)]
 
 
 def pose(
-    bounds: Bounds,
+    bounds: ExactBounds,
     unsafe: Unsafe,
     limits: Sequence[Fraction],
     clauses: Sequence[range],
@@ -92,5 +92,5 @@ def whole_problem(network: ExactNetwork, query: Query, *, bounded: bool) -> Prob
     limits = limits_for_proof(network, query)
     if limits is None:
         raise InputError(f"{OVERFLOW}.")
-    bounds = Bounds.over(network, query.box) if bounded else Bounds(network, query.box)
+    bounds = ExactBounds.over(network, query.box) if bounded else ExactBounds(network, query.box)
     return pose(bounds, query.unsafe, limits, clause_ranges(query.unsafe), spans=bounded)

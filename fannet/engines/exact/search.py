@@ -10,7 +10,7 @@ from typing import Protocol
 import numpy as np
 
 from fannet.arrays import Floats
-from fannet.engines.exact.bounds import Bounds
+from fannet.engines.exact.bounds import ExactBounds
 from fannet.engines.exact.boxes import halves, moving
 from fannet.engines.exact.descent import descend
 from fannet.engines.exact.network import ExactNetwork
@@ -40,15 +40,15 @@ class Solver(Protocol):
 
 @dataclass(order=True)
 class _Piece:
-    """A part of the box. The one with the lowest margin, `hope`, at its `corner` goes first.
+    """A part of the box. The one with the lowest `margin` at its `corner` goes first.
 
     `least` bounds the left side of each constraint.
     """
 
-    hope: float
+    margin: float
     serial: int
     corner: Floats = field(compare=False)
-    bounds: Bounds = field(compare=False)
+    bounds: ExactBounds = field(compare=False)
     least: list[Fraction] = field(compare=False)
 
 
@@ -73,8 +73,9 @@ class Search:
         # The solver's point is checked here, so that its word alone never makes a witness.
         stated = list(map(Fraction, self.query.unsafe.limit.tolist()))
 
-        def moved(blurs: int) -> list[Fraction]:
-            return [a + blurs * (b - a) for a, b in zip(stated, limits, strict=True)]
+        def moved(allowances: int) -> list[Fraction]:
+            """The stated limits, raised by so many times the allowance for rounding."""
+            return [a + allowances * (b - a) for a, b in zip(stated, limits, strict=True)]
 
         if self._meets(point, moved(2)):
             deeper = descend(self.network.source, self.query, point, self.check)
@@ -128,11 +129,11 @@ class Search:
                 heapq.heappop(pieces)
         return None
 
-    def _axis(self, bounds: Bounds) -> int | None:
+    def _axis(self, bounds: ExactBounds) -> int | None:
         """The coordinate to halve, or None if the piece goes to the solver."""
         axes = moving(bounds.box)
         if bounds.unstable.sum() > self.solver.unstable and len(axes) <= MOST_AXES_TO_SPLIT:
-            return max(axes, key=lambda j: bounds.blame[j])
+            return max(axes, key=lambda j: bounds.influence[j])
         return self.solver.too_long(bounds.box)
 
     def _guess(self, piece: _Piece, limits: list[Fraction]) -> Floats | None:
@@ -142,9 +143,9 @@ class Search:
         point = descend(self.network.source, self.query, piece.corner, self.check)
         return point if self._meets(point, limits) else None
 
-    def _piece(self, box: Box, wider: Bounds | None) -> _Piece:
+    def _piece(self, box: Box, wider: ExactBounds | None) -> _Piece:
         unsafe = self.query.unsafe
-        bounds = Bounds.over(self.network, box, wider, self.check)
+        bounds = ExactBounds.over(self.network, box, wider, self.check)
         least, falls = bounds.least(bounds.outputs(unsafe.matrix))
         corners = np.where(falls, box.upper, box.lower)
         margins = unsafe.margin(self.network.source.evaluate(corners))

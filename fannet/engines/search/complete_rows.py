@@ -5,8 +5,9 @@ from contextlib import closing
 import numpy as np
 
 from fannet.arrays import Flags, Floats, Ints
-from fannet.engines.protocol import Answer, Decided, Engine, Queries, Replies, UnsafeSets
+from fannet.engines.protocol import Decided, Engine, Queries, Replies, UnsafeSets
 from fannet.engines.registry import DEFAULT_ENGINE, open_engine
+from fannet.engines.search.engine import unproven
 from fannet.model.blackbox.imputers import CompleteRows
 from fannet.regions.region import Region
 
@@ -37,7 +38,7 @@ class CompleteRowsEngine(Engine):
         return levels, points
 
     def screen(self, queries: Queries, stop: Ints) -> Replies:
-        replies = self._unknown(len(queries))
+        replies = unproven(len(queries), self.scorer.inputs, _REASON)
         if len(own := np.flatnonzero(self._provable(queries))):
             replies.put(own, self._prover.screen(queries.take(own), stop))
         return replies
@@ -45,15 +46,10 @@ class CompleteRowsEngine(Engine):
     def decide(self, queries: Queries) -> Decided:
         provable = self._provable(queries)
         if len(rest := np.flatnonzero(~provable)):
-            yield rest, self._unknown(len(rest))
+            yield rest, unproven(len(rest), self.scorer.inputs, _REASON)
         if len(own := np.flatnonzero(provable)):
             with closing(self._prover.decide(queries.take(own))) as decided:
                 yield from ((own[positions], replies) for positions, replies in decided)
 
     def _provable(self, queries: Queries) -> Flags:
         return self.scorer.complete(queries.boxes.upper)
-
-    def _unknown(self, count: int) -> Replies:
-        replies = Replies.open(count, self.scorer.inputs)
-        replies.answer[:], replies.reason[:] = Answer.UNKNOWN, _REASON
-        return replies

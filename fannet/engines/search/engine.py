@@ -9,8 +9,14 @@ from fannet.model.scorer import Scorer
 from fannet.regions.region import Region
 from fannet.threads import parts_of
 
-ONLY_SEARCHED = "only searched"
 _VALUES_AT_ONCE = 2**21
+
+
+def unproven(count: int, inputs: int, reason: str) -> Replies:
+    """The answer "unknown" to each of `count` queries."""
+    replies = Replies.open(count, inputs)
+    replies.answer[:], replies.reason[:] = Answer.UNKNOWN, reason
+    return replies
 
 
 class SearchEngine(Engine):
@@ -24,7 +30,7 @@ class SearchEngine(Engine):
         self, region: Region, unsafe: UnsafeSets, below: Ints, starts: Floats, stop: Ints
     ) -> tuple[Ints, Floats]:
         levels, points = np.array(below), np.array(starts)
-        for part in parts_of(len(region), max(1, _VALUES_AT_ONCE // self.scorer.inputs**2 // 2)):
+        for part in parts_of(len(region), _VALUES_AT_ONCE // self.scorer.inputs**2 // 2):
             found, vectors = self._climb(region.take(part), unsafe.take(part), below[part], stop)
             rows = part.start + np.flatnonzero(found < below[part])
             levels[rows] = found[rows - part.start]
@@ -32,9 +38,7 @@ class SearchEngine(Engine):
         return levels, points
 
     def screen(self, queries: Queries, stop: Ints) -> Replies:
-        replies = Replies.open(*queries.boxes.centre.shape)
-        replies.answer[:], replies.reason[:] = Answer.UNKNOWN, ONLY_SEARCHED
-        return replies
+        return unproven(len(queries), self.scorer.inputs, "only searched")
 
     def decide(self, queries: Queries) -> Decided:
         yield np.arange(len(queries)), self.screen(queries, np.zeros(1, np.int64))

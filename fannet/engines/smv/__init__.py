@@ -1,1 +1,1 @@
-"""NuSMV on a fixed-point model of the network."""
+"""NuSMV on a fixed-point model of a network or a tree ensemble."""

@@ -32,7 +32,7 @@ class Word(NamedTuple):
         return max(1, self.largest.bit_length())
 
 
-class Table(NamedTuple):
+class StepTable(NamedTuple):
     """`word` is `entries[steps]`, for the value of the noise variable of input `axis`."""
 
     word: Word
@@ -64,7 +64,7 @@ class Addition(NamedTuple):
 class Sum(NamedTuple):
     """A form, counted in its unit, is within `error` of `total - zero`."""
 
-    tables: list[Table]
+    tables: list[StepTable]
     products: list[Product]
     additions: list[Addition]
     total: Word
@@ -152,7 +152,7 @@ class _Builder:
         total = self.sum(name, form, unit)
         highest = math.floor(self.ranges[number] / unit + total.error)
         word = _word(name, max(0, min(highest, total.total.largest - total.zero)))
-        _word(name, abs(total.zero))
+        _check_width(abs(total.zero))
         self.relus[number] = Relu(word, total)
         return self.relus[number]
 
@@ -175,25 +175,30 @@ class _Builder:
         zero = round(-constant)
         return Sum(tables, products, additions, total, zero, error + abs(zero + constant))
 
-    def _table(self, name: str, axis: int, factor: Fraction) -> tuple[Table, Fraction, Fraction]:
-        """`factor * input` is within the last number of the table's entry plus the first."""
+    def _table(
+        self, name: str, axis: int, factor: Fraction
+    ) -> tuple[StepTable, Fraction, Fraction]:
+        """Returns `table, start, lost`: `factor * input` is within `lost` of `start + entry`."""
         values, denominator = self.numerators[axis]
         start = values[0] if factor > 0 else values[-1]
         below = factor.denominator * denominator
         entries = ((2 * factor.numerator * (values - start) + below) // (2 * below)).tolist()
         steps = dict(zip(self.grids[axis], entries, strict=True))
-        table = Table(_word(name, max(entries)), axis, steps)
+        table = StepTable(_word(name, max(entries)), axis, steps)
         return table, factor * Fraction(start, denominator), Fraction(1, 2)
 
 
 def _product(name: str, relu: Relu, ratio: Fraction) -> tuple[Product, Fraction, Fraction]:
-    """`ratio * neuron` is within the last number of the product plus the first. |ratio| <= 1."""
+    """Returns `product, start, lost`: `ratio * neuron` is within `lost` of `start + product`.
+
+    `ratio` is between -1 and 1.
+    """
     source, size = relu.word, abs(ratio)
     shift = 0
     while abs(size - Fraction(round(size * 2**shift), 2**shift)) * source.largest > 1:
         shift += 1
     factor = round(size * 2**shift)
-    _word(name, source.largest * factor)
+    _check_width(source.largest * factor)
     cut = (1 - Fraction(1, 2**shift)) / 2  # the shift drops from nothing to twice this
     lost = size * relu.sum.error + abs(size - Fraction(factor, 2**shift)) * source.largest + cut
     word = Word(name, source.largest * factor >> shift)
@@ -202,6 +207,10 @@ def _product(name: str, relu: Relu, ratio: Fraction) -> tuple[Product, Fraction,
 
 
 def _word(name: str, largest: int) -> Word:
+    _check_width(largest)
+    return Word(name, largest)
+
+
+def _check_width(largest: int) -> None:
     if largest.bit_length() > WIDEST_WORD:
         raise TooWideError(f"the model needs words of more than {WIDEST_WORD} bits in NuSMV")
-    return Word(name, largest)

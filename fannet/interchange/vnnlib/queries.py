@@ -9,7 +9,7 @@ from fractions import Fraction
 import numpy as np
 
 from fannet.arrays import Floats
-from fannet.engines.exact.boxes import output_blur
+from fannet.engines.exact.boxes import output_allowance
 from fannet.engines.protocol import Query, Unsafe
 from fannet.errors import InputError
 from fannet.interchange.vnnlib.formula import Case, Constraint
@@ -64,8 +64,8 @@ def query_of(case: Case, network: Network) -> Query:
 
 
 def _output_sizes(network: Network, box: Box) -> Floats:
-    """At least the magnitude of each output, of which the blur is at least a known share."""
-    sizes = output_blur(expand(network), box) / BOX_ROUNDING
+    """A bound on each output's magnitude. Its allowance is at least `BOX_ROUNDING` times that."""
+    sizes = output_allowance(expand(network), box) / BOX_ROUNDING
     if not np.isfinite(sizes).all():
         raise InputError("the model's values could overflow in this box.")
     return sizes

@@ -9,7 +9,7 @@ from onnx import helper
 
 from fannet.arrays import Floats
 from fannet.errors import InputError
-from fannet.model.blackbox.scorer import Answers
+from fannet.model.blackbox.scorer import Answers, for_each_class, labels_from
 from fannet.model.decision import LabelOutput, Threshold
 from fannet.model.importers.graph.lookups import as_text
 from fannet.model.runtime import Runtime
@@ -40,17 +40,12 @@ class GraphClassifier:
         shown = dict(zip(names, self.runtime.run(names, cells), strict=True))
         scores = None
         if self.scores:
-            scores = shown[self.scores].astype(np.float64)
-            if scores.shape[1] == 1:
-                scores = np.hstack([self.probable - scores, scores])
+            scores = for_each_class(shown[self.scores].astype(np.float64), self.probable)
             scores = scores[:, self.order]
-        if self.label and not self.threshold:
-            labels = LabelOutput(self.label, self.classes).positions(shown[self.label])
-        else:
-            assert scores is not None
-            labels = scores.argmax(axis=1)
-            if self.threshold:
-                labels = (scores[:, 1] > self.threshold.value).astype(np.int64)
+        if scores is not None and (self.threshold or not self.label):
+            return Answers(labels_from(scores, self.threshold), scores, self.probable)
+        assert self.label
+        labels = LabelOutput(self.label, self.classes).positions(shown[self.label])
         if scores is not None:
             labels[np.isnan(scores).any(axis=1)] = -1
         return Answers(labels, scores, self.probable)
@@ -71,7 +66,8 @@ def open_graph(
         if values.dtype.kind == "f" and (not listed or values.shape[1] in (1, len(listed)))
     ]
     scores = max(reals, key=lambda name: _are_probabilities(shown[name]), default=None)
-    if label is None and (scores is None or scores == "variable") and threshold is None:
+    regression = scores == "variable"  # what skl2onnx calls the output of a regressor
+    if label is None and (scores is None or regression) and threshold is None:
         raise InputError(f"{runtime.name}: no output is a label or the scores of classes.")
     count = max(2, shown[scores].shape[1]) if scores else 2
     classes = listed or tuple(range(count))

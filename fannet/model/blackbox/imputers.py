@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 
 from fannet.arrays import Flags, Floats, Ints
-from fannet.model.blackbox.scorer import Answers, BlackBox
+from fannet.model.blackbox.scorer import Answers, BlackBox, for_each_class
 from fannet.model.columns import OwnCells
 from fannet.model.decision import Readout
 from fannet.model.model import Mismatch, Model
@@ -115,10 +115,8 @@ class _OwnAnswers:
         cells, probable = _with_unused_blanks(cells), hasattr(self.own.estimator, "predict_proba")
         scores = None
         if probable or hasattr(self.own.estimator, "decision_function"):
-            scores = self.own.scores(cells, {}, Readout("", "softmax" if probable else "raw", ()))[
-                1
-            ]
-            scores = np.hstack([-scores, scores]) if scores.shape[1] == 1 else scores
+            readout = Readout("", "softmax" if probable else "raw", ())
+            scores = for_each_class(self.own.scores(cells, {}, readout)[1], probable)
         return Answers(self.own.labels(cells, {}), scores, probable)
 
 

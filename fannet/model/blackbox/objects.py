@@ -7,8 +7,9 @@ import numpy as np
 import pandas as pd
 
 from fannet.arrays import Floats
+from fannet.data.labels import label_key
 from fannet.errors import InputError
-from fannet.model.blackbox.scorer import Answers
+from fannet.model.blackbox.scorer import Answers, for_each_class, labels_from
 from fannet.model.decision import Threshold
 from fannet.model.original import SILENCE
 
@@ -68,18 +69,13 @@ class ObjectClassifier:
     def answer(self, cells: Floats) -> Answers:
         scores = None
         if self.scores:
-            scores = self.call(self.scores, cells).astype(np.float64)
-            if scores.shape[1] == 1:
-                scores = np.hstack([self.probable - scores, scores])
+            scores = for_each_class(self.call(self.scores, cells).astype(np.float64), self.probable)
         if self.label and not self.threshold:
             given = self.call(self.label, cells)[:, 0]
             labels = pd.Index(self.classes).get_indexer(given).astype(np.int64)
         else:
             assert scores is not None
-            labels = scores.argmax(axis=1)
-            if self.threshold:
-                labels = (scores[:, 1] > self.threshold.value).astype(np.int64)
-            labels[np.isnan(scores).any(axis=1)] = -1
+            labels = labels_from(scores, self.threshold)
         return Answers(labels, scores, self.probable)
 
 
@@ -140,8 +136,6 @@ def coded_columns(estimator: Any, count: int) -> set[int]:
 
 
 def _classes(given: Any, labels: tuple[str, ...]) -> tuple[Any, ...]:
-    from fannet.data.labels import label_key
-
     seen = set(given.tolist())
     known = {label_key(str(value)) for value in seen}
     for text in labels:
@@ -157,11 +151,8 @@ def _classes(given: Any, labels: tuple[str, ...]) -> tuple[Any, ...]:
 
 def _checked(classifier: ObjectClassifier, name: str) -> ObjectClassifier:
     count = len(classifier.classes)
-    if (
-        not 2
-        <= count
-        <= max(_MOST_CLASSES, len(getattr(classifier.call.estimator, "classes_", ())))
-    ):
+    listed = getattr(classifier.call.estimator, "classes_", ())
+    if not 2 <= count <= max(_MOST_CLASSES, len(listed)):
         raise InputError(f"{name}: it seems to have {count:,} classes. Give it classes_.")
     if classifier.threshold and not (classifier.scores and count == 2):
         raise InputError(f"{name}: a threshold needs the scores of two classes.")

@@ -8,6 +8,7 @@ import numpy as np
 from fannet.arrays import Floats, Ints
 from fannet.errors import InputError
 from fannet.model.columns import Indicator, OwnCells, decode
+from fannet.model.decision import Threshold
 from fannet.model.model import Mismatch, Model
 
 _LEAD = 1000.0
@@ -23,6 +24,19 @@ class Answers(NamedTuple):
     labels: Ints
     scores: Floats | None = None
     probable: bool = False
+
+
+def for_each_class(scores: Floats, probable: bool) -> Floats:
+    """`scores` [rows, classes]. A model of two classes may give only the second one's."""
+    if scores.shape[1] > 1:
+        return scores
+    return np.hstack([1 - scores if probable else -scores, scores])
+
+
+def labels_from(scores: Floats, threshold: Threshold | None) -> Ints:
+    """By a `threshold` on the second class's score, or else by the highest. NaN gives -1."""
+    labels = scores[:, 1] > threshold.value if threshold else scores.argmax(axis=1)
+    return np.where(np.isnan(scores).any(axis=1), -1, labels)
 
 
 class Classifier(Protocol):

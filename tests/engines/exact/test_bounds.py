@@ -3,8 +3,8 @@ from fractions import Fraction
 import numpy as np
 import pytest
 
-from fannet.engines.exact.bounds import Bounds
-from fannet.engines.exact.boxes import grid_values, halves, output_blur
+from fannet.engines.exact.bounds import ExactBounds
+from fannet.engines.exact.boxes import grid_values, halves, output_allowance
 from fannet.engines.exact.network import exact_network
 from fannet.engines.exact.problem import clause_ranges, pose
 from fannet.engines.protocol import Unsafe
@@ -26,7 +26,7 @@ def test_merging_loses_nothing():
 
 def test_a_bound_worked_out_on_paper():
     # For x in [-4, 4], the chord puts relu(x) under (x + 4) / 2, and so -relu(x) is at least -4.
-    bounds = Bounds.over(exact_network(chain(([[1]], [0]), ([[-1]], [0]))), box([0], 1, 4))
+    bounds = ExactBounds.over(exact_network(chain(([[1]], [0]), ([[-1]], [0]))), box([0], 1, 4))
     assert bounds.least(bounds.outputs(np.eye(1)))[0] == [-4]
 
 
@@ -34,8 +34,8 @@ def test_a_bound_worked_out_on_paper():
 def test_points_lie_within_the_bounds(seed):
     network = exact_network(random_network(seed, (2, 5, 4, 4, 2)))
     region = box(np.random.default_rng(seed).normal(size=2), 0.3, 3)
-    wider = Bounds.over(network, region)
-    for bounds in (wider, Bounds.over(network, halves(region, 0)[1], wider)):
+    wider = ExactBounds.over(network, region)
+    for bounds in (wider, ExactBounds.over(network, halves(region, 0)[1], wider)):
         least, _ = bounds.least(bounds.outputs(np.vstack([np.eye(2), -np.eye(2)])))
         for point in every_point(bounds.box, 3):
             outputs = network.evaluate(point)
@@ -45,7 +45,7 @@ def test_points_lie_within_the_bounds(seed):
 @pytest.mark.parametrize("seed", range(4))
 def test_folding_keeps_the_function_exactly(seed):
     network, unsafe = exact_network(random_network(seed)), Unsafe.outscored(0, 3)
-    bounds = Bounds.over(network, box([0.3, -1, 0.7], [0.2, 0, 0.3], 2))
+    bounds = ExactBounds.over(network, box([0.3, -1, 0.7], [0.2, 0, 0.3], 2))
     for point in every_point(bounds.box, 2)[::13]:
         first, *rivals = network.evaluate(point)
         margin = first - max(rivals)
@@ -78,7 +78,7 @@ def test_halving_parts_the_grid_into_its_points(region):
 def test_the_blur_covers_the_rounding_of_the_box():
     region = box([1e6], 0, 1)
     network = exact_network(chain(([[3]], [-3e6])))
-    assert 3 * region.rounding <= output_blur(network.source, region) < 1e-6
+    assert 3 * region.rounding <= output_allowance(network.source, region) < 1e-6
 
 
 def test_a_smooth_activation_is_refused_by_name():
