@@ -42,7 +42,7 @@ _MOST_RESTRAINT = 4.0
 _BANDS = 4  # ranges of levels, each with its own restraint
 _SMALL_SIDE = 10  # a side with fewer rows is drawn less often
 _USUAL_MARGINS = (2.0, 12.0)
-_NUMBERS_AT_ONCE = 2**24
+_NUMBERS_AT_ONCE = 2**22  # larger lots leave the cache
 
 
 class Recipe(NamedTuple):
