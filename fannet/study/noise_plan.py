@@ -1,5 +1,6 @@
 """From the noise options to the inputs that move, how far they move, and their region."""
 
+import difflib
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Collection, Sequence
@@ -22,6 +23,7 @@ from fannet.study.inputs import Inputs
 from fannet.study.options import Options
 
 _CATEGORY = "a category"
+_MISSPELT = 0.85  # "creatinin" is at least this like "creatinine", and "ldl" less like "hdl"
 
 
 @dataclass(frozen=True)
@@ -285,6 +287,10 @@ def _from_noise_file(
         )
     spare = [inputs.names[j] for j in fixed if j not in named and fixed[j] == _CATEGORY]
     for row, error in strays.items():
+        alike = difflib.get_close_matches(error.feature, inputs.names, n=1, cutoff=_MISSPELT)
+        if alike and inputs.table.lookup(error.feature) is None:
+            cause = f"the model does not read {error.feature!r}. Did you mean {alike[0]!r}?"
+            raise sheet.fault(row, "feature", f"{cause} Correct or remove the row.")
         if error.event and spare:
             hint = did_you_mean(error.feature, spare) or " Correct or remove the row."
             raise sheet.fault(row, "feature", f"the model does not read {error.feature!r}.{hint}")

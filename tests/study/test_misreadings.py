@@ -10,6 +10,7 @@ from fannet.data.reading import read_table
 from fannet.errors import InputError
 from fannet.study.options import Options
 from fannet.study.study import prepare
+from tests import scales
 from tests.study.test_error_sheet import difference
 
 ROWS = pd.DataFrame(
@@ -78,3 +79,10 @@ def test_the_weights_of_arff_rows_do_not_shift_the_columns(tmp_path):
     (tmp_path / "t.arff").write_text(header + "61,22,0,{2}\n45,31,1,{1}\n")
     with pytest.raises(InputError, match="line 5: has 4 cells"):
         read_table(tmp_path / "t.arff")
+
+
+def test_a_misspelt_second_row_for_an_input_is_refused():
+    table = pd.DataFrame({"creatinine": [130.0], "b": [100.0], "label": ["left"]})
+    sheet = pd.DataFrame({"feature": ["creatinine", "b", "creatinin"], "noise": "5%"})
+    with pytest.raises(InputError, match="Did you mean 'creatinine'"):
+        fannet.certify(scales.model(("creatinine", "b")), table, noise_file=sheet)
