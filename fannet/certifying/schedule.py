@@ -18,6 +18,7 @@ SHORTEST_SLICE = 0.02  # seconds
 _LONGEST_FIRST_SLICE = 2.0
 _DECIDED_AT_ONCE = 2048
 _REACH_PAST_AIM = 1 / 8
+_SAFE_SHARE = 0.9
 _WEAKEST_WEIGHT = 8.0  # of a row that may set the table's tolerance, against any other
 _WORTH_A_TURN = 0.25  # a round takes the rows that promise this share of what the best does
 
@@ -138,7 +139,11 @@ def adapt(brackets: Brackets, asked: Round, went: Went) -> None:
 
     told = np.isfinite(expected)
     highest = np.where(timed_out, asked.levels, brackets.ceiling[places] - 1)
-    brackets.aim[places] = np.where(told, np.minimum(expected * asked.levels, highest), 0)
+    # A level at the edge of the engine's reach may take all the time, so a safer one goes first.
+    aim = expected * asked.levels
+    safer = _SAFE_SHARE * aim
+    at_stake = timed_out & bold & (expected > _SAFE_SHARE) & (safer >= brackets.proven[places] + 3)
+    brackets.aim[places] = np.where(told, np.minimum(np.where(at_stake, safer, aim), highest), 0)
     brackets.reach[places[told]] = _REACH_PAST_AIM
 
 
