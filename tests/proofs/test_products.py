@@ -16,6 +16,7 @@ from fannet.proofs.record import (
     PRODUCT,
     UPPER,
 )
+from fannet.regions.box import Box
 from tests.engines.corpus import affine, box, chain
 from tests.proofs.checking import ProofError, check_all, check_one
 from tests.proofs.test_logic import packed
@@ -93,6 +94,18 @@ def test_an_incomplete_or_malformed_claim_is_refused(claim, fault):
 def test_no_product_that_can_be_negative_proves_a_false_claim(cheat):
     with pytest.raises(ProofError, match="closes a leaf"):
         check([*RANGES, *FACTORS, *PRODUCTS, *cheat, CLOSE], bowl(-0.001))
+
+
+def test_a_factor_that_underflows_proves_no_false_claim():
+    """`x - 1` is negative at 0.51, but 5e-324 times it rounds to zero there."""
+    network, tiny = chain(([[1], [0]], [-1, 0])), 5e-324
+    entries = [
+        *factors((X, tiny, 0, -tiny), (X, 0, 0, 1e300), (X, 1, 0, -0.5), (X, -1, 0, 2.41)),
+        *products((1, 0, 0.945 / (tiny * 1e300)), (2, 3, 0.1)),
+        CLOSE,
+    ]
+    with pytest.raises(ProofError, match="closes a leaf"):
+        check_one(network, Box.between(np.array([0.51]), np.array([2.4])), 0, [packed(entries)])
 
 
 def test_the_rounding_of_the_model_counts():

@@ -26,6 +26,7 @@ _CHORDS = 384
 _TANH_CURVATURE = 0.77  # its second derivative is at most this, and at most twice its slope
 _AT_ONCE = 512
 _UNDERFLOW = 1e-120
+_LOST = 1e-300  # more than all products lose to underflow, before a weight and a factor scale it up
 
 
 class _Units(NamedTuple):
@@ -180,6 +181,7 @@ def _is_positive(
     size += weights @ (factors.size[first] * factors.size[second] - floors)
     longest_sum = count + np.bincount(first).max(initial=0) + np.count_nonzero(floors) + len(margin)
     rounding = 2 * (longest_sum + 32) * ROUNDOFF * size + _UNDERFLOW
+    rounding += _LOST * (1 + weights.sum()) * (1 + factors.size.max(initial=0))
     form[0, 0] -= 4 * rounding
     try:
         root = np.linalg.cholesky(form)
