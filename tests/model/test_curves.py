@@ -136,6 +136,8 @@ def test_a_box_that_reaches_a_failure_is_safe_for_neither_engine_nor_checker(nam
     ]
     replies = dict(open_engine("native", network).decide_each(queries))
     assert (replies[0].answer, replies[1].answer) == (Answer.PROVEN, Answer.UNKNOWN)
+    failure = {"log": "logarithm of zero", "sqrt": "negative number"}.get(name, "division by zero")
+    assert replies[1].reason.endswith(failure)
     check_one(network, inside, 0, [replies[0].proof])
     with pytest.raises(ProofError):
         check_one(network, across, 0, [replies[0].proof])
@@ -150,6 +152,7 @@ def test_a_column_that_is_dropped_after_its_logarithm_still_limits_the_noise():
     frame = fannet.certify(pipeline, table, noise="absolute", step=1, max_noise=9).to_frame()
     assert frame["tolerance"].tolist() == [2, 3]
     assert set(frame["status"]) == {"unknown"}
+    assert all(reason.endswith("the logarithm of zero") for reason in frame["reason"])
 
 
 @pytest.mark.parametrize("before", [[], [SimpleImputer()]])

@@ -88,7 +88,7 @@ class Crew:
                 self._changed.notify_all()
                 return None
             position, started = self._active.pop(task)
-            reply = task.reply()._replace(seconds=perf_counter() - started)
+            reply = task.reply(self._tasks.layers)._replace(seconds=perf_counter() - started)
             if not task.settled:
                 self._tasks.keep(task)
             self._unsettled -= 1

@@ -16,7 +16,7 @@ import numpy as np
 from fannet.arrays import Floats
 from fannet.engines.native.trusted import quadratic_search, state
 from fannet.engines.native.trusted.quadratic_search import QuadraticSearch
-from fannet.engines.native.trusted.workspace import REASONS, Explored, Workspace
+from fannet.engines.native.trusted.workspace import Explored, Workspace, reason_for
 from fannet.engines.protocol import Answer, Queries, Reply
 from fannet.model.network.layers import Layers
 from fannet.model.network.steps import Network
@@ -139,7 +139,7 @@ class Task:
             self.found, self.proofs = state.PROVEN, {(): self.quadratic.proof}
             self.waiting.clear()
 
-    def reply(self) -> Reply:
+    def reply(self, layers: Layers) -> Reply:
         quadratic = self.quadratic
         if not self.settled and self.turns == 1 and self.head_start > 1:
             return Reply(Answer.TIMEOUT, reach=1.0)  # on a small network, a second turn often does
@@ -149,7 +149,7 @@ class Task:
             answer = Answer.WITNESS if self.found == state.WITNESS else Answer.CLOSE
             return Reply(answer, self.best[:-1])
         if self.found != state.PROVEN:
-            return Reply(Answer.UNKNOWN, reason=REASONS[self.found])
+            return Reply(Answer.UNKNOWN, reason=reason_for(self.found, layers))
         proof = b"".join(map(self.proofs.pop, sorted(self.proofs))) if self.query.record else None
         reach = quadratic.reach if quadratic and quadratic.proof is not None else None
         return Reply(Answer.PROVEN, proof=proof, reach=reach)
@@ -159,7 +159,7 @@ class Tasks:
     """Makes one network's tasks, and keeps the latest that timed out, for any thread."""
 
     def __init__(self, network: Network, layers: Layers) -> None:
-        self._network, self._layers = network, layers
+        self._network, self.layers = network, layers
         self._kept: OrderedDict[tuple[object, ...], tuple[Task, int]] = OrderedDict()
         self._bytes, self._lock = 0, threading.Lock()
 
@@ -186,7 +186,7 @@ class Tasks:
                 self._bytes -= self._kept.popitem(last=False)[1][1]
 
     def _new(self, query: Queries) -> Task:
-        layers, unsafe = self._layers, query.unsafe.one(0)
+        layers, unsafe = self.layers, query.unsafe.one(0)
         with np.errstate(all="ignore"):  # the search reports an overflow
             tied = bool(unsafe.margin(self._network.evaluate(query.boxes.centre))[0] == 0)
         suited = not tied and quadratic_search.suits(layers, query)

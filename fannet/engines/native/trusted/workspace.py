@@ -17,7 +17,8 @@ from fannet.engines.native.trusted.program import Program
 from fannet.engines.native.trusted.search import search
 from fannet.engines.native.trusted.state import Dual, Log, Node, Probe, Scratch
 from fannet.engines.protocol import Answer, Queries, Replies, Unsafe, UnsafeSets
-from fannet.model.network.layers import LANES, padded
+from fannet.model.network.functions import kind_named
+from fannet.model.network.layers import LANES, Layers, padded
 from fannet.proofs import record
 from fannet.regions.box import Box
 
@@ -30,12 +31,20 @@ _ROOT = np.zeros(0)
 ANSWERS = np.array([Answer.PROVEN, Answer.CLOSE, Answer.UNKNOWN, Answer.UNKNOWN, Answer.WITNESS])
 """The answer for each finding, once nothing is pending."""
 
-REASONS = {
-    state.STUCK: "the linear programs are too large or too ill-conditioned to solve",
-    state.OVERFLOW: (
-        "noise may take the model outside its domain, as to the log of zero, or make it overflow"
-    ),
+_FAILURES = {
+    kind_named("log"): "the logarithm of zero",
+    kind_named("sqrt"): "the root of a negative number",
+    kind_named("reciprocal"): "a division by zero",
 }
+
+
+def reason_for(finding: int, layers: Layers) -> str:
+    """Why a query with the finding `STUCK` or `OVERFLOW` stays open."""
+    if finding == state.STUCK:
+        return "the linear programs are too large or too ill-conditioned to solve"
+    if failures := [words for kind, words in _FAILURES.items() if kind in layers.kind]:
+        return f"noise may reach a point where the model fails, such as {' or '.join(failures)}"
+    return "the model's values could overflow"
 
 
 class Explored(NamedTuple):
@@ -165,8 +174,9 @@ class Workspace:
         settled = (results.pending == 0) | (results.found >= state.OVERFLOW)
         replies.answer[settled] = ANSWERS[results.found[settled]]
         replies.point = results.best[:, :-1]
-        for finding, reason in REASONS.items():
-            replies.reason[settled & (results.found == finding)] = reason
+        for finding in (state.STUCK, state.OVERFLOW):
+            if (own := settled & (results.found == finding)).any():
+                replies.reason[own] = reason_for(finding, self._program.layers)
         if self._recording:
             for position in np.flatnonzero(replies.answer == Answer.PROVEN).tolist():
                 replies.proof[position] = proofs[position]
