@@ -40,6 +40,5 @@ class CompareOptions(Options):
     @cached_property
     def levels(self) -> Levels:
         """Unless more is asked for, the search stops at the level of the comparison."""
-        kind = "file" if self.noise_file is not None else self.noise or "relative"
         at = self.at or 100
-        return Levels.choose(kind, self.step, self.max_noise or at, self.at)
+        return Levels.choose(self._noise_kind, self.step, self.max_noise or at, self.at)

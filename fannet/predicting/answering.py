@@ -171,7 +171,7 @@ class Answerer:
             found, _ = self._stability(without.take(doubtful), kept, *suspects)
             stable[doubtful] = found == Stability.STABLE
         settles = stable.reshape(count, features)
-        answers.would_settle = settles.any(axis=1)
+        answers.would_settle = np.any(settles, axis=1)
         if ends is None:
             first = self.noisy[settles.argmax(axis=1)]
             answers.remeasure = np.where(answers.would_settle, first, -1)

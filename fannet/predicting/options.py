@@ -49,6 +49,5 @@ class PredictOptions(Options):
     @cached_property
     def levels(self) -> Levels:
         """Unless noise comes in whole steps, any `at` will do, as a single step."""
-        kind = "file" if self.noise_file is not None else self.noise or "relative"
         at = self.at or 100
-        return Levels.choose(kind, self.step if self.grid else at, at, at)
+        return Levels.choose(self._noise_kind, self.step if self.grid else at, at, at)

@@ -188,10 +188,13 @@ class Options(TableOptions):
         if not self.traits.proves:
             raise InputError(f"{purpose} needs proofs, and --engine {self.engine} gives none.")
 
+    @property
+    def _noise_kind(self) -> str:
+        return "file" if self.noise_file is not None else self.noise or "relative"
+
     @cached_property
     def levels(self) -> Levels:
-        kind = "file" if self.noise_file is not None else self.noise or "relative"
-        return Levels.choose(kind, self.step, self.max_noise, self.at)
+        return Levels.choose(self._noise_kind, self.step, self.max_noise, self.at)
 
     @property
     def at_level(self) -> int | None:
