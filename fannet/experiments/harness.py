@@ -28,7 +28,15 @@ from fannet.reported import Reported
 
 Found = TypeVar("Found")
 
-_LIBRARIES = ("numpy", "scipy", "numba", "onnxruntime", "scikit-learn", "imbalanced-learn", "cvxpy")
+_LIBRARIES = (
+    "numpy",
+    "scipy",
+    "numba",
+    "onnxruntime",
+    "scikit-learn",
+    "imbalanced-learn",
+    "clarabel",
+)
 _VERDICTS = {True: "Holds", False: "Does not hold", None: "Not settled"}
 
 

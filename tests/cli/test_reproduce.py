@@ -1,8 +1,13 @@
 import json
+import re
+import tomllib
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
+
+from fannet.experiments import harness
 
 
 @pytest.fixture
@@ -50,3 +55,9 @@ def test_bad_input_stops_before_any_work(fannet, tmp_path, monkeypatch, argument
     assert run.status == 2
     assert message in run.err
     assert [path.name for path in tmp_path.iterdir()] == ["taken"]
+
+
+def test_versions_are_asked_only_of_libraries_that_fannet_installs():
+    project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]
+    installed = {re.split("[<>=]", line)[0] for line in project["dependencies"]}
+    assert set(harness._LIBRARIES) <= installed
