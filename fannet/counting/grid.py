@@ -6,6 +6,7 @@ Events have no size and no stated frequency, so they are not counted.
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,8 +14,10 @@ from numpy.typing import NDArray
 from fannet.arrays import Flags, Floats, Ints
 from fannet.regions.region import Region
 from fannet.regions.shifts import Shifts
-from fannet.study.study import Study
 from fannet.threads import row_parts
+
+if TYPE_CHECKING:  # a kernel is compiled again when any module that it reaches changes
+    from fannet.study.study import Study
 
 Vectors = NDArray[np.int16]
 """Noise in whole steps, with the features on the last axis."""
@@ -35,7 +38,7 @@ class Grid:
     jobs: int = 1
 
     @classmethod
-    def of(cls, study: Study) -> "Grid":
+    def of(cls, study: "Study") -> "Grid":
         plan, options, region = study.plan, study.options, replace(study.region, events=())
         noisy = sorted({j for j, error in plan.errors if error.moves and not error.shared})
         if not (noisy or region.shared):  # there is no sheet, or it has events alone
