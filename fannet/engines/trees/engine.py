@@ -42,13 +42,14 @@ class TreeEngine(Engine):
     """
 
     attack_first = True
+    _warm = False
 
     def __init__(self, forest: Forest, *, jobs: int = 1) -> None:
-        self.trees, self.jobs = lay_out(forest), jobs
+        self.forest, self.trees, self.jobs = forest, lay_out(forest), jobs
         self._idle: list[Workspace] = []
 
     def warm_up(self) -> None:
-        if advance.signatures and lowest_breaks.signatures:  # type: ignore[attr-defined]
+        if TreeEngine._warm:
             return
         point, stop = np.zeros(len(self.trees.first) - 1), np.zeros(1, np.int64)
         unsafe = Unsafe(np.zeros((1, len(self.trees.base))), np.zeros(1), np.arange(2))
@@ -57,6 +58,7 @@ class TreeEngine(Engine):
         noise = Noise(rows, rows, rows, point, point, one.boxes.whole, False)
         self._attack(noise, one.unsafe, one.seeds, rows, stop)
         self.screen(one, stop)
+        TreeEngine._warm = True
 
     def attack(
         self, region: Region, unsafe: UnsafeSets, below: Ints, starts: Floats, stop: Ints
@@ -100,11 +102,14 @@ class TreeEngine(Engine):
     ) -> tuple[Ints, Floats]:
         levels, points = np.array(below, np.int64), np.array(starts, float, order="C")
         goals = goals_of(self.trees, unsafe)
+        sums = np.zeros((len(points), self.forest.outputs))
+        if (unsafe.end - unsafe.first > 1).any():
+            sums = self.forest.evaluate(points) - self.forest.base
         with self._workspace() as space:
             scratch = Scratch(
                 space.arena, space.path.spans, space.cells, space.free[0], space.climb
             )
-            lowest_breaks(self.trees, goals, noise, levels, points, scratch, stop)
+            lowest_breaks(self.trees, goals, noise, levels, points, sums, scratch, stop)
         return levels, points
 
     @contextmanager

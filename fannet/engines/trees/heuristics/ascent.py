@@ -8,6 +8,7 @@ from fannet.arrays import Floats, Ints
 from fannet.compiled import inner
 from fannet.engines.trees.trusted.cells import reaches
 from fannet.engines.trees.trusted.layout import Table
+from fannet.engines.trees.trusted.marks import blank_marks, mark, take_mark
 from fannet.engines.trees.trusted.pruning import right_of
 from fannet.model.forest.forest import LEAF
 
@@ -20,17 +21,19 @@ class Climb(NamedTuple):
     """Scratch space.
 
     change [cells]: how an input's profile changes on entering each cell. It is 0 between passes.
+    marks: the cells at which it may change.
     moves [inputs]: each input's best `cell` and its `gain`, the cell where it `was`, and the cells
         from `low` to `high` that keep the point on its path so far.
     """
 
     change: Floats
+    marks: Ints
     moves: Table
     stack: Ints
 
 
 def blank_climb(inputs: int, cells: int, stack: Ints) -> Climb:
-    return Climb(np.zeros(cells), np.empty(inputs, _MOVE), stack)
+    return Climb(np.zeros(cells), blank_marks(cells), np.empty(inputs, _MOVE), stack)
 
 
 @inner
@@ -68,8 +71,11 @@ def _add_profiles(nodes: Table, root: int, spans: Table, cells: Ints, climb: Cli
         while True:
             node = nodes[at]
             if node.feature == LEAF:
-                climb.change[low] += node.best - now
-                climb.change[high + 1] -= node.best - now
+                if node.best != now:
+                    climb.change[low] += node.best - now
+                    climb.change[high + 1] -= node.best - now
+                    mark(climb.marks, low)
+                    mark(climb.marks, high + 1)
                 if depth == 0:
                     break
                 depth -= 1
@@ -100,14 +106,19 @@ def _find_moves(edges: Floats, spans: Table, cells: Ints, climb: Climb) -> int:
         move.gain, move.cell, move.was = 0.0, cells[feature], cells[feature]
         if span.low == span.high:
             continue
-        for cell in range(span.low, span.high + 1):
-            gain += climb.change[cell]
-            climb.change[cell] = 0.0
-            if gain > _NEGLIGIBLE:
-                to_beat = move.gain + (-_NEGLIGIBLE if cell > move.was else _NEGLIGIBLE)
-                if gain > to_beat and reaches(edges, span, cell):
-                    move.gain, move.cell = gain, cell
-        climb.change[span.high + 1] = 0.0
+        start = take_mark(climb.marks, span.low, span.high + 2)
+        while start <= span.high + 1:
+            end = take_mark(climb.marks, start, span.high + 2)
+            gain += climb.change[start]
+            climb.change[start] = 0.0
+            rising, last = start > move.was, min(end - 1, span.high)
+            if gain > max(move.gain + (-_NEGLIGIBLE if rising else _NEGLIGIBLE), _NEGLIGIBLE):
+                for passed in range(last + 1 - start):
+                    cell = last - passed if rising else start + passed
+                    if reaches(edges, span, cell):
+                        move.gain, move.cell = gain, cell
+                        break
+            start = end
         if move.gain > climb.moves[best].gain:
             best = feature
     return best

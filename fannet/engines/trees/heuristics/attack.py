@@ -121,14 +121,35 @@ def _lowest_break(
             return below
 
 
+@inner
+def _likeliest(goals: Goals, row: int, sums: Floats) -> int:
+    """The row's clause that comes nearest to holding, where the leaves add up to `sums`."""
+    best, most = goals.first[row], -np.inf
+    for clause in range(goals.first[row], goals.end[row]):
+        for k in range(goals.starts[clause], goals.starts[clause + 1]):
+            gain = goals.offset[k]
+            for output in range(len(sums)):
+                gain += goals.weights[k, output] * sums[output]
+            if gain > most:
+                best, most = clause, gain
+    return best
+
+
 @fixed_memory_kernel
 def lowest_breaks(
-    trees: Trees, goals: Goals, noise: Noise, levels: Ints, points: Floats, scratch: Scratch,
-    stop: Ints,
+    trees: Trees, goals: Goals, noise: Noise, levels: Ints, points: Floats, sums: Floats,
+    scratch: Scratch, stop: Ints,
 ) -> None:  # fmt: skip
-    """`Engine.attack`, in place. Clauses of several constraints are left to the search."""
+    """`Engine.attack`, in place. Clauses of several constraints are left to the search.
+
+    The likeliest clause, by the `sums` of the leaves at `points`, goes first. The others then
+    have only small boxes to climb in.
+    """
     for row in range(len(levels)):
-        for clause in range(goals.first[row], goals.end[row]):
+        first, count = goals.first[row], goals.end[row] - goals.first[row]
+        likeliest = _likeliest(goals, row, sums[row])
+        for turn in range(count):
+            clause = first + (likeliest - first + turn) % count
             k = goals.starts[clause]
             if levels[row] > 1 and goals.starts[clause + 1] == k + 1 and not stop[0]:
                 below, point = levels[row], points[row]

@@ -94,11 +94,15 @@ def goals_of(trees: Trees, unsafe: UnsafeSets) -> Goals:
 
 def floats(array: NDArray[Any]) -> Floats:
     """An array of the one type that the kernels are compiled for."""
-    return np.require(array, np.float64, ["C", "W"])
+    return _writable(np.ascontiguousarray(array, np.float64))
 
 
 def integers(array: NDArray[Any]) -> Ints:
-    return np.require(array, np.int64, ["C", "W"])
+    return _writable(np.ascontiguousarray(array, np.int64))
+
+
+def _writable(array: NDArray[Any]) -> NDArray[Any]:
+    return array if array.flags.writeable else array.copy()
 
 
 @kernel

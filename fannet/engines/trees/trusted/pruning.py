@@ -11,7 +11,7 @@ import numpy as np
 
 from fannet.arrays import Floats, Ints
 from fannet.compiled import inner
-from fannet.engines.trees.trusted.layout import Table, Trees
+from fannet.engines.trees.trusted.layout import ARITHMETIC, Table, Trees
 from fannet.model.forest.forest import LEAF
 
 NODE = np.dtype(
@@ -159,3 +159,25 @@ def find_dominance(nodes: Table, spans: Table, free: Ints) -> None:
                 free[0, node.feature] = min(free[0, node.feature], node.cut - 1)
             if left.worst < right.best:
                 free[1, node.feature] = max(free[1, node.feature], node.cut)
+
+
+@inner
+def next_sum(nodes: Table, bar: float) -> float:
+    """A number from `bar` up, under which no sum of the copy's trees reaches `bar`.
+
+    Votes come in whole steps, so a sum that beats a tie does so by nearly a step. Any step is
+    sound, since what the leaves are off its multiples is allowed for.
+    """
+    if len(nodes) == 0:
+        return bar
+    step = nodes[0].best - nodes[0].worst
+    least = off = 0.0
+    root = 0
+    while root < len(nodes):
+        worst, most_off = nodes[root].worst, 0.0
+        for node in nodes[root : root + nodes[root].size]:
+            steps = (node.best - worst) / step
+            most_off = max(most_off, abs(steps - np.rint(steps)))
+        least, off = least + worst, off + most_off + ARITHMETIC
+        root += nodes[root].size
+    return max(bar, least + step * (np.ceil((bar - least) / step - off) - off))

@@ -9,12 +9,19 @@ from typing import NamedTuple
 from fannet.arrays import Floats, Ints
 from fannet.compiled import fixed_memory_kernel, inlined, inner
 from fannet.engines.protocol import Answer
-from fannet.engines.trees.heuristics.ascent import ascend
-from fannet.engines.trees.heuristics.multipliers import choose_split, descend
+from fannet.engines.trees.heuristics.ascent import ascend, gain_at
+from fannet.engines.trees.heuristics.multipliers import choose_split, descend, usual_point
 from fannet.engines.trees.trusted import dual as duals
 from fannet.engines.trees.trusted.cells import cell_of, clip, open_spans, place, reached_from
 from fannet.engines.trees.trusted.layout import SAFE, TIED, UNSAFE, Goals, Table, Trees, grade_at
-from fannet.engines.trees.trusted.pruning import NO_ROOM, Copy, extract, find_dominance, prune
+from fannet.engines.trees.trusted.pruning import (
+    NO_ROOM,
+    Copy,
+    extract,
+    find_dominance,
+    next_sum,
+    prune,
+)
 from fannet.engines.trees.trusted.state import (
     DOMINANCE_ROUNDS,
     Path,
@@ -30,6 +37,7 @@ _PROVEN, _WITNESS, _CLOSE, _TIE, _TIMEOUT, _UNKNOWN = (
     int(Answer[name]) for name in ("PROVEN", "WITNESS", "CLOSE", "TIE", "TIMEOUT", "UNKNOWN")
 )
 _CLOSED, _OPEN, _TOO_LARGE = range(3)
+_SPLITS_PER_CLIMB = 2
 _WORTH_REPEATING = 0.9  # dropping cells is tried again if it leaves at most this share of a copy
 
 
@@ -54,7 +62,7 @@ def _start(trees: Trees, goals: Goals, boxes: Box, space: Workspace) -> None:
         space.cells[j] = cell_of(trees, j, span.centre)
     open_spans(trees, spans, not state.exact)
     state.started, state.clause, state.grade = True, goals.first[query], SAFE
-    state.start = state.size = state.pending = state.trail = 0
+    state.start = state.size = state.pending = state.trail = state.splits = 0
 
 
 @inner
@@ -107,9 +115,9 @@ def _copy_for(
 def _note_multipliers(path: Path, dual: duals.Dual, groups: int) -> None:
     for group in range(groups if path.state[0].recording else 0):
         for side in range(2):
-            if dual.multipliers[group, side] > 0:
+            if dual.multipliers[2 * group + side] > 0:
                 index = 2 * dual.groups[group].origin + side
-                note(path, operations.MULTIPLIER, index, dual.multipliers[group, side])
+                note(path, operations.MULTIPLIER, index, dual.multipliers[2 * group + side])
 
 
 @inner
@@ -121,6 +129,7 @@ def _split(edges: Floats, path: Path, feature: int, cut: int, above_first: bool)
     )
     other = path.pending[state.pending]
     state.pending += 1
+    state.splits += 1
     other.start, other.size, other.constant = state.start, state.size, state.constant
     other.trail, other.feature = state.trail, feature
     if above_first:
@@ -166,24 +175,29 @@ def _visit(trees: Trees, goals: Goals, space: Workspace, point: Floats) -> int:
         bar = goals.bars[k, state.grade]
         if copy.size == NO_ROOM:
             return _TOO_LARGE
+        if state.grade >= TIED and copy.bound >= bar:  # no proof of safety comes of this
+            bar = copy.constant + next_sum(nodes[: copy.size], bar - copy.constant)
         if copy.bound < bar:
             return _CLOSED
         if copy.size == 0:
             continue
 
-        own, bar = nodes[: copy.size], bar - copy.constant
+        own, excess, bar = nodes[: copy.size], copy.bound - bar, bar - copy.constant
         splits, groups = duals.set_up(own, spans, dual)
-        excess = copy.bound - goals.bars[k, state.grade]
-        steps = descend(own, dual, splits, groups, bar, excess, space.motion, cells)
+        steps, lowered = descend(own, dual, splits, groups, bar, excess, space.motion, cells)
         state.work += steps * (splits + 2 * groups)
-        if duals.bound(own, dual, splits, groups, cells) < bar:
+        if lowered and duals.bound(own, dual, splits, groups, cells) < bar:
             _note_multipliers(path, dual, groups)
             return _CLOSED
         if feature < 0 or state.pending % (end - first) == k - first:  # constraints take turns
             chosen = dual.groups[choose_split(dual, groups, space.motion)]
             feature, cut = chosen.feature, chosen.cut
+        usual_point(dual, groups, space.motion, cells)
         clip(trees.edges, spans, cells)
-        promising = ascend(own, trees.edges, spans, cells, space.climb, bar) >= bar
+        if state.splits % _SPLITS_PER_CLIMB == 0:
+            promising = ascend(own, trees.edges, spans, cells, space.climb, bar) >= bar
+        else:
+            promising = gain_at(own, cells) >= bar
 
     if promising:
         clip(trees.edges, spans, cells)

@@ -7,7 +7,7 @@ import numpy as np
 from fannet.arrays import Floats, Ints
 from fannet.compiled import inner
 from fannet.engines.trees.heuristics.ascent import Climb, blank_climb
-from fannet.engines.trees.heuristics.multipliers import MOTION
+from fannet.engines.trees.heuristics.multipliers import Motion, blank_motion
 from fannet.engines.trees.trusted.cells import SPAN
 from fannet.engines.trees.trusted.dual import Dual, blank_dual
 from fannet.engines.trees.trusted.layout import Table, Trees
@@ -24,10 +24,10 @@ _SOURCE = [("start", "i8"), ("size", "i8"), ("constant", "f8")]
 _PENDING = np.dtype([*_SOURCE, *((name, "i8") for name in ("trail", "feature", "low", "high"))])
 """The other side of a split: undo the trail to this length, then give `feature` these cells."""
 
-_COUNTERS = ("query", "clause", "grade", "pending", "trail", "work", "entries")
+_COUNTERS = ("query", "clause", "grade", "pending", "trail", "work", "splits", "entries")
 _FLAGS = ("started", "recording", "exact", "inside")
 _STATE = np.dtype([*_SOURCE, *((name, "i8") for name in (*_COUNTERS, *_FLAGS))])
-"""query, clause: the ones under search. work: what the query has had so far.
+"""query, clause: the ones under search. work, splits: what the query has had so far.
 grade: that of the least safe point found, which is `inside` the box unless it needs the margin.
 pending, trail, entries: how many of each are held.
 exact: whether the margin is left out, as it is once only the margin has given a point.
@@ -60,7 +60,7 @@ class Workspace(NamedTuple):
     cells: Ints
     free: Ints
     dual: Dual
-    motion: Table
+    motion: Motion
     climb: Climb
 
 
@@ -84,7 +84,7 @@ def blank_workspace(trees: Trees) -> Workspace:
         np.zeros(inputs, np.int64),
         np.empty((2, inputs), np.int64),
         dual,
-        np.empty(len(dual.groups), MOTION),
+        blank_motion(dual),
         blank_climb(inputs, cells, np.empty((2 * cells + 2, 4), np.int64)),
     )
 
