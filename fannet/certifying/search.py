@@ -66,9 +66,7 @@ def search_rows(
     prover.engine.warm_up()
 
     def first_pass(part: slice, stop: Ints) -> tuple[Outcomes, Brackets]:
-        brackets = search.first_pass(rows[part], seconds, stop)
-        if known is not None:
-            search.resume(brackets, known)
+        brackets = search.first_pass(rows[part], seconds, known, stop)
         finished = brackets.finished
         return brackets.outcomes(np.flatnonzero(finished)), brackets.take(~finished)
 
@@ -104,7 +102,9 @@ class _Search:
     classes_of: Replay
     interim: Interim
 
-    def first_pass(self, rows: Ints, seconds: float, stop: Ints) -> Brackets:
+    def first_pass(
+        self, rows: Ints, seconds: float, known: Outcomes | None, stop: Ints
+    ) -> Brackets:
         """Attack and screen `rows`, until each is settled or has the best bound that is cheap."""
         started, region, count = perf_counter(), self.prover.region, len(rows)
         brackets = Brackets(
@@ -118,6 +118,8 @@ class _Search:
         brackets.point = rows_of(region.centre, rows)
         active = np.arange(count)
         self.attack(brackets, active, stop)
+        if known is not None:
+            self.resume(brackets, known)
         too_hard = np.full(count, region.top + 1)  # the lowest level that `screen` has left open
         while not stop[0]:
             proven, ceiling = brackets.proven[active], brackets.ceiling[active]
@@ -135,7 +137,7 @@ class _Search:
         return brackets
 
     def resume(self, brackets: Brackets, known: Outcomes) -> None:
-        """Take from `known` each bound that is better than the first pass's."""
+        """Take from `known` each bound that is better than the attack's."""
         _, places, own = np.intersect1d(brackets.row, known.row, return_indices=True)
         before = known.take(own)
         lower = (before.broken > 0) & (before.broken < brackets.ceiling[places])
@@ -148,10 +150,6 @@ class _Search:
         higher = before.proven > brackets.proven[places]
         for name in ("proven", "proof"):
             getattr(brackets, name)[places[higher]] = getattr(before, name)[higher]
-        # A level that only `screen` could not tell may have been proven since.
-        passed = places[brackets.ceiling[places] <= proven]
-        unbroken, broken = self.prover.region.top + 1, brackets.broken[passed]
-        brackets.cap(passed, np.where(broken > 0, broken, unbroken), Status.DECIDED)
 
     def settle_level(
         self, brackets: Brackets, level: int, budget: Budget

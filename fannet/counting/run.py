@@ -35,6 +35,8 @@ _OVERRUN = 3.0
 """How many times its share of the work a row may take, before it is sampled instead."""
 _NARROW = 10  # moving features up to which exact counting is considered
 _SAMPLING_WORK = 8e9
+_SEEKING_WORK = 3e6  # in thousands, since a row's search costs about as much as 1,000 vectors
+_LEAST_SOUGHT = 1000  # rows
 _DRAWS = (8, 4096)
 _PARTS = 512
 
@@ -92,7 +94,7 @@ def count_flips(
     firsts = np.array([_first_open(safe[row], tallies.get(row)) for row in rows.tolist()], np.int64)
     rows, firsts = rows[firsts <= top], firsts[firsts <= top]
     if not budget.interrupted:
-        witnesses.seek(rows, budget)
+        witnesses.seek(rows, budget, max(int(_SEEKING_WORK / counter.cost), _LEAST_SOUGHT))
     refuse_refuted(study, np.flatnonzero(witnesses.levels <= safe))
     affordable = _SAMPLING_WORK / (max((top + 1 - firsts).sum(), 1) * counter.cost)
     if budget.interrupted:

@@ -9,7 +9,7 @@ import numpy as np
 
 from fannet.arrays import Floats, Ints
 from fannet.certifying.budget import Budget
-from fannet.certifying.outcomes import Outcomes
+from fannet.certifying.outcomes import Outcomes, Status
 from fannet.certifying.prover import Prover
 from fannet.certifying.search import search_rows
 from fannet.counting.grid import Grid
@@ -31,10 +31,16 @@ class Witnesses:
         self.vectors = np.zeros((len(study), self.grid.features), np.int16)
         self.levels = np.full(len(study), study.region.top + 1)
         self._broken = self.levels.copy()
+        self._proven = np.zeros(len(study), np.int64)
+        self._proven[outcomes.row] = np.maximum(outcomes.proven, 0)
         self._take(outcomes)
 
-    def seek(self, rows: Ints, budget: Budget | None = None) -> None:
-        """Search the grid itself, since a real-valued counterexample need not round to a flip."""
+    def seek(self, rows: Ints, budget: Budget | None = None, most: int | None = None) -> None:
+        """Search the grid itself, since a real-valued counterexample need not round to a flip.
+
+        Every row is attacked. At `most` so many go on to the engine: first those with no witness,
+        then those whose witness is farthest above their counterexample.
+        """
         study, region, options = self.study, self.region, self.study.options
         if not len(rows):
             return
@@ -52,8 +58,14 @@ class Witnesses:
 
         if len(rows := rows[self.levels[rows] > self._broken[rows]]):
             seconds = min(options.timeout, _ROW_SECONDS, _SECONDS * options.jobs / len(rows))
+            levels = self.levels[rows]
+            neediest = np.lexsort((self._broken[rows] - levels, levels <= region.top))
+            rows = np.sort(rows[neediest[:most]])
+            # The grid lies inside the region, so what is proven of that needs no second proof.
+            known = Outcomes.blank(rows, region.centre.shape[1], Status.TIMEOUT, 0)
+            known.proven = self._proven[rows]
             for outcomes in search_rows(
-                study.model, prover, study.labels, rows, seconds=seconds, budget=budget
+                study.model, prover, study.labels, rows, seconds=seconds, budget=budget, known=known
             ):
                 self._take(outcomes)
 
