@@ -58,7 +58,9 @@ def decode(points: Floats, indicators: tuple[Indicator, ...]) -> Floats:
         return np.asarray(points, dtype=np.float64)
     width = points.shape[-1] - len(indicators)
     cells = np.array(points[..., :width], dtype=np.float64)
-    for place, (column, category) in enumerate(indicators, width):
+    is_set = points[..., width:] > 0.5
+    for place in np.flatnonzero(is_set.any(axis=tuple(range(points.ndim - 1)))).tolist():
+        column, category = indicators[place]
         if category is None:
-            cells[..., column] = np.where(points[..., place] > 0.5, np.nan, cells[..., column])
+            cells[..., column] = np.where(is_set[..., place], np.nan, cells[..., column])
     return cells

@@ -204,7 +204,7 @@ def _present(values: Floats) -> Floats:
 
 
 def _refuse_centred(inputs: Inputs, noisy: Sequence[int]) -> None:
-    if not (inputs.cells < 0).any():
+    if 2 * np.count_nonzero((inputs.cells < 0).any(axis=0)) <= len(noisy):
         return
     centred = [
         inputs.names[j]
