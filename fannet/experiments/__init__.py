@@ -1,1 +1,1 @@
-"""The papers' experiments, built from the public interface."""
+"""The papers' experiments, and the comparison of repairs, on one harness."""

@@ -162,6 +162,7 @@ def _claims(title: str, splits: Splits) -> list[Claim]:
 
     leads = {rival: change("worst_class", rival) for rival in splits[0] if rival != REBALANCE}
     closest = min(leads, key=lambda rival: leads[rival].value)
+    unbeaten = not any(lead.value + lead.half_width < 0 for lead in leads.values())
     worst, accuracy = leads[NO_REPAIR], change("accuracy")
     gap, kept = (change(field, method=LEAST_GAP) for field in ("class_gap", "worst_class"))
     return [
@@ -177,7 +178,7 @@ def _claims(title: str, splits: Splits) -> list[Claim]:
         ),
         Claim(
             f"{title}: no other method's worst class is higher, beyond the interval.",
-            not any(lead.value + lead.half_width < 0 for lead in leads.values()),
+            unbeaten if len(splits) > 1 else None,  # one split gives no interval
             f"Its lead over the best of them, {closest}, is {leads[closest].text()} points.",
         ),
         Claim(

@@ -59,3 +59,8 @@ def test_the_sampled_b_r_is_the_audits():
     exact = robustness_bias(result.study, result.outcomes, flips, detector="fgsm").b_r.value
     assert mitigation.measure(model, test, 0, exact=False).b_r == pytest.approx(exact, abs=0.01)
     assert mitigation.measure(model, test, 0, exact=True).b_r == pytest.approx(exact)
+
+
+def test_one_split_settles_no_claim_about_an_interval(offline):
+    claims = mitigation.run(Settings(repeats=1)).claims
+    assert [claim.holds for claim in claims if "no other" in claim.statement] == [None] * 3
