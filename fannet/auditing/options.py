@@ -34,8 +34,8 @@ class AuditOptions(RunOptions):
         None,
         file_path,
         "DIR",
-        "Write report.html and performance.csv, which hold no patient's values, the rows' files, "
-        "and a journal from which the same command goes on after an interruption.",
+        "Write the report here. report.html and performance.csv hold no patient's values; the "
+        "other files do. After an interruption, the same command goes on from its journal here.",
     )
     group: Names = option((), group_list, "COLUMN", GROUP_HELP)
     min_group: int | None = option(

@@ -17,8 +17,8 @@ RequireGap = Annotated[
     str | None,
     typer.Option(
         metavar="SHARE",
-        help="Exit with status 1 if a class or group gap passes this, such as 0.1 or 10%, "
-        "at --at, or else at any level.",
+        help="Exit with status 1 if a class or group gap passes this, such as 0.1 or 10%. "
+        "It is judged at the level of --at, or without that at every level.",
     ),
 ]
 

@@ -31,9 +31,16 @@ def run(
     options: CompareOptions,
     group: Group = None,
     inputs: Annotated[list[str] | None, _for_each("A,B", "The columns that a model reads.")] = None,
-    classes: Annotated[list[str] | None, _for_each("A,B", "The names of its classes.")] = None,
-    threshold: Annotated[list[str] | None, _for_each("SCORE", "Where two classes part.")] = None,
-    scaler: Annotated[list[str] | None, _for_each("TABLE", "A scaler outside the model.")] = None,
+    classes: Annotated[
+        list[str] | None, _for_each("A,B", "The names of a model's classes.")
+    ] = None,
+    threshold: Annotated[
+        list[str] | None,
+        _for_each("SCORE", "The score above which a model gives its second class."),
+    ] = None,
+    scaler: Annotated[
+        list[str] | None, _for_each("TABLE", "The scaling that a model expects but does not hold.")
+    ] = None,
     out: Annotated[
         Path | None,
         typer.Option(

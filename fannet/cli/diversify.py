@@ -21,7 +21,10 @@ DetectOn = Annotated[
 ]
 
 
-@shared_options(only=[field.name for field in fields(DiversifyOptions) if field.name != "no_label"])
+_NOT_OFFERED = ("no_label", "skip_incomplete")
+
+
+@shared_options(only=[f.name for f in fields(DiversifyOptions) if f.name not in _NOT_OFFERED])
 def run(
     model: Model,
     train: Train,

@@ -12,7 +12,7 @@ from fannet.data.options import TableOptions
 from fannet.study.options import Options
 
 MaybeData = Annotated[
-    Path | None, typer.Argument(metavar="[DATA]", help="A table to match to the model.")
+    Path | None, typer.Argument(metavar="DATA", help="A table to match to the model.")
 ]
 
 BlankSheet = Annotated[

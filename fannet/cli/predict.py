@@ -9,7 +9,7 @@ import typer
 from fannet.cli.shared import AsJson, Model, print_result, shared_options
 from fannet.predicting.options import PredictOptions
 
-_NOT_OFFERED = ("engine", "max_noise", "save_noise")
+_NOT_OFFERED = ("engine", "max_noise", "save_noise", "skip_incomplete")
 
 
 @shared_options(only=[f.name for f in fields(PredictOptions) if f.name not in _NOT_OFFERED])
@@ -26,7 +26,7 @@ def run(
     ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """For each patient: is the answer stable, how far can the risk move, and what to repeat."""
+    """For each patient: whether the answer holds, the risk's range, and what to measure again."""
     from fannet.predicting.predictor import predict
     from fannet.report.terminal import progress_bar
 

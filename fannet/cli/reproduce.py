@@ -11,7 +11,9 @@ from fannet.experiments.catalogue import EXPERIMENTS, Settings, find_experiment
 from fannet.files import check_writable
 from fannet.study.options import Options
 
-Experiment = Annotated[str, typer.Argument(metavar="EXPERIMENT", help=", ".join(EXPERIMENTS))]
+Experiment = Annotated[
+    str, typer.Argument(metavar="EXPERIMENT", help=f"One of {', '.join(EXPERIMENTS)}.")
+]
 DataFolder = Annotated[
     Path | None,
     typer.Option(
@@ -19,7 +21,10 @@ DataFolder = Annotated[
     ),
 ]
 Repeats = Annotated[
-    int | None, typer.Option(metavar="N", min=1, max=1000, help="Default: the paper's number.")
+    int | None,
+    typer.Option(
+        metavar="N", min=1, max=1000, help="How many seeds to run. Default: the experiment's own."
+    ),
 ]
 Exact = Annotated[
     bool, typer.Option("--exact", help="Count noise vectors exactly, however long that takes.")

@@ -57,13 +57,11 @@ def _parameter(field: Field[Any]) -> inspect.Parameter:
     """Values stay text here, so that the options' own checks serve both Python and the shell."""
     about = field.metadata
     switch = about["metavar"] is None
-    kind = (
-        bool
-        if switch
-        else list[str] | None
-        if about["convert"] in (name_list, label_changes)
-        else str | None
-    )
+    kind: Any = str | None
+    if switch:
+        kind = bool
+    elif about["convert"] in (name_list, label_changes):
+        kind = list[str] | None
     option = typer.Option(flag(field.name), metavar=about["metavar"], help=about["help"])
     return inspect.Parameter(
         field.name,

@@ -38,7 +38,8 @@ _amount = number("a number from 0 up", lambda value: 0 <= value < 1e30)
 
 
 def _choice(text: str, *choices: str) -> Any:
-    return option(None, one_of(*choices), "|".join(choices), text)
+    """The first of `choices` is the default preset's."""
+    return option(None, one_of(*choices), "|".join(choices), f"{text} Default: {choices[0]}.")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,7 +50,10 @@ class DiversifyOptions(Options):
         "default", one_of(*PRESETS), "|".join(PRESETS), "Where the options below get their values."
     )
     detect_rows: int = option(
-        None, whole_number(1, 10**7), "N", "The most rows to collect counterexamples from: 60."
+        None,
+        whole_number(1, 10**7),
+        "N",
+        "The most rows to collect counterexamples from. Default: 60.",
     )
     pool: str = _choice("What has an equal say in the pooled counterexamples.", "classes", "rows")
     categorical: Names | None = option(
@@ -59,29 +63,41 @@ class DiversifyOptions(Options):
         None, _amount, "P", "Widen the bounds by this level. Default: the certified tolerance."
     )
     overlap: str = _choice(
-        "What a class keeps of its bounds around another's: both sides, the longer, or all.",
-        *("both", "longer", "all"),
+        "What a class keeps of its bounds around another's: all, both sides, or the longer.",
+        *("all", "both", "longer"),
     )
     least_kept: float = option(
-        None, _share, "SHARE", "Tighten only if this share of the class's rows stays inside: 0.5."
+        None, _share, "SHARE", "Tighten only if this share of the class stays inside. Default: 0.5."
     )
-    top_k: int = option(None, whole_number(0, 10**6), "K", "Features to narrow to a core: 0.")
+    top_k: int = option(
+        None,
+        whole_number(0, 10**6),
+        "K",
+        "How many features to narrow to the class's core. Default: 0.",
+    )
     top_share: float = option(
-        None, _share, "SHARE", "The rows in the first core: 0.25. The second has twice that."
+        None,
+        _share,
+        "SHARE",
+        "The share of rows in the first core; the second has twice that. Default: 0.25.",
     )
     distances: str = _choice("Measure in standard deviations, or raw units.", "std", "raw")
     additions: str = _choice(
         "Rows to draw: --add, shared out by misclassified share, or each share ÷ the least.",
         *("scaled", "ratio"),
     )
-    add: float = option(None, _amount, "TIMES", "Rows to draw, as a multiple of the table's: 1.")
-    max_added: int = option(None, whole_number(0, 10**6), "N", "The most rows to draw: 10000.")
+    add: float = option(
+        None, _amount, "TIMES", "Rows to draw, as a multiple of the table's. Default: 1."
+    )
+    max_added: int = option(
+        None, whole_number(0, 10**6), "N", "The most rows to draw. Default: 10000."
+    )
     generator: str = _choice("How rows are drawn within the bounds.", "correlated", "uniform")
     thin: float = option(
         None,
         number("a share from 0 to below 1", lambda value: 0 <= value < 1),
         "SHARE",
-        "The share of rows to remove as redundant: 0.5.",
+        "The share of rows to remove as redundant. Default: 0.5.",
     )
     thin_rows: str = _choice("The rows that thinning may remove.", "synthetic", "all")
     correlations: str = _choice(
@@ -97,7 +113,9 @@ class DiversifyOptions(Options):
     coverage: str = _choice(
         "Whether new rows must spread over each feature as the class's real rows do.", "real", "any"
     )
-    attempts: int = option(None, whole_number(1, 10**5), "N", "The most draws for a class: 30.")
+    attempts: int = option(
+        None, whole_number(1, 10**5), "N", "The most draws for a class. Default: 30."
+    )
     on_failure: str = _choice(
         "If no draw passes: leave the class as it was, or keep the closest draw.", "drop", "keep"
     )
