@@ -90,9 +90,10 @@ def diagnostic_table(
         # Whether each row is called positive, when its noise does it most harm.
         found = np.where(truly, figures.possible >= level, wrong.known[:, k])
         proven = np.where(truly, figures.proven >= level, wrong.may[:, k])
+        # With no noise, with random noise and in the worst case: the worse end, and the better.
         calls = [
-            (study.predicted == k,) * 2,
-            (drawn[:, k],) * 2,
+            (study.predicted == k, study.predicted == k),
+            (drawn[:, k], drawn[:, k]),
             (proven if study.options.traits.proves else found, found),
         ]
         for groups in everyone:

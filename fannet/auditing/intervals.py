@@ -87,9 +87,9 @@ def quantile(risk: float) -> float:
 
 def wilson(value: Floats, worth: Floats, z: float) -> tuple[Floats, Floats]:
     """Wilson's limits for the share `value` of `worth` independent rows."""
-    pull = z * z / worth
-    middle = (value + pull / 2) / (1 + pull)
-    half = np.sqrt(pull * (value * (1 - value) + pull / 4)) / (1 + pull)
+    shrinkage = z * z / worth
+    middle = (value + shrinkage / 2) / (1 + shrinkage)
+    half = np.sqrt(shrinkage * (value * (1 - value) + shrinkage / 4)) / (1 + shrinkage)
     return middle - half, middle + half
 
 

@@ -46,12 +46,16 @@ def request_for(study: Study, options: AuditOptions) -> Request:
     classes = study.model.classes
     positives = list(range(len(classes)))
     if options.positive is not None:
-        positives = positions_among([options.positive], classes).tolist()
-        if positives[0] < 0:
-            raise InputError(
-                f"--positive names {options.positive!r}, but the classes are {quoted(classes, 12)}."
-            )
+        positives = [find_positive(options.positive, classes)]
     return Request(study, options, groupings, tuple(positives), _read_about(options.about))
+
+
+def find_positive(name: str, classes: tuple[str, ...]) -> int:
+    """The position of the class that `--positive` names."""
+    position = int(positions_among([name], classes)[0])
+    if position < 0:
+        raise InputError(f"--positive names {name!r}, but the classes are {quoted(classes, 12)}.")
+    return position
 
 
 def _read_about(path: Path | None) -> str:

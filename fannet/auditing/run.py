@@ -70,6 +70,7 @@ def finish_audit(
     budget, counted = searcher.budget, None
     with budget.until_interrupt():
         counted = _count(request, certified, stages, budget.share(1 / 3))
+    # After an interruption, counting again takes only the fewest samples.
     flips, bias = counted or _count(request, certified, stages, budget)
 
     with stages("Finding the worst case", "classes"):

@@ -10,7 +10,7 @@ import numpy as np
 
 from fannet.arrays import Flags
 from fannet.auditing.grouping import read_terms
-from fannet.auditing.request import groupings_for
+from fannet.auditing.request import find_positive, groupings_for
 from fannet.certifying.budget import Budget
 from fannet.certifying.progress import Progress, Stages, every_stage
 from fannet.certifying.tolerance import certify_study
@@ -63,7 +63,7 @@ def run_comparison(
     folder: Path | None,
     stages: Stages,
 ) -> ModelComparison:
-    """All that can be refused is, before the long work. That includes writing into `folder`."""
+    """Every refusal comes before the long work. That includes writing into `folder`."""
     if isinstance(models, str) or not isinstance(models, Sequence | Mapping) or len(models) < 2:
         raise InputError("compare needs a list of two or more models, and then the table.")
     given = list(models.values() if isinstance(models, Mapping) else models)
@@ -176,9 +176,7 @@ def _for_inputs(options: CompareOptions, inputs: Inputs, every: tuple[str, ...])
 def _positive(classes: tuple[str, ...], given: str | None) -> str | None:
     if given is None:
         return classes[1] if len(classes) == 2 else None
-    if (position := positions_among([given], classes)[0]) < 0:
-        raise InputError(f"--positive names {given!r}, but the classes are {quoted(classes, 12)}.")
-    return classes[position]
+    return classes[find_positive(given, classes)]
 
 
 def _names(studies: list[Study]) -> list[str]:

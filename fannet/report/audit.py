@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, TextIO
 
 from fannet.auditing.result import AuditResult
-from fannet.report import counts, curves, diagnostic, features, gaps, scope, skipped
+from fannet.report import counts, curves, diagnostic, features, gap_records, gaps, scope, skipped
 from fannet.report.charts import Charts
 from fannet.report.document import Block, Text
 from fannet.report.overview import overview_blocks
@@ -13,13 +13,7 @@ from fannet.report.records import FORMATS, encode
 from fannet.report.tolerance import tolerance_record
 from fannet.report.verdicts import verdict_summary
 from fannet.report.wording import note_blocks, warning_blocks
-from fannet.reported import (
-    Record,
-    as_blocks,
-    as_frame,
-    as_json,
-    as_record,
-)
+from fannet.reported import Record, as_blocks, as_frame, as_json, as_record
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -53,8 +47,8 @@ SECTIONS = [
         [diagnostic.performance_keys],
     ),
     Section("Which measurements matter", features.feature_blocks, [features.feature_keys]),
-    Section("Classes as the error grows", curves.class_section, [gaps.class_gap_keys]),
-    Section("Groups as the error grows", curves.group_section, [gaps.group_keys]),
+    Section("Classes as the error grows", curves.class_section, [gap_records.class_gap_keys]),
+    Section("Groups as the error grows", curves.group_section, [gap_records.group_keys]),
     Section("Rows left out as incomplete", skipped.group_blocks, [skipped.group_keys]),
     Section("What this does and does not show", scope.scope_section),
     Section("Words used here", scope.glossary_section),
@@ -152,14 +146,10 @@ def audit_frame(result: AuditResult) -> "pd.DataFrame":
 def row_columns(result: AuditResult) -> dict[str, list[Any]]:
     """Each row's groups, and its count at `at`, or else at the highest level."""
     study, level = result.study, result.focus
-    columns: dict[str, list[Any]] = {}
-    for grouping in (group.grouping for group in result.groups):
-        name = f"group.{grouping.title}"
-        while name in columns:  # one column, cut in several ways
-            name += "'"
-        columns[name] = [grouping.names[code] for code in grouping.codes.tolist()]
+    groups = gaps.group_columns(group.grouping for group in result.groups)
     found = [own and own[level - 1] for own in map(result.flips.of, range(len(study)))]
-    return columns | {
+    return {
+        **{name: cells.tolist() for name, cells in groups.items()},
         "flips_level": [count and study.levels[level] for count in found],
         "flips_low": [count and count.low for count in found],
         "flips_high": [count and count.high for count in found],

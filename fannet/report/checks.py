@@ -19,12 +19,7 @@ from fannet.report.wording import (
     tolerance_text,
     warning_blocks,
 )
-from fannet.reported import (
-    Record,
-    as_blocks,
-    as_record,
-    as_text,
-)
+from fannet.reported import Record, as_blocks, as_record, as_text
 from fannet.study.study import Study
 
 _DIFFERENCES_LISTED = 10

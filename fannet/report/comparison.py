@@ -12,10 +12,11 @@ from fannet.comparing.result import Candidate, LossGate, ModelComparison, Pair, 
 from fannet.comparing.run import FILES
 from fannet.data.names import counted, listed
 from fannet.data.writing import write_table
-from fannet.files import replacing, write_file
+from fannet.files import write_file
 from fannet.report import gates  # noqa: F401 (it words every gate)
 from fannet.report.document import Block, Grid, Text
-from fannet.report.records import FORMATS, gate_keys, study_record
+from fannet.report.gaps import group_columns
+from fannet.report.records import FORMATS, save_json, study_record
 from fannet.report.wording import grid_text, note_blocks, out_of, percent, warning_blocks
 from fannet.reported import Record, as_blocks, as_file, as_frame, as_record
 
@@ -64,9 +65,8 @@ def _model_record(result: ModelComparison, model: Candidate) -> Record:
     def recall(positive: bool) -> float | None:
         if result.positive is None:
             return None
-        rows = (
-            result.study.labels == result.study.model.classes.index(result.positive)
-        ) == positive
+        truly = result.study.labels == result.study.model.classes.index(result.positive)
+        rows = truly if positive else ~truly
         return float(model.holding(model.level).proven[rows].mean()) if rows.any() else None
 
     asked = {k: v for k, v in study_record(model.study).items() if k not in _SHARED_KEYS}
@@ -279,12 +279,10 @@ def loss_gate_record(gate: LossGate) -> Record:
 def _row_columns(result: ModelComparison) -> dict[str, Any]:
     study, classes = result.study, np.array(result.study.model.classes, object)
     return {
-        "row": np.arange(len(study)),
+        "row": study.table.row_numbers,
         **({} if study.ids is None else {"id": np.array(study.ids, object)}),
         "label": classes[study.labels],
-        **{
-            f"group.{own.title}": np.array(own.names, object)[own.codes] for own in result.groupings
-        },
+        **group_columns(result.groupings),
     }
 
 
@@ -314,8 +312,7 @@ def write_comparison(result: ModelComparison, folder: Path, gate: Gate | None) -
 
     page, record, changed = (folder / name for name in FILES)
     inputs = [path for model in result.models for path in model.study.files]
-    with replacing(record, inputs) as scratch, scratch.open("w", encoding="utf-8") as file:
-        result.write_json(file, **gate_keys(gate))
+    save_json(result, record, inputs, gate)
     lines: list[tuple[Any, ...]] = []
     for pair in result.pairs:
         first, other = _model_columns(pair.first), _model_columns(pair.other)

@@ -1,7 +1,6 @@
 """`comparison.html`: a comparison of models to hand on. It holds totals only."""
 
 from datetime import date
-from pathlib import Path
 
 from fannet.certifying.result import Gate, ToleranceResult
 from fannet.comparing.result import ModelComparison, Side
@@ -10,7 +9,7 @@ from fannet.report import comparison
 from fannet.report.charts import Chart, Series, line_chart
 from fannet.report.document import Block
 from fannet.report.pages import render
-from fannet.report.wording import scope_blocks
+from fannet.report.wording import scope_blocks, table_digests
 
 _MOST_CHARTS = 10
 
@@ -19,7 +18,6 @@ def comparison_page(result: ModelComparison, gate: Gate | None) -> str:
     study = result.study
     classes = [side for side in result.sides if side.group is None and side.label]
     digests = [pair for model in result.models for pair in model.study.model.digests.items()]
-    tables = filter(None, [study.table, study.plan.source])
     return render(
         "comparison.html",
         study,
@@ -37,7 +35,7 @@ def comparison_page(result: ModelComparison, gate: Gate | None) -> str:
         charts=[_chart(result, side) for side in classes[:_MOST_CHARTS]],
         noisy=comparison.noisy_grid(result),
         scopes=[(model.name, _scope(model.certification)) for model in result.models],
-        hashes=[*digests, *((Path(table.name).name, table.digest) for table in tables)],
+        hashes=[*digests, *table_digests(study)],
     )
 
 

@@ -6,10 +6,9 @@ from typing import Any
 
 from fannet.auditing.diagnostic import ANSWER_HOLDS, Line, Rate, Rates
 from fannet.auditing.result import AuditResult
-from fannet.data.names import counted
 from fannet.report.document import Block, Grid, Text
 from fannet.report.gaps import group_name
-from fannet.report.wording import grid_text, terms_of
+from fannet.report.wording import grid_text, size_of, terms_of
 from fannet.reported import Record
 from fannet.study.study import Study
 
@@ -56,9 +55,7 @@ def _who(line: Line) -> str:
 
 def _caption(study: Study, line: Line) -> str:
     label = study.model.classes[line.positive]
-    size = counted(line.patients, "patient")
-    if line.rows > line.patients:
-        size = f"{counted(line.rows, 'row')} from {size}"
+    size = size_of(line.rows, line.patients)
     told = f"{_who(line)}: {size}, {line.positives:,} of class {label}"
     figures = {"AUC": line.auc, "Brier score": line.brier}
     return " · ".join([told, *(f"{k} {v:.3f}" for k, v in figures.items() if v is not None)])

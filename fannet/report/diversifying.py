@@ -8,12 +8,7 @@ from fannet.mitigation.unbiasednets.result import DiversifyResult
 from fannet.report.document import Block, Grid, Text, to_html
 from fannet.report.records import FORMATS, finite
 from fannet.report.wording import noise_text, note_blocks, tolerance_text, warning_blocks
-from fannet.reported import (
-    Record,
-    as_blocks,
-    as_html,
-    as_record,
-)
+from fannet.reported import Record, as_blocks, as_html, as_record
 
 
 @as_record.register(DiversifyResult)
@@ -80,9 +75,16 @@ def _warnings(result: DiversifyResult) -> tuple[str, ...]:
 
 
 def _notes(result: DiversifyResult) -> list[str]:
-    if not result.detection.shares.any():
+    detection = result.detection
+    if detection.shares.any():
+        return [note for account in result.accounts for note in account.notes]
+    figures = detection.certification.figures
+    if figures.certified(figures.top).low == figures.correct:
         return ["No noise up to the highest level misclassifies a row. Raise --max-noise."]
-    return [note for account in result.accounts for note in account.notes]
+    return [
+        "Not every row is proven to hold, but none of the noise that was tried, on whole steps "
+        "and with no event, misclassifies one. Raise --max-noise, or lower --step."
+    ]
 
 
 def _validation_text(validation: Validation) -> str:

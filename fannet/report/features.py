@@ -8,7 +8,14 @@ from fannet.data.noise_file import StatedError
 from fannet.report.document import Block, Grid, Text
 from fannet.report.records import tally_record
 from fannet.report.sheet import sheet_blocks
-from fannet.report.wording import breaking, noise_text, out_of, terms_of, tolerance_text
+from fannet.report.wording import (
+    breaking,
+    first_break_text,
+    noise_text,
+    out_of,
+    terms_of,
+    tolerance_text,
+)
 from fannet.reported import Record
 from fannet.study.study import Study
 
@@ -73,9 +80,8 @@ def _tolerance(study: Study, name: str, bounds: Between | None) -> str:
 def _first_break(study: Study, name: str, bounds: Between | None) -> str:
     if bounds is None or bounds.high == study.levels.top:
         return "none found"
-    level = bounds.high + 1
-    units = _in_units(study, name, level)
-    return study.levels.short(level) + (f" ({units})" if units else "")
+    units = _in_units(study, name, bounds.high + 1)
+    return first_break_text(bounds, study.levels) + (f" ({units})" if units else "")
 
 
 def features_by_harm(result: AuditResult) -> list[str]:

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any
 from fannet.certifying.result import Gate
 from fannet.certifying.tolerance import AUDIT_FILES as FILES
 from fannet.data.writing import write_table
-from fannet.files import check_output, check_writable, replacing, write_file
+from fannet.files import check_output, check_writable, write_file
 from fannet.report.audit import row_columns
 from fannet.report.diagnostic import performance_table
-from fannet.report.records import gate_keys, row_records
+from fannet.report.records import row_records, save_json
 from fannet.reported import Record
 from fannet.study.study import Study
 
@@ -41,8 +41,7 @@ def write_report(
     report, performance, rows_html, rows_csv, examples_csv, audit_json = (
         folder / name for name in FILES
     )
-    with replacing(audit_json, study.files) as scratch, scratch.open("w", encoding="utf-8") as file:
-        result.write_json(file, **gate_keys(gate))
+    save_json(result, audit_json, study.files, gate)
     records, added = list(row_records(study, result.certification.outcomes)), row_columns(result)
     broken = [row for row, record in enumerate(records) if record["counterexample"]]
     originals = dict(zip(broken, _originals(study, broken), strict=True))

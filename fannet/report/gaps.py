@@ -1,24 +1,21 @@
-"""Gaps between classes and between groups: in phrases, in tables and as JSON."""
+"""Gaps between classes and between groups: in phrases and in tables."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fannet.arrays import Flags
 from fannet.auditing.gaps import Comparison, Gap, Span
 from fannet.auditing.grouping import Grouping
-from fannet.auditing.groups import GroupBias, Parity
+from fannet.auditing.groups import GroupBias
 from fannet.auditing.verdict import FEWEST_COMPARED
 from fannet.data.names import counted, listed
 from fannet.regions.levels import Levels
 from fannet.report.document import Block, Grid, Text
-from fannet.report.records import figures_record
 from fannet.report.wording import out_of, percent, share_text, terms_of
-from fannet.reported import (
-    Record,
-)
 
 if TYPE_CHECKING:
     from fannet.auditing.result import AuditResult
@@ -119,6 +116,17 @@ def sides_text(comparison: Comparison, cells: Flags, kind: str = "") -> str:
 def group_name(groups: Grouping, name: str) -> str:
     """`class benign`, `age under 50` or `sex F, age under 50`."""
     return f"{groups.title} {name}" if len(groups.terms) < 2 else name
+
+
+def group_columns(groupings: Iterable[Grouping]) -> dict[str, NDArray[np.object_]]:
+    """For a table of rows: a column for each grouping, with the name of each row's group."""
+    columns = {}
+    for grouping in groupings:
+        name = f"group.{grouping.title}"
+        while name in columns:  # one column, cut in several ways
+            name += "'"
+        columns[name] = np.array(grouping.names, object)[grouping.codes]
+    return columns
 
 
 def member(comparison: Comparison, group: int) -> str:
@@ -250,88 +258,3 @@ def gap_blocks(result: "AuditResult") -> list[Block]:
         Text(f"{meaning} In points, with intervals.", "item"),
         *(_parity_grid(result, group) for group in result.groups),
     ]
-
-
-def class_gap_keys(result: "AuditResult") -> Record:
-    levels, among_correct = result.study.levels, result.class_gap_among_correct
-    return {
-        "class_gap": comparison_record(result.class_gap, levels),
-        "class_gap_among_correct": comparison_record(among_correct, levels, kind="correct "),
-    }
-
-
-def group_keys(result: "AuditResult") -> Record:
-    return {"groups": [_group_record(result, group) for group in result.groups]}
-
-
-def comparison_record(
-    comparison: Comparison, levels: Levels, stratum: int | None = None, kind: str = ""
-) -> Record:
-    """The gap at `at`, or else the largest; then that with no noise, and that at each level."""
-    widest = comparison.widest(stratum)
-    gaps = [comparison.gap(level, stratum) for level in range(levels.top + 1)]
-    by_level = [_gap_record(comparison, gap, levels) for gap in gaps]
-    return {
-        "state": "defined" if widest else "undefined",
-        "reason": None if widest else why_undefined(comparison, stratum, kind),
-        **_gap_record(comparison, widest, levels),
-        "confidence": comparison.confidence,
-        "without_noise": by_level[0],
-        "by_level": by_level[1:],
-    }
-
-
-def _gap_record(comparison: Comparison, gap: Gap | None, levels: Levels) -> Record:
-    names, strata = comparison.groups.names, comparison.strata
-    differs = gap if gap and gap.size.high else None
-    return {
-        "level": gap and levels[gap.level],
-        "gap": gap and list(gap.size),
-        "interval": gap and list(gap.interval),
-        "weaker": differs and names[differs.weaker],
-        "stronger": differs and names[differs.stronger],
-        **({"class": differs and strata.names[differs.stratum]} if len(strata) > 1 else {}),
-    }
-
-
-def _group_record(result: "AuditResult", bias: GroupBias) -> Record:
-    study, grouping = result.study, bias.grouping
-    levels, classes = study.levels, study.model.classes
-    members = []
-    for k, name in enumerate(grouping.names):
-        rows = grouping.codes == k
-        prevalence = (bias.gap.rows[:, k] / rows.sum()).tolist()
-        figures = figures_record(study, result.certification.figures, rows)
-        members.append(
-            {
-                "name": name,
-                "patients": len(np.unique(study.patients[rows])),
-                "prevalence": dict(zip(classes, prevalence, strict=True)),
-                "frozen_share": bias.frozen[k],
-                "reason": None if figures["correct"] else "no row is right without noise",
-                **figures,
-            }
-        )
-    return {
-        "name": grouping.title,
-        "columns": [
-            {"name": study.table.names[column], "cuts": list(cuts)}
-            for column, cuts in grouping.terms
-        ],
-        "groups": members,
-        "group_gap": comparison_record(bias.gap, levels),
-        "group_gap_among_correct": comparison_record(
-            bias.gap.among_correct, levels, kind="correct "
-        ),
-        "parity": {label: _parity_record(bias, own, levels) for label, own in bias.parity.items()},
-    }
-
-
-def _parity_record(bias: GroupBias, parity: Parity, levels: Levels) -> Record:
-    base_rate_gap = _gap_record(parity.base_rates, parity.base_rate_gap, levels)
-    del base_rate_gap["level"]
-    return {
-        "drdp": comparison_record(parity.drdp, levels),
-        "base_rate_gap": base_rate_gap,
-        "dreo": comparison_record(bias.gap, levels, parity.positive),
-    }

@@ -18,12 +18,7 @@ from fannet.report.gaps import (
     why_undefined,
 )
 from fannet.report.wording import at_text, grid_text, terms_for, terms_of
-from fannet.reported import (
-    Record,
-    as_blocks,
-    as_record,
-    as_text,
-)
+from fannet.reported import Record, as_blocks, as_record, as_text
 
 
 @as_text.register(Gate)

@@ -15,11 +15,7 @@ from fannet.report.wording import (
     percent,
     warning_blocks,
 )
-from fannet.reported import (
-    Record,
-    as_blocks,
-    as_record,
-)
+from fannet.reported import Record, as_blocks, as_record
 from fannet.study.inspection import Inspection, MatchedTable, Sheet
 
 _INPUTS_SHOWN = 100

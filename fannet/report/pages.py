@@ -14,12 +14,18 @@ from fannet.certifying.figures import Between
 from fannet.certifying.outcomes import Status
 from fannet.certifying.result import Gate
 from fannet.counting import Method
-from fannet.data.names import counted
 from fannet.regions.levels import Levels
 from fannet.report import audit, charts
 from fannet.report.overview import overview
+from fannet.report.records import finite
 from fannet.report.verdicts import WORDS
-from fannet.report.wording import sampled_text, share_text, tolerance_text
+from fannet.report.wording import (
+    first_break_text,
+    sampled_text,
+    share_text,
+    size_of,
+    tolerance_text,
+)
 from fannet.reported import Record
 from fannet.study.study import Study
 
@@ -57,17 +63,14 @@ def render(template: str, study: Study, **values: Any) -> str:
 
 def audit_page(result: AuditResult, gate: Gate | None = None) -> str:
     """`report.html`, for people to hand on. It is given totals only, and never a row."""
-    study, patients = result.study, int(result.study.patients.max()) + 1
-    size = counted(patients, "patient")
-    if patients < len(study):
-        size = f"{counted(len(study), 'row')} from {size}"
+    study = result.study
     sections = [(own.title, blocks) for own in audit.SECTIONS if (blocks := own.blocks(result))]
     return render(
         "report.html",
         study,
         title=audit.title_of(result),
         today=date.today().isoformat(),
-        size=size,
+        size=size_of(len(study), int(study.patients.max()) + 1),
         labelled=study.labelled,
         warnings=result.certification.warnings,
         overview=overview(result),
@@ -103,7 +106,7 @@ def rows_page(
     ends = list(map(Between, figures.proven.tolist(), figures.possible.tolist()))
     limits = {own: _limit_text(own, levels, proves) for own in set(ends)}
     order = figures.proven if proves else figures.possible
-    shares = [share if share == share else None for share in added["flips_share"]]
+    shares = [finite(share) for share in added["flips_share"]]
 
     def column(title: str, cells: list[Any], keys: list[Any] | None = None) -> Record:
         return {"title": title, "cells": cells, "keys": keys}
@@ -155,7 +158,7 @@ def _limit_text(bounds: Between, levels: Levels, proves: bool) -> str:
         return ""
     if proves:
         return tolerance_text(bounds, levels).replace(" the stated error", "")
-    return levels.short(bounds.high + 1) if bounds.high < levels.top else "none found"
+    return first_break_text(bounds, levels)
 
 
 def _example(found: Record, original: Record, levels: Levels) -> list[Any]:

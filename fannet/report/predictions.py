@@ -12,13 +12,12 @@ import numpy as np
 from fannet.arrays import Floats, Ints
 from fannet.data.names import counted
 from fannet.data.writing import write_table
-from fannet.files import replacing
 from fannet.predicting.answering import Stability
 from fannet.predicting.predictor import Predictions
 from fannet.predicting.ranges import PRECISION
 from fannet.report.document import Block, Grid, Text
-from fannet.report.records import FORMATS, ROWS_AT_ONCE, finite, study_record
-from fannet.report.wording import scope_blocks, warning_blocks
+from fannet.report.records import FORMATS, ROWS_AT_ONCE, finite, save_json, study_record
+from fannet.report.wording import grid_text, scope_blocks, warning_blocks
 from fannet.reported import Record, as_blocks, as_file, as_frame, as_record
 from fannet.study.error_sheet import idle_conditions
 from fannet.threads import parts_of
@@ -145,11 +144,7 @@ def predictions_frame(result: Predictions) -> "pd.DataFrame":
 @as_file.register(Predictions)
 def write_predictions(result: Predictions, path: Path) -> None:
     if path.suffix.lower() == ".json":
-        with (
-            replacing(path, result.study.files) as scratch,
-            scratch.open("w", encoding="utf-8") as file,
-        ):
-            result.write_json(file)
+        save_json(result, path, result.study.files)
         return
     headers = list(_flat(next(_row_records(result, np.arange(1)))))
     lines = (
@@ -165,7 +160,7 @@ def predictions_summary(result: Predictions) -> list[Block]:
     doubtful_first = np.argsort(stability == Stability.STABLE, kind="stable")
     shown = np.arange(len(result)) if len(result) <= _ROWS_SHOWN else doubtful_first[:_ROWS_SHOWN]
     records = list(_row_records(result, shown))
-    level = study.levels.phrase(study.levels.top)
+    level = study.levels.phrase(study.levels.top) + grid_text(study.options.grid)
     blocks: list[Block] = [
         Text(f"Answers of {study.model.name} for {study.table.name}, at {level}", "title"),
         *warning_blocks(tuple(_warnings(result))),
@@ -207,11 +202,8 @@ def _answers_grid(result: Predictions, records: list[Record]) -> Grid:
             return "no limit"
         if percents and rounded is round and not 0.0005 < value < 0.9995:
             return "<0.1%" if value < 0.5 else ">99.9%"
-        return (
-            f"{rounded(value * 1000) / 10:.1f}%"
-            if percents
-            else f"{rounded(value * 1000) / 1000:g}"
-        )
+        thousandths = rounded(value * 1000)
+        return f"{thousandths / 10:.1f}%" if percents else f"{thousandths / 1000:g}"
 
     def span(record: Record) -> str:
         low, high = record["score_range"]

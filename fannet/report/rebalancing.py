@@ -196,7 +196,8 @@ def _verdict(result: RebalanceResult) -> list[Block]:
         classes = result.before.study.model.classes
         recalls = zip(classes, choice.baseline.recall, chosen.held_out.recall, strict=True)
         items = [
-            f"The gain's 95% interval is {low:.1f} to {high:.1f} points.",
+            f"The gain's 95% interval is {low:.1f} to {high:.1f} points. These shares count the "
+            "rows that a search did not break; the proven ones follow below.",
             f"Accuracy there goes from {choice.baseline.accuracy:.1%} to "
             f"{chosen.held_out.accuracy:.1%}, and recall "
             + listed([f"of {name} from {was:.1%} to {now:.1%}" for name, was, now in recalls])
@@ -250,20 +251,15 @@ def _larger_allowance(result: RebalanceResult) -> list[str]:
 
 
 def _changes(result: RebalanceResult) -> list[Block]:
-    changed, study = result.changed, result.before.study
+    changed = list(zip(result.changed_rows.tolist(), result.changed, strict=True))
     if not changed:
         return [Text("No row's label changed.")]
-    changed.sort(key=lambda row: row["before"] != row["label"])  # the lost rows come first
-    lines = [
-        [
-            study.row_name(row["row"]),
-            *(row[key] for key in ("label", "before", "after")),
-            {row["before"]: "now wrong", row["after"]: "now right"}.get(
-                row["label"], "still wrong"
-            ),
-        ]
-        for row in changed[:_CHANGES_SHOWN]
-    ]
+    changed.sort(key=lambda pair: pair[1]["before"] != pair[1]["label"])  # the lost rows first
+    lines = []
+    for row, change in changed[:_CHANGES_SHOWN]:
+        label, before, after = change["label"], change["before"], change["after"]
+        outcome = {before: "now wrong", after: "now right"}.get(label, "still wrong")
+        lines.append([result.before.study.row_name(row), label, before, after, outcome])
     more = ""
     if len(changed) > _CHANGES_SHOWN:
         more = f" (the first {_CHANGES_SHOWN}; --json lists all)"

@@ -2,9 +2,10 @@
 
 import json
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import asdict
 from itertools import islice
+from pathlib import Path
 from typing import TextIO
 
 import numpy as np
@@ -15,6 +16,7 @@ from fannet.certifying.figures import Figures
 from fannet.certifying.outcomes import STATUSES, Outcomes
 from fannet.data.noise_file import NoiseSize
 from fannet.data.table import Table
+from fannet.files import replacing
 from fannet.model.model import Model
 from fannet.report.document import to_html
 from fannet.reported import Record, Reported, as_html, as_json, as_record
@@ -74,6 +76,14 @@ def summary_html(result: Reported) -> str | None:
 def gate_keys(gate: Reported | None) -> Record:
     """What a gate, if there is one, adds to a result's JSON."""
     return {} if gate is None else {"gate": gate.to_dict()}
+
+
+def save_json(
+    result: Reported, path: Path, inputs: Iterable[Path], gate: Reported | None = None
+) -> None:
+    """Write the JSON of a result and its gate to `path`, which may not be one of `inputs`."""
+    with replacing(path, inputs) as scratch, scratch.open("w", encoding="utf-8") as file:
+        result.write_json(file, **gate_keys(gate))
 
 
 def study_record(study: Study) -> Record:

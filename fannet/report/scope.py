@@ -1,12 +1,10 @@
 """What an audit does and does not show, how it was run, and what its words mean."""
 
-from pathlib import Path
-
 from fannet.auditing.result import AuditResult
 from fannet.report.document import Block, Grid, Text
 from fannet.report.gaps import judged_text
 from fannet.report.searched import CAVEAT
-from fannet.report.wording import scope_blocks, terms_of, time_text
+from fannet.report.wording import scope_blocks, table_digests, terms_of, time_text
 
 _DETECTORS = {"verifier": "the verifier", "fgsm": "the fast gradient sign method (FGSM)"}
 
@@ -33,8 +31,7 @@ def scope_section(result: AuditResult) -> list[Block]:
     ]
     heading, facts, *notes = scope_blocks(study, certified.arithmetic, folder=False, sheet=False)
     assert isinstance(facts, Grid)
-    tables = filter(None, [study.table, study.plan.source])
-    digests = [*study.model.digests.items(), *((Path(t.name).name, t.digest) for t in tables)]
+    digests = [*study.model.digests.items(), *table_digests(study)]
     return [
         Grid((), [*claims, ("Not shown", not_shown)], "<<"),
         heading,

@@ -8,7 +8,13 @@ from fannet.certifying.result import ToleranceResult
 from fannet.regions.levels import Levels
 from fannet.report.document import Block, Grid, Text
 from fannet.report.tolerance import closing_blocks, weakest_blocks
-from fannet.report.wording import out_of, percent, warning_blocks
+from fannet.report.wording import (
+    accuracy_text,
+    breaking,
+    out_of,
+    table_levels,
+    warning_blocks,
+)
 
 CAVEAT = (
     "This is a search. Each row found to break has an example that the model was run on. Any "
@@ -33,8 +39,7 @@ def _opening_blocks(result: ToleranceResult) -> list[Block]:
         found += f"; the first at {levels.text(figures.least.high + 1)}"
     facts = [("Found to break", found)]
     if study.labelled:
-        right = f"{out_of(figures.correct, len(figures))} rows are right without noise"
-        facts.insert(0, ("Accuracy", f"{right} ({percent(figures.correct, len(figures))})"))
+        facts.insert(0, ("Accuracy", accuracy_text(figures)))
     return [
         *warning_blocks(result.warnings),
         Grid((), facts, "<<"),
@@ -54,10 +59,10 @@ def class_blocks(result: ToleranceResult) -> list[Block]:
 
 
 def _broken(figures: Figures, level: int) -> str:
-    return out_of(figures.correct - figures.certified(level).high, figures.correct)
+    return out_of(breaking(figures, level).low, figures.correct)
 
 
-def _first_break(figures: Figures, levels: Levels) -> str:
+def _median_break(figures: Figures, levels: Levels) -> str:
     """The level at which the median row was found to break."""
     if figures.median is None:
         return "undefined"
@@ -66,12 +71,11 @@ def _first_break(figures: Figures, levels: Levels) -> str:
 
 
 def _grid(result: ToleranceResult, title: str, sides: dict[str, Flags]) -> Grid:
-    levels, at = result.study.levels, result.study.options.at_level
-    shown = [at] if at else sorted({max(1, levels.top // part) for part in (8, 4, 2)})
+    levels, shown = result.study.levels, table_levels(result.study)
     headers = [title, "Rows", *(f"At {levels.text(level)}" for level in shown), "Median break"]
     lines = []
     for name, rows in sides.items():
         own = result.figures.among(rows)
         broken = (_broken(own, level) for level in shown)
-        lines.append([name, f"{len(own):,}", *broken, _first_break(own, levels)])
+        lines.append([name, f"{len(own):,}", *broken, _median_break(own, levels)])
     return Grid(headers, lines, "<" + ">" * (len(headers) - 1))

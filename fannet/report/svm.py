@@ -10,11 +10,7 @@ from fannet.mitigation.svm.result import Corner, SvmResult, corner_name
 from fannet.mitigation.svm.selection import FOLDS, Setting
 from fannet.report.document import Block, Grid, Text
 from fannet.report.records import FORMATS
-from fannet.reported import (
-    Record,
-    as_blocks,
-    as_record,
-)
+from fannet.reported import Record, as_blocks, as_record
 
 _TOO_FEW = "too few rows to say: the bound is"
 

@@ -14,20 +14,18 @@ from fannet.engines.protocol import Unsafe
 from fannet.report.document import Block, Grid, Text
 from fannet.report.records import FORMATS, figures_record, row_records, study_record
 from fannet.report.wording import (
+    accuracy_text,
+    breaking,
     grid_text,
     out_of,
     percent,
     scope_blocks,
+    table_levels,
     time_option,
     tolerance_text,
     warning_blocks,
 )
-from fannet.reported import (
-    Record,
-    as_blocks,
-    as_frame,
-    as_record,
-)
+from fannet.reported import Record, as_blocks, as_frame, as_record
 from fannet.study.study import Study
 
 if TYPE_CHECKING:
@@ -90,7 +88,7 @@ def closing_blocks(result: ToleranceResult) -> list[Block]:
 
 
 def headline(study: Study, outcomes: Outcomes, figures: Figures) -> list[tuple[str, str]]:
-    levels, least, rows = study.levels, figures.least, len(figures)
+    levels, least = study.levels, figures.least
     grid = grid_text(study.options.grid)
     if least is None:
         tolerance = "undefined, since no row is right without noise"
@@ -99,7 +97,7 @@ def headline(study: Study, outcomes: Outcomes, figures: Figures) -> list[tuple[s
         kept = f"noise up to {levels.phrase(least.low)} cannot {harm}"
         tolerance = f"{tolerance_text(least, levels)}{grid}: {kept}"
     elif least.high == 0:
-        broken = figures.correct - figures.certified(1).high
+        broken = breaking(figures, 1).low
         harm = f"turn {counted(broken, 'right answer')} wrong"
         if not study.labelled:
             harm = f"change {counted(broken, 'answer')}"
@@ -107,10 +105,9 @@ def headline(study: Study, outcomes: Outcomes, figures: Figures) -> list[tuple[s
         tolerance = f"{tolerance_text(least, levels)}{grid}: {lost}"
     else:
         tolerance = f"not settled{grid}: some rows are not proven even at {levels.phrase(1)}"
-    right = f"{out_of(figures.correct, rows)} rows are right without noise"
     facts = [("Tolerance", tolerance)]
     if study.labelled:
-        facts.insert(0, ("Accuracy", f"{right} ({percent(figures.correct, rows)})"))
+        facts.insert(0, ("Accuracy", accuracy_text(figures)))
     if ties := int(outcomes.are(Status.TIE).sum()):
         stopped = f"the tolerance of {counted(ties, 'row')} ends at a tied vote"
         facts.append(("Ties", f"{stopped}, which may fall either way and so is not safe"))
@@ -154,7 +151,7 @@ def class_blocks(study: Study, figures: Figures) -> list[Block]:
 
 def _class_grid(study: Study, figures: Figures, rows: Flags) -> Grid:
     levels, at = study.levels, study.options.at_level
-    indices = [at] if at else sorted({max(1, levels.top // part) for part in (8, 4, 2)})
+    indices = table_levels(study)
 
     holds = "are provably right" if study.labelled else "provably hold"
 

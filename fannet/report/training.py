@@ -9,11 +9,7 @@ from fannet.mitigation.training.run import TrainResult
 from fannet.report.document import Block, Grid, Text
 from fannet.report.records import FORMATS
 from fannet.report.wording import note_blocks, out_of
-from fannet.reported import (
-    Record,
-    as_blocks,
-    as_record,
-)
+from fannet.reported import Record, as_blocks, as_record
 
 
 @as_record.register(TrainResult)

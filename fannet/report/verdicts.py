@@ -30,12 +30,7 @@ from fannet.report.gaps import (
     why_undefined,
 )
 from fannet.report.wording import at_text
-from fannet.reported import (
-    Record,
-    as_blocks,
-    as_record,
-    as_text,
-)
+from fannet.reported import Record, as_blocks, as_record, as_text
 
 
 class Words(NamedTuple):

@@ -3,11 +3,7 @@
 from fannet.interchange.verifying import Verification
 from fannet.interchange.vnnlib.writing import witness_text
 from fannet.report.records import FORMATS
-from fannet.reported import (
-    Record,
-    as_record,
-    as_text,
-)
+from fannet.reported import Record, as_record, as_text
 
 
 @as_text.register(Verification)

@@ -26,7 +26,9 @@ _ARITHMETIC = {
 class Terms(NamedTuple):
     """The words that depend on whether there are true classes, and proofs.
 
-    kind: qualifies the rows that noise can harm. holding: said of a row that it does not.
+    kind: goes before "row", for a row that noise can harm: "correct ", or nothing.
+    answer, harm: what noise puts at risk, and what it does to that: "right answer", "turn wrong".
+    holding: said of a row that noise does not harm, such as "provably right".
     """
 
     kind: str
@@ -52,6 +54,13 @@ def breaking(figures: Figures, level: int) -> Between:
     return Between(figures.correct - holding.high, figures.correct - holding.low)
 
 
+def table_levels(study: Study) -> list[int]:
+    """The levels that a table by class shows: the expected one, or else three examples."""
+    if at := study.options.at_level:
+        return [at]
+    return sorted({max(1, study.levels.top // part) for part in (8, 4, 2)})
+
+
 def at_text(level: int, levels: Levels) -> str:
     """`At ±5% noise`, or `At 1× the stated error`."""
     return f"At {levels.text(level)}" + ("" if levels.kind == "file" else " noise")
@@ -67,6 +76,17 @@ def out_of(count: Between | int, total: int) -> str:
     if high > low:
         return f"{low:,} to {high:,} of {total:,}"
     return f"{low:,} of {total:,}"
+
+
+def size_of(rows: int, patients: int) -> str:
+    """`40 patients`, or `52 rows from 40 patients`."""
+    told = counted(patients, "patient")
+    return f"{counted(rows, 'row')} from {told}" if rows > patients else told
+
+
+def accuracy_text(figures: Figures) -> str:
+    right, rows = figures.correct, len(figures)
+    return f"{out_of(right, rows)} rows are right without noise ({percent(right, rows)})"
 
 
 def share_text(share: float) -> str:
@@ -97,6 +117,11 @@ def tolerance_text(bounds: Between | None, levels: Levels) -> str:
     if bounds.high == 0:
         return f"under {levels.text(1)}"
     return levels_text(bounds.low, bounds.high, levels)
+
+
+def first_break_text(bounds: Between, levels: Levels) -> str:
+    """The lowest level at which a search broke a row whose tolerance lies within `bounds`."""
+    return levels.short(bounds.high + 1) if bounds.high < levels.top else "none found"
 
 
 def grid_text(grid: bool) -> str:
@@ -172,6 +197,12 @@ def scope_blocks(
     ]
 
 
+def table_digests(study: Study) -> list[tuple[str, str]]:
+    """The name, without its folder, and the SHA-256 of the table and of the noise's table."""
+    tables = filter(None, [study.table, study.plan.source])
+    return [(Path(table.name).name, table.digest) for table in tables]
+
+
 def note_blocks(notes: tuple[str, ...]) -> list[Block]:
     return [Text("Notes", "heading"), *(Text(note, "item") for note in notes)] if notes else []
 
@@ -190,7 +221,5 @@ def time_text(options: Options) -> str:
 def time_option(options: Options) -> str:
     """The option to raise, for rows that ran out of time."""
     limits = {"--budget": options.budget, "--timeout": options.timeout}
-    return (
-        " or ".join(flag for flag, seconds in limits.items() if math.isfinite(seconds))
-        or "--budget"
-    )
+    flags = [flag for flag, seconds in limits.items() if math.isfinite(seconds)]
+    return " or ".join(flags) or "--budget"

@@ -52,3 +52,14 @@ def test_the_model_is_never_overwritten(fannet, files):
     before = files[0].read_bytes()
     run = fannet("rebalance", *files, *NOISE, "--out", files[0])
     assert (run.status, files[0].read_bytes()) == (2, before)
+
+
+def test_changed_rows_keep_their_numbers_when_others_are_left_out(fannet, files, tmp_path):
+    rows = lopsided.rows(40)
+    rows.reindex(range(-3, len(rows))).fillna({"b": 0}).to_csv(tmp_path / "gaps.csv", index=False)
+    settings = ("--out", tmp_path / "new.onnx", "--at", 2, "--json")
+    whole, skipping = (
+        json.loads(fannet("rebalance", files[0], table, *NOISE, *settings, *more).out)["changed"]
+        for table, *more in [[files[1]], [tmp_path / "gaps.csv", "--skip-incomplete"]]
+    )
+    assert [own["row"] for own in skipping] == [own["row"] + 3 for own in whole] != []

@@ -80,6 +80,7 @@ def test_compare_leaves_out_the_rows_that_any_model_lacks(clinic):
     result = fannet.compare(models, table, at=2, label="y", skip_incomplete=True)
     assert [len(model.study) for model in result.models] == [58, 58]
     assert "Left out as incomplete: 2 of 60 rows" in str(result.summary())
+    assert result.to_frame()["row"].tolist() == list(range(2, 60))
 
 
 def test_the_search_follows_its_seed(clinic):

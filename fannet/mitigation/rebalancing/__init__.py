@@ -1,1 +1,1 @@
-"""Fine-tuning a model until its classes, or groups, are equally robust."""
+"""Repairing a model, by its weights or its threshold, for its weakest class or group."""

@@ -34,7 +34,7 @@ def preference(candidate: Candidate, goal: str) -> float:
 
     A shift is fitted to the very rows that judge it, which flatters it, so it has to win clearly.
     """
-    score, handicap = candidate.held_out, _SHIFT_HANDICAP * candidate.shift.any()
+    score, handicap = candidate.held_out, _SHIFT_HANDICAP if candidate.shift.any() else 0.0
     return merit(score, goal) + _WEAKEST_WORTH * score.standing.weakest - handicap
 
 
@@ -59,7 +59,7 @@ def obstacle(
 
     was, now = before.curves.mean(axis=1), after.curves.mean(axis=1)
     for own in sides.contests if sides.groupings else ():
-        slack = max(LEAST_GAIN, held_out / sides.sizes[own].min())
+        slack = max(LEAST_GAIN, 1 / sides.sizes[own].min()) if held_out else LEAST_GAIN
         widened = (
             np.ptp(after.curves[own], axis=0).mean() - np.ptp(before.curves[own], axis=0).mean()
         )

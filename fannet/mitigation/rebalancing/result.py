@@ -138,19 +138,24 @@ class RebalanceResult(Reported):
         self._as(as_file, Path(path).expanduser())
 
     @property
+    def changed_rows(self) -> Ints:
+        """The positions in `before.study` of the rows whose label changed."""
+        return np.flatnonzero(self.before.study.predicted != self.after.study.predicted)
+
+    @property
     def changed(self) -> list[dict[str, Any]]:
         """The rows whose label changed, each with its true `label`, `before` and `after`."""
         old, new = self.before.study, self.after.study
         classes = old.model.classes
         return [
             {
-                "row": row,
+                "row": int(old.table.row_numbers[row]),
                 **({} if old.ids is None else {"id": old.ids[row]}),
                 "label": classes[old.labels[row]],
                 "before": classes[old.predicted[row]],
                 "after": classes[new.predicted[row]],
             }
-            for row in np.flatnonzero(old.predicted != new.predicted).tolist()
+            for row in self.changed_rows.tolist()
         ]
 
     def __repr__(self) -> str:

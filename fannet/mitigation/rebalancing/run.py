@@ -71,7 +71,7 @@ def rebalance_table(
     test: "TableSource | None" = None,
     plot: Path | None = None,
 ) -> RebalanceResult:
-    """All that can be refused is, before the long work."""
+    """Every refusal comes before the long work."""
     options.require_proofs("rebalance")
     if options.scaler is not None and hasattr(model, "predict"):
         raise InputError("With --scaler, rebalance takes ONNX. Pass fannet.to_onnx(model).")

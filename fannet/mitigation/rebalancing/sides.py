@@ -17,7 +17,9 @@ LEAST_ROWS = 3
 
 
 class Standing(NamedTuple):
-    """Certified accuracies, averaged over the judged levels.
+    """Shares of rows that hold, averaged over the judged levels.
+
+    They are proven in a `Snapshot`. In a `Score`, a row holds if a search did not break it.
 
     gap: the highest side's minus the lowest's; for groups, in the class where that is largest.
     weakest: the lowest side's at each level. mean: the average of the sides'.

@@ -75,7 +75,7 @@ def tune(
 ) -> Floats:
     """[parts, recipes, stored numbers]: the weights after tuning on each part's rows.
 
-    curves [sides, judged]: the certified accuracies of the user's model.
+    curves [sides, judged]: the share of rows that a search did not break in the user's model.
     """
     each = len(parts) * (10 * len(tunable.initial) + 8 * _BATCH * tunable.original.values_per_row)
     size = max(1, _NUMBERS_AT_ONCE // each)

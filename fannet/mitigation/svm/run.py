@@ -3,14 +3,13 @@
 import math
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import onnx
 
 from fannet.auditing.grouping import Grouping, group_rows
+from fannet.auditing.request import find_positive
 from fannet.data.labelled import Labelled, read_labelled
-from fannet.data.labels import positions_among
 from fannet.data.marks import find_marks
 from fannet.data.names import quoted
 from fannet.data.reading import TableSource, read_table
@@ -35,11 +34,6 @@ from fannet.model.network.writing import dense_model
 ROWS_VALIDATED = 3_000
 
 
-def fair_svm(data: TableSource, *, out: str | Path | None = None, **options: Any) -> SvmResult:
-    """Train on a table, and write the model to `out`. The keywords are `SvmOptions`' fields."""
-    return train_svm(data, SvmOptions.of(**options), None if out is None else Path(out))
-
-
 def train_svm(data: TableSource, options: SvmOptions, out: Path | None = None) -> SvmResult:
     if options.epsilon is not None:
         check_feasible(options.constraint, options.epsilon)
@@ -47,7 +41,7 @@ def train_svm(data: TableSource, options: SvmOptions, out: Path | None = None) -
     files = list(filter(None, [rows.table.path]))
     if out is not None:
         check_output(out, files)
-    positive = _positive_class(rows, options)
+    positive = 1 if options.positive is None else find_positive(options.positive, rows.classes)
     sample = Sample(rows.cells, rows.labels == positive, grouping.codes, rows.patients)
     sizes = [len(own) for own in compared_rows(sample.groups, sample.positive, options.measure)]
     if len(sizes) < 2 and options.epsilon != math.inf:
@@ -96,11 +90,9 @@ def _read(data: TableSource, options: SvmOptions) -> tuple[Labelled, Grouping]:
     if not (options.use_group or options.inputs) and grouped:
         options = replace(options, ignore=tuple({*(options.ignore or ()), *grouped}))
     columns = {term.column for term in grouping.terms}
-    rows = (
-        None
-        if label in columns
-        else read_labelled(table, options, allow_missing=True, allow_text=True)
-    )
+    rows = None
+    if label not in columns:
+        rows = read_labelled(table, options, allow_missing=True, allow_text=True)
     if rows is None or rows.label_column in columns:
         raise InputError(f"--group {options.group} names the column of true classes. Name another.")
     if len(rows.classes) != 2:
@@ -118,16 +110,6 @@ def _read(data: TableSource, options: SvmOptions) -> tuple[Labelled, Grouping]:
         row, k = too_large[0]
         raise table.fault(row, rows.columns[k], "the value is too large for a float32 model.")
     return rows, grouping
-
-
-def _positive_class(rows: Labelled, options: SvmOptions) -> int:
-    if options.positive is None:
-        return 1
-    if (position := int(positions_among([options.positive], rows.classes)[0])) < 0:
-        raise InputError(
-            f"--positive names {options.positive!r}, but the classes are {quoted(rows.classes)}."
-        )
-    return position
 
 
 def _corners(sample: Sample, options: SvmOptions) -> tuple[Corner, ...]:

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fannet.arrays import Flags, Floats, Ints
+from fannet.mitigation.encoding import fills_of
 from fannet.mitigation.folds import deal_folds
 from fannet.mitigation.svm.figures import L2Figures, l2_figures
 from fannet.mitigation.svm.problem import (
@@ -65,7 +66,7 @@ class Scaling:
 
     @classmethod
     def of(cls, cells: Floats) -> "Scaling":
-        fill = np.nanmedian(np.where(np.isnan(cells).all(axis=0), 0.0, cells), axis=0)
+        fill = fills_of(cells)
         filled = np.where(np.isnan(cells), fill, cells)
         varies = np.ptp(filled.astype(np.float32), axis=0) > 0
         return cls(fill, filled.mean(axis=0), np.where(varies, filled.std(axis=0), 1.0))

@@ -6,8 +6,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from fannet.arrays import Floats, Ints
+from fannet.certifying.progress import Progress
 from fannet.certifying.result import ToleranceResult
-from fannet.certifying.tolerance import Progress, certify_study
+from fannet.certifying.tolerance import certify_study
 from fannet.counting import b_r
 from fannet.counting.counters import open_counter
 from fannet.counting.examples import draw_pool, replay

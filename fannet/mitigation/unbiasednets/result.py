@@ -109,13 +109,12 @@ class DiversifyResult(Reported):
         )
 
 
-def _numbers(values: Any) -> list[Any]:
+def _numbers(values: Any) -> list[float | None]:
     """Whole numbers with no point, and None for a missing cell."""
-    return [
-        None
-        if math.isnan(value)
-        else int(value)
-        if value.is_integer() and abs(value) < 2**53
-        else value
-        for value in values.tolist()
-    ]
+
+    def cell(value: float) -> float | None:
+        if math.isnan(value):
+            return None
+        return int(value) if value.is_integer() and abs(value) < 2**53 else value
+
+    return list(map(cell, values.tolist()))

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from fannet.arrays import Ints
-from fannet.certifying.tolerance import Progress
+from fannet.certifying.progress import Progress
 from fannet.data.marks import MARK, find_marks
 from fannet.data.reading import TableSource, read_table
 from fannet.errors import InputError

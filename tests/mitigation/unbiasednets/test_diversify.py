@@ -113,3 +113,15 @@ def test_the_authors_network_has_a_replayed_bias_above_the_papers_0_2228(referen
     ).to_dict()
     assert found["tolerance"] == 11
     assert 0.24 < found["b_r_replay"] < 0.27
+
+
+def test_noise_between_the_whole_steps_is_not_called_harmless():
+    spike = dense_model(
+        [[[1, 0]] * 4, [[0] * 4, [4, -8, 4, 1]]],
+        [[-10.25, -10.5, -10.75, -50], [0, -0.5]],
+        feature_names="ab",
+        class_names=["low", "high"],
+    )  # gives "high" near a = 10.5, and above 50.5
+    result = fannet.diversify(spike, table((10, 10), (200, 300)), noise="absolute", max_noise=2)
+    assert result.detection.certification.tolerance == 0
+    assert result.to_dict()["notes"][0].startswith("Not every row is proven to hold")
