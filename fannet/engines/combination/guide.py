@@ -22,6 +22,7 @@ from fannet.engines.combination.program import (
     Workspace,
 )
 from fannet.model.forest.forest import LEAF
+from fannet.regions.box import Box
 
 _WORSE_SIDE = 0.2
 """The share that the side with the greater leaves has in a split's value, and in its attention."""
@@ -140,3 +141,22 @@ def propose(space: Workspace, moving: Ints, node: Floats) -> tuple[int, float, b
         if lost_above + pull < least:
             space.trial[place] = high
     return chosen, chosen_cut, below_first
+
+
+@inner
+def _draw(space: Workspace) -> float:
+    """A number from 0 to 1, by a linear congruential generator. Every query draws the same ones."""
+    state = space.state[0]
+    state.random = (state.random * 1103515245 + 12345) % 2**31
+    return state.random / 2**31
+
+
+@inner
+def mutate(space: Workspace, box: Box, moving: Ints) -> None:
+    """Put in `space.trial` the best point so far, with one to three inputs moved at random."""
+    for place in range(len(space.trial)):
+        space.trial[place] = space.climbed[place]
+    for _ in range(1 + int(3 * _draw(space) ** 2)):
+        place = moving[int(_draw(space) * len(moving))]
+        width, jump = box.upper[place] - box.lower[place], 2 * _draw(space) - 1
+        space.trial[place] += 1.5 * width * jump * abs(jump)

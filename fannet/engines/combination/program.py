@@ -32,7 +32,7 @@ _NODE = np.dtype([("feature", "i4"), ("left", "i4"), ("right", "i4"), ("cut", "f
 _RANGE = _fields(real="low high floor ceiling spread error mass chord gap")
 _VISIT = _fields("node left right", "value flow")
 _BIN = _fields(real="cut heaviest below above")
-_STATE = _fields("depth entries nodes answer patience", "slack nearest")
+_STATE = _fields("depth entries nodes answer patience random", "slack nearest lowest")
 
 
 class Program(NamedTuple):
@@ -68,6 +68,7 @@ class Workspace(NamedTuple):
         children `left` and `right`. Those of tree `t` are `starts[t]:starts[t + 1]`.
     weights [scalars]: the multipliers of a backward pass.
     stack [depth, 2, inputs]: the ends of the pending nodes.
+    trial, point, climbed: the point to try, the reply's, and that with the `lowest` margin so far.
     codes, numbers: the entries of the record that are not yet handed over.
     """
 
@@ -83,6 +84,7 @@ class Workspace(NamedTuple):
     box: Floats
     trial: Floats
     point: Floats
+    climbed: Floats
     codes: Ints
     numbers: Floats
     state: Table
@@ -143,6 +145,7 @@ def blank_workspace(program: Program, depth: int, entries: int) -> Workspace:
         box=np.empty((2, inputs)),
         trial=np.empty(inputs),
         point=np.zeros(inputs),
+        climbed=np.zeros(inputs),
         codes=np.empty(entries, np.int64),
         numbers=np.empty(entries),
         state=np.zeros(1, _STATE),

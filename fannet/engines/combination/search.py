@@ -10,7 +10,7 @@ import numpy as np
 from fannet.arrays import Floats, Ints
 from fannet.compiled import inner, kernel
 from fannet.engines.combination.bounds import SMOOTH_CHORDS, enclose, lower_bound
-from fannet.engines.combination.guide import propose, survey
+from fannet.engines.combination.guide import mutate, propose, survey
 from fannet.engines.combination.program import Program, Workspace
 from fannet.engines.protocol import Answer, Unsafe
 from fannet.proofs.record import ABOVE, BELOW, CLOSE, OPERATIONS
@@ -24,6 +24,8 @@ _JUMP = 1e-3
 _PATIENCE = 400
 """After such a point, or one where the model fails, this many more nodes seek a clear witness."""
 _NARROWEST = 1e-9
+_BEFORE_CLIMBING = 8
+"""After this many nodes, every other one tries a change to the best point so far."""
 
 
 @kernel
@@ -36,7 +38,9 @@ def advance(program: Program, space: Workspace, box: Box, unsafe: Unsafe, nodes:
             count += 1
     if state.nodes == 0:
         state.depth, state.answer, state.nearest, state.patience = 1, _PROVEN, np.inf, -1
+        state.lowest = np.inf
         for place in range(program.inputs):
+            space.climbed[place] = box.centre[place]
             margin = 0.0 if box.stride[place] > 0 else _margin(box, place)
             space.stack[0, 0, place] = box.lower[place] - margin
             space.stack[0, 1, place] = box.upper[place] + margin
@@ -97,6 +101,8 @@ def _visit(program: Program, space: Workspace, box: Box, unsafe: Unsafe, moving:
         chosen = _widest(box, moving, node)
         cut = node[0, chosen] / 2 + node[1, chosen] / 2
     stuck = chosen < 0 or state.depth == len(space.stack) or not node[0, chosen] < cut
+    if not stuck and state.nodes > _BEFORE_CLIMBING and state.nodes % 2:
+        mutate(space, box, moving)
     _try_point(program, space, box, unsafe, moving[:0], stuck and bounded)
     if stuck and not bounded:
         _note_failure(space)
@@ -148,6 +154,10 @@ def _try_point(
         _note_failure(space)
         return
     least, most = _margins(space, unsafe)
+    if least <= state.lowest:
+        state.lowest = least
+        for place in range(program.inputs):
+            space.climbed[place] = space.box[0, place]
     if least > 0 and not stuck:
         return
     middle, doubt = least / 2 + most / 2, most - least
