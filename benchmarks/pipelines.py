@@ -6,7 +6,8 @@
 Each model is fitted on two thirds of a table, and certified on `--rows` of the rest, with relative
 noise up to 40% on every column, one job and one second a row. The certificate is then checked.
 `open` is the share of correct rows that are not decided, and `late` those of them that ran out of
-time. `draws` is the median CPU time of a row's whole tolerance, over that of 1,000 noisy copies
+time. `tied` rows are not open: their exact tolerance ends at a tied vote.
+`draws` is the median CPU time of a row's whole tolerance, over that of 1,000 noisy copies
 of the row through the model's own `predict`. The clinical tables are in FANNET_REFERENCE_DIR.
 On a busy machine, `--patience 5` gives a late row that long again, and counts its CPU time instead.
 
@@ -254,11 +255,11 @@ def measure(kind: str, table: str, rows: int, patience: float, folder: Path) -> 
     status = frame["status"][frame["status"] != "misclassified"].copy()
     for row in status.index[status == "timeout"] if patience > 1 else []:
         status[row] = _status_by_cpu(file, test.iloc[[row]], options | {"timeout": patience})
-    late, undecided = (status == "timeout").mean(), (status != "decided").mean()
+    late, undecided = (status == "timeout").mean(), (~status.isin(["decided", "tie"])).mean()
     cost = _median_seconds(model, test.iloc[status.index[:_TIMED_ROWS]], options)
     cost /= _draws_seconds(model, test.drop(columns="label"))
     verdict = "checked" if checked else "CHECK FAILED"
-    shares = f"open {undecided:4.0%}  late {late:4.0%}"
+    shares = f"open {undecided:4.0%}  late {late:4.0%}  tied {(status == 'tie').mean():4.0%}"
     return f"{len(status):4} rows  {shares}  draws {cost:8.2f}  {verdict}"
 
 

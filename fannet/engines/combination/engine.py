@@ -6,18 +6,29 @@ from time import perf_counter
 
 import numpy as np
 
-from fannet.arrays import Ints
+from fannet.arrays import Floats, Ints
 from fannet.engines.combination.program import Workspace, blank_workspace, lay_out
 from fannet.engines.combination.search import advance
-from fannet.engines.protocol import Answer, Decided, Engine, Queries, Query, Replies, Unsafe
+from fannet.engines.protocol import (
+    Answer,
+    Decided,
+    Engine,
+    Queries,
+    Query,
+    Replies,
+    Unsafe,
+    UnsafeSets,
+)
 from fannet.model.combination.combination import Combination
 from fannet.proofs import record
 from fannet.regions.box import Box
+from fannet.regions.region import Region
 from fannet.threads import on_threads
 
 # Work is counted in terms and tree nodes. A millisecond holds about 300,000.
 _WORK_BETWEEN_CLOCKS = 1_500_000
 _MOST_NODES_AT_ONCE = 1024
+_ATTACK_NODES = 32
 _DEEPEST = 512
 
 _FAILS = "the model may fail or overflow at a point of the box, as the logarithm of zero does"
@@ -25,6 +36,8 @@ _FAILS = "the model may fail or overflow at a point of the box, as the logarithm
 
 class CombinationEngine(Engine):
     """Branch and bound over the inputs. It allows for rounding even in a query over the reals."""
+
+    attack_first = True
 
     def __init__(self, scorer: Combination, *, jobs: int = 1) -> None:
         self._program = program = lay_out(scorer)
@@ -40,18 +53,38 @@ class CombinationEngine(Engine):
             one = Queries.of([Query(Box.between(point, point), unsafe)])
             self.screen(one, np.zeros(1, np.int64))
 
+    def attack(
+        self, region: Region, unsafe: UnsafeSets, below: Ints, starts: Floats, stop: Ints
+    ) -> tuple[Ints, Floats]:
+        """Bisect each row's levels, with a short search at each."""
+        levels, points, held = np.array(below), np.array(starts), np.zeros(len(below), np.int64)
+        region, nodes = region.independent, min(self._nodes_at_once, _ATTACK_NODES)
+        while len(rows := np.flatnonzero(levels - held > 1)) and not stop[0]:
+            tried, blank = (levels[rows] + held[rows]) // 2, np.zeros(len(rows), np.int64)
+            queries = Queries(
+                region.boxes(rows, tried), unsafe.take(rows), np.zeros(len(rows)), blank
+            )
+            replies = self._one_turn(queries, nodes, stop)
+            found = replies.answer == Answer.WITNESS
+            levels[rows[found]], points[rows[found]] = tried[found], replies.point[found]
+            held[rows[~found]] = tried[~found]
+        return levels, points
+
     def screen(self, queries: Queries, stop: Ints) -> Replies:
+        return self._one_turn(queries, self._nodes_at_once, stop)
+
+    def _one_turn(self, queries: Queries, nodes: int, stop: Ints) -> Replies:
         replies = Replies.open(*queries.boxes.centre.shape)
         with self._workspace() as space:
             for position in range(len(queries)):
                 if not stop[0]:
-                    self._search(space, queries, position, replies, -np.inf, stop)
+                    self._search(space, queries, position, replies, nodes, -np.inf, stop)
         return replies
 
     def decide(self, queries: Queries) -> Decided:
         self.warm_up()
         replies, stop = Replies.open(*queries.boxes.centre.shape), np.zeros(1, np.int64)
-        unstarted = iter(range(len(queries)))
+        unstarted, nodes = iter(range(len(queries))), self._nodes_at_once
 
         def worker() -> Iterator[int]:
             with self._workspace() as space:
@@ -60,7 +93,7 @@ class CombinationEngine(Engine):
                         return
                     started = perf_counter()
                     deadline = started + queries.seconds[position]
-                    self._search(space, queries, position, replies, deadline, stop)
+                    self._search(space, queries, position, replies, nodes, deadline, stop)
                     replies.seconds[position] = perf_counter() - started
                     yield position
 
@@ -76,10 +109,11 @@ class CombinationEngine(Engine):
         queries: Queries,
         position: int,
         replies: Replies,
+        nodes: int,
         deadline: float,
         stop: Ints,
     ) -> None:
-        """Reply to one query. It gets one turn of work, even past the `deadline`."""
+        """Reply to one query. It gets one turn of `nodes`, even past the `deadline`."""
         centre, lower, upper, stride = (np.array(s[position], float) for s in queries.boxes[:4])
         box = Box(centre, lower, upper, stride, np.array(queries.boxes.whole, bool))
         if centre.shape != (self._program.inputs,):
@@ -89,7 +123,7 @@ class CombinationEngine(Engine):
         space.state.fill(0)
         state, pieces = space.state[0], []
         while True:
-            answered = advance(self._program, space, box, unsafe, self._nodes_at_once)
+            answered = advance(self._program, space, box, unsafe, nodes)
             if queries.record:
                 entries = state["entries"]
                 pieces.append(record.pack(space.codes[:entries], space.numbers[:entries]))

@@ -60,6 +60,13 @@ def connect(transformers: list[Any], model: TreeClassifier) -> tuple[list[Any], 
     that the library keeps inside, and the pandas type that a column must have.
     """
     model.sparse, _ = storage(transformers, sparse=False, narrow=False)
+    parts = [own for step in transformers for own in (step, *step.get_params().values())]
+    binned = any(isinstance(own, KBinsDiscretizer) for own in parts)
+    if model.sparse and model.absent_is_missing and binned:
+        raise InputError(
+            "XGBoost is not supported on a sparse matrix after KBinsDiscretizer. "
+            "Use encode='ordinal' or 'onehot-dense'."
+        )
     if not model.categories:
         return transformers, {}
     if transformers:
