@@ -55,7 +55,7 @@ def enclose(program: Program, space: Workspace, moving: Ints) -> bool:
         elif scalar.operation == AFFINE:
             _enclose_affine(scalars, terms, ranges, forms, place, count)
         elif scalar.operation == TREES:
-            if not _enclose_trees(program, space, place):
+            if not _enclose_split_trees(program, space, place):
                 return False
         elif scalar.operation != MORE_TREES:
             _enclose_function(scalars, pieces, ranges, forms, place, count)
@@ -163,6 +163,25 @@ def _enclose_function(
     own.ceiling = max(chord * given.floor, chord * given.ceiling) + over + error
     for j in range(count):
         forms[place, j] = chord * forms[scalar.source, j]
+
+
+@inner
+def _enclose_split_trees(program: Program, space: Workspace, place: int) -> bool:
+    """The trees, and only they, see their computed features within the node's ends."""
+    first, unsplit = program.scalars[place].source, space.unsplit
+    end = first + program.scalars[place].features
+    for k in range(first, end):
+        own = space.ranges[program.features[k]]
+        unsplit[0, k], unsplit[1, k] = own.low, own.high
+        # If the two do not meet, no point is in this node, and any range will do.
+        floor, ceiling = space.box[0, program.inputs + k], space.box[1, program.inputs + k]
+        own.low = min(max(own.low, floor), ceiling)
+        own.high = min(max(own.high, floor), ceiling)
+    fits = _enclose_trees(program, space, place)
+    for k in range(first, end):
+        own = space.ranges[program.features[k]]
+        own.low, own.high = unsplit[0, k], unsplit[1, k]
+    return fits
 
 
 @inner

@@ -26,6 +26,8 @@ from fannet.regions.box import Box
 
 _WORSE_SIDE = 0.2
 """The share that the side with the greater leaves has in a split's value, and in its attention."""
+_SLIVER = 1e-3
+"""A computed feature this narrow is split itself, since no split of an input parts it exactly."""
 _ONE_SIDED = 0.03
 """What a split that raises the bound of one side only is worth, as a share of that rise."""
 
@@ -35,6 +37,7 @@ def survey(program: Program, space: Workspace, row: Floats, moving: Ints) -> Non
     """Fill in the inputs' `weights`, their `looseness` and their `bins`, for `row @ scores`."""
     scalars, terms, weights = program.scalars, program.terms, space.weights
     weigh_scores(weights, row)
+    space.state[0].feature, space.state[0].feature_gain = -1, 0.0
     for j in range(len(moving)):
         space.looseness[j] = 0.0
         for place in range(BINS):
@@ -90,6 +93,9 @@ def _survey_tree(program: Program, space: Workspace, place: int, tree: int, coun
         feature, cut = nodes[own.node].feature, nodes[own.node].cut
         low, width = ranges[feature].low, ranges[feature].high - ranges[feature].low
         if feature >= program.inputs:
+            if width < _SLIVER * max(1.0, abs(cut)):
+                _offer_feature(program, space, place, feature, cut, abs(rise) + 1e-20)
+                continue
             weights[feature] += rise / width
             _blame(ranges, space.forms, space.looseness, feature, abs(rise), count)
             continue
@@ -101,13 +107,25 @@ def _survey_tree(program: Program, space: Workspace, place: int, tree: int, coun
 
 
 @inner
+def _offer_feature(
+    program: Program, space: Workspace, place: int, feature: int, cut: float, gain: float
+) -> None:
+    state, first = space.state[0], program.scalars[place].source
+    if gain > state.feature_gain:
+        for k in range(first, first + program.scalars[place].features):
+            if program.features[k] == feature:
+                state.feature, state.feature_cut, state.feature_gain = program.inputs + k, cut, gain
+
+
+@inner
 def propose(space: Workspace, moving: Ints, node: Floats) -> tuple[int, float, bool]:
-    """Put a point in `space.trial`. Returns an input, a cut, and whether to look below it first.
+    """Put a point in `space.trial`. Returns what to split, a cut, and whether to go below first.
 
     A bin's `below` is what the trees lose if the input is not below its cut, and `above` likewise.
-    The input is -1 if no split would help.
+    The first is -1 if no split would help.
     """
-    best, chosen, chosen_cut, below_first = 0.0, -1, 0.0, True
+    state, below_first = space.state[0], True
+    best, chosen, chosen_cut = state.feature_gain, state.feature, state.feature_cut
     for j in range(len(moving)):
         place = moving[j]
         low, high, bins = node[0, place], node[1, place], space.bins[place]

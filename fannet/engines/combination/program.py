@@ -25,14 +25,19 @@ def _fields(whole: str = "", real: str = "") -> np.dtype[Any]:
     return np.dtype([(n, np.int64) for n in whole.split()] + [(n, float) for n in real.split()])
 
 
-_SCALAR = _fields("operation first end source kind outputs", "offset relative absolute size")
+_SCALAR = _fields(
+    "operation first end source kind outputs features", "offset relative absolute size"
+)
 _TERM = _fields("source", "weight")
 _PIECE = _fields(real="end origin height slope")
 _NODE = np.dtype([("feature", "i4"), ("left", "i4"), ("right", "i4"), ("cut", "f8")], align=True)
 _RANGE = _fields(real="low high floor ceiling spread error mass chord gap")
 _VISIT = _fields("node left right", "value flow")
 _BIN = _fields(real="cut heaviest below above")
-_STATE = _fields("depth entries nodes answer patience random", "slack nearest lowest")
+_STATE = _fields(
+    "depth entries nodes answer patience random feature",
+    "slack nearest lowest feature_cut feature_gain",
+)
 
 
 class Program(NamedTuple):
@@ -43,6 +48,7 @@ class Program(NamedTuple):
         ensemble has the `roots` `first:end`. `size` bounds the terms of pieces, or of trees.
     pieces: each holds up to its `end`, which belongs to the next.
     nodes: `feature` is a scalar. At a leaf, `left` is the place of its first output in `leaves`.
+    features: the computed scalars that each ensemble reads. It has `features` from its `source` on.
     """
 
     scalars: Table
@@ -51,6 +57,7 @@ class Program(NamedTuple):
     roots: Ints
     nodes: Table
     leaves: Floats
+    features: Ints
     inputs: int
     outputs: int
     largest: float
@@ -67,7 +74,8 @@ class Workspace(NamedTuple):
     visits: the leaves that the box reaches and the splits that it straddles, each before its
         children `left` and `right`. Those of tree `t` are `starts[t]:starts[t + 1]`.
     weights [scalars]: the multipliers of a backward pass.
-    stack [depth, 2, inputs]: the ends of the pending nodes.
+    stack [depth, 2, inputs + features]: the ends of the pending nodes. `box` is being bounded.
+    unsplit [2, features]: their ranges, put aside while an ensemble sees them within `box`.
     trial, point, climbed: the point to try, the reply's, and that with the `lowest` margin so far.
     codes, numbers: the entries of the record that are not yet handed over.
     """
@@ -82,6 +90,7 @@ class Workspace(NamedTuple):
     bins: Table
     stack: Floats
     box: Floats
+    unsplit: Floats
     trial: Floats
     point: Floats
     climbed: Floats
@@ -96,6 +105,7 @@ def lay_out(scorer: Combination) -> Program:
     scalars = np.zeros(starts[-1], _SCALAR)
     terms, pieces, nodes = ([np.zeros(0, kind)] for kind in (_TERM, _PIECE, _NODE))
     roots, leaves = [np.zeros(0, np.int64)], [np.zeros(0)]
+    features: list[int] = []
     for value, step in enumerate(graph.steps, 1):
         own = scalars[starts[value] : starts[value + 1]]
         read = np.concatenate([np.arange(starts[s], starts[s + 1]) for s in step.sources])
@@ -105,7 +115,9 @@ def lay_out(scorer: Combination) -> Program:
             own["operation"], own["operation"][0] = MORE_TREES, TREES
             own["first"], own["end"] = _count(roots), _count(roots) + len(step.roots)
             own["offset"], own["absolute"], own["size"] = step.base, step.allowance, step.size
-            own["outputs"] = len(own)
+            own["outputs"], own["source"] = len(own), len(features)
+            own["features"] = len(read) - graph.inputs
+            features += read[graph.inputs :].tolist()
             roots.append(step.roots + _count(nodes))
             nodes.append(_nodes(step, read, _count(nodes), _count(leaves)))
             leaves.append(step.leaves.ravel())
@@ -123,6 +135,7 @@ def lay_out(scorer: Combination) -> Program:
         np.concatenate(roots),
         np.concatenate(nodes, dtype=_NODE),
         np.concatenate(leaves),
+        np.array(features, np.int64),
         graph.inputs,
         graph.outputs,
         graph.largest,
@@ -141,8 +154,9 @@ def blank_workspace(program: Program, depth: int, entries: int) -> Workspace:
         weights=np.empty(scalars),
         looseness=np.empty(inputs),
         bins=np.empty((inputs, BINS), _BIN),
-        stack=np.empty((depth, 2, inputs)),
-        box=np.empty((2, inputs)),
+        stack=np.empty((depth, 2, inputs + len(program.features))),
+        box=np.empty((2, inputs + len(program.features))),
+        unsplit=np.empty((2, len(program.features))),
         trial=np.empty(inputs),
         point=np.zeros(inputs),
         climbed=np.zeros(inputs),

@@ -2,7 +2,8 @@
 
 A node holds the ends of each input. Those of a continuous input include the box's margin for
 rounding, and a split at `cut` parts the floats below it from the rest. Those of a stepped input
-are points of its grid, and get their margin when the node is bounded.
+are points of its grid, and get their margin when the node is bounded. After the inputs come the
+computed features of the trees, which start with no ends.
 """
 
 import numpy as np
@@ -22,7 +23,7 @@ _UNKNOWN, _TIE = int(Answer.UNKNOWN), int(Answer.TIE)
 _JUMP = 1e-3
 """A point whose margin is less certain than this has a feature within rounding of a threshold."""
 _PATIENCE = 400
-"""After such a point, or one where the model fails, this many more nodes seek a clear witness."""
+"""After a node that can be neither closed nor split, or a failure, this many more seek a witness."""
 _NARROWEST = 1e-9
 _BEFORE_CLIMBING = 8
 """After this many nodes, every other one tries a change to the best point so far."""
@@ -39,6 +40,8 @@ def advance(program: Program, space: Workspace, box: Box, unsafe: Unsafe, nodes:
     if state.nodes == 0:
         state.depth, state.answer, state.nearest, state.patience = 1, _PROVEN, np.inf, -1
         state.lowest = np.inf
+        for place in range(program.inputs, space.stack.shape[2]):
+            space.stack[0, 0, place], space.stack[0, 1, place] = -np.inf, np.inf
         for place in range(program.inputs):
             space.climbed[place] = box.centre[place]
             margin = 0.0 if box.stride[place] > 0 else _margin(box, place)
@@ -87,6 +90,8 @@ def _visit(program: Program, space: Workspace, box: Box, unsafe: Unsafe, moving:
         margin = _margin(box, place) if box.stride[place] > 0 else 0.0
         space.box[0, place], space.box[1, place] = node[0, place] - margin, node[1, place] + margin
         space.trial[place] = node[(state.nodes >> (place % 3)) & 1, place]
+    for place in range(program.inputs, node.shape[1]):
+        space.box[0, place], space.box[1, place] = node[0, place], node[1, place]
     chosen, cut, below_first = -1, 0.0, True
     bounded = enclose(program, space, moving)
     if bounded:
@@ -100,7 +105,11 @@ def _visit(program: Program, space: Workspace, box: Box, unsafe: Unsafe, moving:
     if chosen < 0:
         chosen = _widest(box, moving, node)
         cut = node[0, chosen] / 2 + node[1, chosen] / 2
-    stuck = chosen < 0 or state.depth == len(space.stack) or not node[0, chosen] < cut
+    stuck = (
+        chosen < 0
+        or state.depth == len(space.stack)
+        or not node[0, chosen] < cut <= node[1, chosen]
+    )
     if not stuck and state.nodes > _BEFORE_CLIMBING and state.nodes % 2:
         mutate(space, box, moving)
     _try_point(program, space, box, unsafe, moving[:0], stuck and bounded)
@@ -150,6 +159,8 @@ def _try_point(
         if box.stride[place] > 0 and x > box.lower[place]:
             x = _at(box, place, _step_below(box, place, x) + 1)
         space.box[0, place] = space.box[1, place] = x
+    for place in range(program.inputs, space.box.shape[1]):
+        space.box[0, place], space.box[1, place] = -np.inf, np.inf
     if not enclose(program, space, none):
         _note_failure(space)
         return
@@ -163,7 +174,9 @@ def _try_point(
     middle, doubt = least / 2 + most / 2, most - least
     if most < 0:
         state.answer = _WITNESS
-    elif stuck or doubt > _JUMP:
+    elif doubt > _JUMP and not stuck:
+        return  # Splitting will show whether the trees can agree to this.
+    elif stuck:
         state.patience = _PATIENCE if state.patience < 0 else state.patience
         state.answer = _CLOSE
         if middle >= state.nearest:
@@ -211,7 +224,7 @@ def _margins(space: Workspace, unsafe: Unsafe) -> tuple[float, float]:
 def _split(space: Workspace, box: Box, place: int, cut: float, below_first: bool) -> None:
     state, stack = space.state[0], space.stack
     number, end, start = cut, np.nextafter(cut, -np.inf), cut
-    if box.stride[place] > 0:
+    if place < len(box.stride) and box.stride[place] > 0:
         number = _step_below(box, place, cut)
         end, start = _at(box, place, number), _at(box, place, number + 1)
     _write(space, BELOW if below_first else ABOVE, place, number)

@@ -3,6 +3,7 @@
 `BELOW` and `ABOVE` split input `index`, and go on with the named side. On a continuous input the
 number is the first float of the upper side. On a stepped one it is a step `k`, and the sides end
 at `Box.at(k)` and `Box.at(k + 1)`. `CLOSE` claims that the label wins throughout the node.
+The indices after the inputs are the computed features of each ensemble, in order, as deployed.
 """
 
 import math
@@ -12,6 +13,7 @@ import numpy as np
 from fannet.arrays import Floats, Ints
 from fannet.errors import InputError
 from fannet.model.combination.combination import Combination
+from fannet.model.combination.steps import TreeSum
 from fannet.proofs import record
 from fannet.proofs.combination.enclosure import Enclosure, unchecked_step
 from fannet.proofs.protocol import Findings, Records
@@ -30,7 +32,9 @@ class CombinationChecker:
         if (step := unchecked_step(graph)) is not None:
             raise InputError(f"fannet check has no check for the operator {step.operator}.")
         self._batch = max(1, _VALUES_AT_ONCE // (sum(graph.widths) * (graph.inputs + 8)))
-        point = np.ones((1, graph.inputs))
+        trees = [step for step in graph.steps if isinstance(step, TreeSum)]
+        self._features = sum(graph.widths[source] for step in trees for source in step.sources[1:])
+        point = np.ones((1, graph.inputs + self._features))
         Enclosure(graph, point, point).wins(np.zeros(1, np.int64))  # This compiles the loops.
 
     def check(self, boxes: Box, labels: Ints, records: Records, stop: Ints) -> Findings:
@@ -39,7 +43,7 @@ class CombinationChecker:
             own = slice(records.starts[place], records.starts[place + 1])
             entries = zip(*(column[own].tolist() for column in records[:3]), strict=True)
             try:
-                found = _leaves(boxes.take(place), list(entries))
+                found = _leaves(boxes.take(place), self._features, list(entries))
             except _BadRecordError as error:
                 faults[place] = str(error)
                 continue
@@ -57,11 +61,13 @@ class CombinationChecker:
         return Findings(faults, len(leaves))
 
 
-def _leaves(box: Box, entries: list[tuple[int, int, float]]) -> list[Floats]:
-    """The ends [2, inputs] of nodes that together cover the box, with its margin for rounding."""
+def _leaves(box: Box, features: int, entries: list[tuple[int, int, float]]) -> list[Floats]:
+    """The ends [2, inputs + features] of nodes that cover the box and its margin for rounding."""
     margin = np.where(box.whole | (box.lower == box.upper), 0.0, box.rounding)
     stepped, outwards = box.stride > 0, np.array([[-1.0], [1.0]])
-    pending = [np.array([box.lower, box.upper]) + outwards * margin * ~stepped]
+    root = np.array([box.lower, box.upper]) + outwards * margin * ~stepped
+    pending = [np.hstack([root, outwards * np.full(features, np.inf)])]
+    margin, stepped = np.pad(margin, (0, features)), np.pad(stepped, (0, features))
     leaves, around_steps = [], outwards * margin * stepped
     for operation, index, number in entries:
         if not pending:

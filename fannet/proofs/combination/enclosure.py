@@ -46,11 +46,13 @@ def unchecked_step(graph: Network) -> Step | None:
 
 
 class Enclosure:
-    """`graph` is expanded, and `low` and `high` are [boxes, inputs]."""
+    """`graph` is expanded, and `low` and `high` are [boxes, inputs + computed features]."""
 
     @np.errstate(all="ignore")
     def __init__(self, graph: Network, low: Floats, high: Floats) -> None:
-        self._graph = graph
+        self._graph, self._seen_by_trees = graph, {}
+        floors, ceilings = low[:, graph.inputs :], high[:, graph.inputs :]
+        low, high = low[:, : graph.inputs], high[:, : graph.inputs]
         moving = np.eye(graph.inputs)[(low < high).any(axis=0)]
         slop = _OWN * np.maximum(np.abs(low), np.abs(high)) * (low < high)
         form = moving * (high / 2 - low / 2)[:, np.newaxis]
@@ -62,6 +64,10 @@ class Enclosure:
             if isinstance(step, Affine):
                 value, mass, note = _affine(step, given)
             elif isinstance(step, TreeSum):
+                count = given.low.shape[1] - graph.inputs
+                given = _within(given, floors[:, :count], ceilings[:, :count])
+                floors, ceilings = floors[:, count:], ceilings[:, count:]
+                self._seen_by_trees[step] = given
                 value, mass, note = _trees(step, given)
             else:
                 value, mass, note = _function(step, given)
@@ -98,7 +104,7 @@ class Enclosure:
                 total += weight @ step.offset - (np.abs(weight) * note).sum(axis=1)
                 passed = weight @ step.matrix
             elif isinstance(step, TreeSum) and len(step.base) > 1:
-                given = self._given(step)
+                given = self._seen_by_trees[step]
                 total += step.least(weight, given.low, given.high) - np.abs(weight) @ step.allowance
                 continue
             elif isinstance(step, (TreeSum, flat)):
@@ -140,6 +146,15 @@ def _affine(step: Affine, given: _Value) -> tuple[_Value, Floats, Floats]:
     reach = radius + np.abs(form).sum(axis=1)
     low, high = np.maximum(low, centre - reach), np.minimum(high, centre + reach)
     return _Value(low, high, centre, radius, form), mass, error
+
+
+def _within(given: _Value, floors: Floats, ceilings: Floats) -> _Value:
+    """Narrow the last entries to a node's ends. Where nothing is left, any range is sound."""
+    before = ((0, 0), (given.low.shape[1] - floors.shape[1], 0))
+    floors = np.pad(floors, before, constant_values=-np.inf)
+    ceilings = np.pad(ceilings, before, constant_values=np.inf)
+    low, high = (np.clip(end, floors, ceilings) for end in (given.low, given.high))
+    return given._replace(low=low, high=high)
 
 
 def _trees(step: TreeSum, given: _Value) -> tuple[_Value, Floats, Floats]:
