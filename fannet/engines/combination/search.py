@@ -23,7 +23,7 @@ _UNKNOWN, _TIE = int(Answer.UNKNOWN), int(Answer.TIE)
 _JUMP = 1e-3
 """A point whose margin is less certain than this has a feature within rounding of a threshold."""
 _PATIENCE = 400
-"""After a node that can be neither closed nor split, or a failure, this many more seek a witness."""
+"""After a failure, or a node that can be neither closed nor split, this many seek a witness."""
 _NARROWEST = 1e-9
 _BEFORE_CLIMBING = 8
 """After this many nodes, every other one tries a change to the best point so far."""
