@@ -1,8 +1,10 @@
-"""The pages for look-up leave out no command, shared option or public name."""
+"""The pages for look-up leave out no command, shared option, public name or key of a result."""
 
 import re
 from dataclasses import fields
 from pathlib import Path
+
+import pandas as pd
 
 import fannet
 from fannet.cli import COMMANDS
@@ -30,3 +32,11 @@ def test_the_shared_options_are_those_listed():
 
 def test_every_public_name_is_listed():
     assert set(fannet.__all__) <= names_in("python.md", "Public names")
+
+
+def test_every_key_of_an_audit_is_listed():
+    folder = DOCS.parent / "models" / "ecg"
+    rows = pd.read_csv(folder / "test.csv").head(20)
+    result = fannet.audit(folder / "model.onnx", rows, max_noise=1, group="sex").to_dict()
+    listed = set(re.findall(r"`(\w+)`", (DOCS / "formats.md").read_text("utf-8")))
+    assert {*result, *result["rows"][0]} <= listed
