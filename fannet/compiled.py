@@ -8,7 +8,8 @@ import hashlib
 import logging
 import pickle
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 from enum import Enum, EnumMeta
 from functools import cache
@@ -23,6 +24,7 @@ from numba.core import event, serialize
 from numba.core.caching import NullCache
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler, CompileResult
+from numba.core.types.functions import BaseFunction
 from numba.extending import is_jitted
 
 from fannet.compiling_aside import Order, hand_out, wait_for
@@ -36,6 +38,9 @@ _loaded_sources: dict[str, str] = {}
 
 _only_looking = ContextVar("only_looking", default=False)
 """Whether a kernel that is not in the cache raises `_NotCompiledError`, rather than compile."""
+
+_signatures: dict[tuple[Any, ...], Any] = {}
+"""What `_remembering_signatures` has seen."""
 
 
 def _reorders_sums(module: str) -> bool:
@@ -61,14 +66,14 @@ def kernel(function: Function) -> Function:
     It may use the constants, kernels and `inner` functions of any folder. Each function keeps the
     arithmetic of its own folder.
     """
-    dispatcher = _compile(function)
+    dispatcher = _compile(function, pipeline_class=_KernelCompiler)
     dispatcher._cache = _DiskCache(dispatcher)
     return cast(Function, dispatcher)
 
 
 def fixed_memory_kernel(function: Function) -> Function:
     """A `kernel` that, like an `inner` function, allocates nothing and counts no references."""
-    dispatcher = _compile(function, _nrt=False)
+    dispatcher = _compile(function, _nrt=False, pipeline_class=_KernelCompiler)
     dispatcher._cache = _DiskCache(dispatcher)
     return cast(Function, dispatcher)
 
@@ -125,16 +130,13 @@ class _NotCompiledError(Exception):
 class _InnerLibrary(JITCodeLibrary):
     """An `inner` function's code, which is only ever linked into a kernel and optimised there.
 
-    numba would optimise it, and all that it calls, and make machine code that nothing runs.
+    numba would link in all that it calls, optimise that, and make machine code that nothing runs.
     """
 
     def _optimize_functions(self, module: Any) -> None:
         module.data_layout = self._codegen._data_layout
 
-    def _optimize_final_module(self) -> None:
-        pass
-
-    def _finalize_final_module(self) -> None:
+    def finalize(self) -> None:
         self._finalize_dynamic_globals()
         # numba goes on to store the function's environment in a global, so that much must exist.
         names = [own.name for own in self._final_module.global_variables if "NumbaEnv" in own.name]
@@ -144,6 +146,62 @@ class _InnerLibrary(JITCodeLibrary):
         self._codegen._add_module(stub)
         self._codegen._engine.finalize_object()
         self._finalized = True
+
+    def _get_module_for_linking(self) -> Any:
+        """With all that it calls. Only a function that a kernel calls itself is asked for that."""
+        self._ensure_finalized()
+        module = self._final_module.clone()
+        for library in _callers_first(self)[1:]:
+            module.link_in(JITCodeLibrary._get_module_for_linking(library), preserve=True)
+        for function in module.functions:
+            if not function.is_declaration and function.linkage == llvm.Linkage.external:
+                function.linkage = "linkonce_odr"
+        return module
+
+
+def _callers_first(root: Any) -> list[Any]:
+    """The libraries under `root`, in the order to link: LLVM drops what nothing has yet called."""
+    finished: dict[Any, None] = {}
+
+    def visit(library: Any) -> None:
+        if library not in finished:
+            if isinstance(library, _InnerLibrary):  # any other already holds what it calls
+                for called in library._linking_libraries:
+                    visit(called)
+            finished[library] = None
+
+    visit(root)
+    return list(reversed(finished))
+
+
+class _KernelCompiler(Compiler):
+    def compile_extra(self, function: Callable[..., Any]) -> Any:
+        with _remembering_signatures():
+            return super().compile_extra(function)
+
+
+@contextmanager
+def _remembering_signatures() -> Iterator[None]:
+    """Type an operator once for each list of argument types, while numba's compiler lock is held.
+
+    numba tries dozens of definitions at every `+` and `[]`, on every pass. A definition made with
+    `@overload` is not remembered, since it is compiled anew for each caller's arithmetic.
+    """
+    resolve = BaseFunction.get_call_type
+
+    def remembered(function: Any, context: Any, given: Any, named: Any) -> Any:
+        key = function, context, tuple(given), tuple(named.items())
+        if (signature := _signatures.get(key)) is None:
+            signature = resolve(function, context, given, named)
+            if function.get_impl_key(signature) is function.typing_key:
+                _signatures[key] = signature
+        return signature
+
+    BaseFunction.get_call_type = remembered
+    try:
+        yield
+    finally:
+        BaseFunction.get_call_type = resolve
 
 
 class _InnerCompiler(Compiler):

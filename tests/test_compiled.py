@@ -1,6 +1,7 @@
 """The compile cache, and each private API of numba that `fannet.compiled` rests on."""
 
 import importlib
+import operator
 import os
 import subprocess
 import sys
@@ -10,6 +11,7 @@ from collections import namedtuple
 import numba
 import numpy as np
 import pytest
+from numba.core.types.functions import BaseFunction
 
 from fannet import compiling_aside
 from fannet.compiled import compile_aside, inner, kernel
@@ -230,3 +232,23 @@ def test_no_helper_starts_where_it_is_of_no_use(package, obstacle):
     compile_aside([lambda: answer(1)], jobs=1 if obstacle == "one job" else 2)
     assert len(compiling_aside._helpers) == before
     assert answer(1) == ANSWER
+
+
+def test_an_inner_function_that_several_others_call_is_linked_for_each():
+    leaf = inner(lambda x: x + 1)
+    left, right = inner(lambda x: 2 * leaf(x)), inner(lambda x: 3 * leaf(x))
+    top = inner(lambda x: leaf(x) + left(x) + right(x))
+    assert numba.njit(lambda x: top(x) + left(x))(1) == 16
+
+
+def test_an_operator_is_typed_once_and_numba_is_left_as_it_was(package, monkeypatch):
+    asked, resolve = [], BaseFunction.get_call_type
+
+    def counted(function, context, given, named):
+        asked.append((function.typing_key, *given))
+        return resolve(function, context, given, named)
+
+    monkeypatch.setattr(BaseFunction, "get_call_type", counted)
+    assert kernel(lambda x: (x * x) + (x * x))(np.int8(2)) == 8
+    assert asked.count((operator.mul, numba.int8, numba.int8)) == 1
+    assert BaseFunction.get_call_type is counted
