@@ -30,7 +30,7 @@ _UNFINISHED = (
 class ToleranceResult(Reported):
     """The tolerance of every row of a `study`.
 
-    outcomes: one for each row, in the table's order.
+    outcomes: one for each row, in the table's order. A `point` is NaN if it breaks nothing.
     figures: the same in arrays, to take figures of any set of rows from.
     arithmetic: what the proofs are about: "float32", "float64" or "real".
     cross_check: what a second engine made of it, if one was asked. False on a contradiction.
@@ -119,6 +119,7 @@ def unsearched(study: Study) -> Outcomes:
 
 def gather(study: Study, outcomes: Outcomes) -> ToleranceResult:
     """The result of a study from the outcomes of all its rows, in the table's order."""
+    outcomes.point[outcomes.broken == 0] = np.nan
     top = study.levels.top
     figures = Figures(outcomes.proven, outcomes.possible(top), top)
     arithmetic = "real" if study.options.traits.real_only else study.model.scorer.precision

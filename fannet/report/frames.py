@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import pandas as pd
@@ -14,6 +15,11 @@ from fannet.threads import for_rows
 
 if TYPE_CHECKING:
     from fannet.certifying.result import ToleranceResult
+
+_COPIES_ON_WRITE = int(pd.__version__.partition(".")[0]) >= 3
+
+_lenders: WeakKeyDictionary[Outcomes, pd.DataFrame] = WeakKeyDictionary()
+"""A result's points, which its frames share. While this one lasts, pandas copies before an edit."""
 
 
 def tolerance_frame(result: "ToleranceResult") -> pd.DataFrame:
@@ -53,14 +59,13 @@ def _levels(levels: Levels, steps: Ints) -> Floats:
 
 def _counterexamples(inputs: Inputs, outcomes: Outcomes, jobs: int) -> pd.DataFrame:
     """The cells of each row's counterexample, which are all missing if it has none."""
-    cells, broken = np.empty(inputs.cells.shape), outcomes.broken > 0
-
-    def decode(part: slice) -> None:
-        cells[part] = inputs.model.decode(outcomes.point[part])
-        cells[part][~broken[part]] = np.nan
-
-    for_rows(decode, len(cells), len(inputs.names), jobs)
-    frame = pd.DataFrame(cells, copy=False)
+    broken = outcomes.broken > 0
+    if _COPIES_ON_WRITE and not inputs.model.indicators:
+        cells = outcomes.point
+        frame = _lenders.setdefault(outcomes, pd.DataFrame(cells, copy=False)).copy(deep=False)
+    else:
+        cells = _decoded(inputs, outcomes.point, jobs)
+        frame = pd.DataFrame(cells, copy=False)
     for j, column in enumerate(inputs.model.columns):
         if inputs.match.columns[j] is None:
             frame[j] = np.nan
@@ -71,3 +76,13 @@ def _counterexamples(inputs: Inputs, outcomes: Outcomes, jobs: int) -> pd.DataFr
             frame[j] = cells[:, j].astype(np.int64)
     frame.columns = pd.Index([f"counterexample.{name}" for name in inputs.names])
     return frame
+
+
+def _decoded(inputs: Inputs, points: Floats, jobs: int) -> Floats:
+    cells = np.empty(inputs.cells.shape)
+
+    def decode(part: slice) -> None:
+        cells[part] = inputs.model.decode(points[part])
+
+    for_rows(decode, len(cells), len(inputs.names), jobs)
+    return cells

@@ -47,3 +47,17 @@ def test_changing_the_frame_leaves_the_result_alone(clinic):
     frame.loc[:, ["row", "tolerance", "counterexample.a"]] = 0
     frame.loc[:, "reason"] = "changed"
     assert result.to_dict() == before
+
+
+def test_editing_a_frame_changes_neither_the_result_nor_another_frame():
+    table = pd.DataFrame({"a": [9.0, 11.0, 90.0], "b": [1.0, 1.0, 1.0], "label": [0, 1, 1]})
+    model = LogisticRegression(C=100).fit(table[["a", "b"]], table.label)
+    result = fannet.certify(model, table, jobs=1)
+    records, expected = result.to_dict(), result.to_frame().copy()
+    assert expected["counterexample.a"].isna().tolist() == [False, False, True]
+    for _ in range(2):
+        edited = result.to_frame()
+        pd.testing.assert_frame_equal(edited, expected)
+        edited.loc[0, "counterexample.a"] = -1.0
+        edited.fillna({"counterexample.b": 0.0}, inplace=True)
+    assert result.to_dict() == records
