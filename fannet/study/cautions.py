@@ -2,9 +2,10 @@
 
 import numpy as np
 
-from fannet.arrays import Flags, Ints
+from fannet.arrays import Ints
 from fannet.data.names import as_argument, counted, listed, quoted
 from fannet.data.noise_file import NoiseSize
+from fannet.regions.region import Region
 from fannet.study.inputs import Inputs
 from fannet.threads import row_parts
 
@@ -28,26 +29,32 @@ def accuracy_warnings(labels: Ints, predicted: Ints) -> tuple[str, ...]:
     )
 
 
-def frozen_notes(inputs: Inputs, sizes: dict[int, NoiseSize], frozen: Flags) -> list[str]:
+def frozen_notes(inputs: Inputs, sizes: dict[int, NoiseSize], region: Region) -> list[str]:
     """Say which cells of the inputs in `sizes` cannot move: that makes their rows look robust."""
-    if not frozen.any():
+    noisy = list(sizes)
+    percents = np.array([size.percent and size.size > 0 for size in sizes.values()], bool)
+    missing, zeros, still, immovable = 0, 0, 0, np.zeros(len(region), bool)
+    for part in row_parts(*inputs.cells.shape):
+        cells, frozen = inputs.cells[part, noisy], ~region.take(part).movable()[:, noisy]
+        missing += int(np.isnan(cells).sum())
+        zeros += int((frozen & (cells == 0) & percents).sum())
+        still += int(frozen.sum())
+        immovable[part] = frozen.all(axis=1)
+    if not still:
         return []
-    noisy, percents = list(sizes), [size.percent and size.size > 0 for size in sizes.values()]
-    missing = int(np.isnan(inputs.cells)[:, noisy].sum())
-    zeros = int((frozen & (inputs.cells == 0)[:, noisy] & percents).sum())
-    held = int(frozen.sum()) - zeros - missing
+    held = still - zeros - missing
     causes = {
         "zero, and a percent of zero is zero": zeros,
         "missing": missing,
         "held by being whole numbers, by their limits, or by a 'when'": held,
     }
     notes = [
-        f"{count:,} of the {frozen.size:,} noisy cells cannot move: "
+        f"{count:,} of the {len(region) * len(noisy):,} noisy cells cannot move: "
         f"{'it is' if count == 1 else 'they are'} {cause}."
         for cause, count in causes.items()
         if count
     ]
-    if len(rows := inputs.table.row_numbers[frozen.all(axis=1)]):
+    if len(rows := inputs.table.row_numbers[immovable]):
         notes.append(
             f"Noise has nothing to move in {'row' if len(rows) == 1 else 'rows'} {listed(rows)}, "
             "so a high tolerance there says nothing about the model."

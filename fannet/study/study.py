@@ -135,7 +135,7 @@ class Study:
             *self.table.notes,
             *self.plan.notes,
             *blank_condition_notes(self.inputs, self.plan.errors),
-            *cautions.frozen_notes(self.inputs, self.plan.sizes, self.frozen),
+            *cautions.frozen_notes(self.inputs, self.plan.sizes, self.region),
             *cautions.code_notes(self.inputs, self.plan.moving),
             *cautions.category_notes(self.inputs),
         )
