@@ -16,8 +16,10 @@ from time import process_time
 
 import numpy as np
 import onnxruntime
+import pandas as pd
 
 import fannet
+from benchmarks import tables
 from fannet.counting import count_flips
 from fannet.files import bundled_folder
 from fannet.study.study import Study
@@ -50,17 +52,22 @@ def enumeration_time(study: Study) -> float:
     return seconds / timed * (2 * top + 1) ** (len(noisy) - 2) * study.correct.sum()
 
 
-def compare(name: str, folder: Path) -> None:
+def compare(name: str, folder: Path) -> dict[str, object]:
     files, options = (folder / "model.onnx", folder / "test.csv"), {"features": NOISY.get(name)}
     result = fannet.certify(*files, jobs=1, **options)
     study, outcomes = result.study, result.outcomes
     counting = best_time(lambda: count_flips(study, outcomes).method)
     peer = enumeration_time(study)
     audit = best_time(lambda: fannet.audit(*files, jobs=1, **options))
-    print(
-        f"{name:<10}{count_flips(study, outcomes).method:<8}{peer:>12,.1f}"
-        f"{counting:>10.3f}{peer / counting:>9,.0f}x{audit:>8.3f}{peer / audit:>9,.0f}x"
-    )
+    return {
+        "Case": f"`{name}`",
+        "Method": count_flips(study, outcomes).method,
+        "Enumerating": peer,
+        "Counting": counting,
+        "Counting, times faster": peer / counting,
+        "Audit": audit,
+        "Audit, times faster": peer / audit,
+    }
 
 
 def main() -> None:
@@ -69,12 +76,13 @@ def main() -> None:
         cases |= {name: Path(reference, "cases", name) for name in ("leukemia", "iris", "heart")}
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("cases", nargs="*", help=f"any of {', '.join(cases)}; default: all")
-    chosen = parser.parse_args().cases or cases
+    tables.add_write_option(parser)
+    given = parser.parse_args()
+    chosen = given.cases or cases
     if unknown := [name for name in chosen if name not in cases]:
         parser.error(f"no case {unknown[0]!r}; is FANNET_REFERENCE_DIR set?")
-    print(f"{'case':<10}{'method':<8}{'onnxruntime':>12}{'counting':>10}{'audit':>18}")
-    for name in chosen:
-        compare(name, cases[name])
+    lines = [compare(name, cases[name]) for name in chosen]
+    tables.show("counting", pd.DataFrame(lines), given.write)
 
 
 if __name__ == "__main__":

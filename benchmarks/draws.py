@@ -5,7 +5,8 @@
 
 One draw is uniform noise from numpy on every row, and one batched pass in onnxruntime. `cost` is
 the CPU time of a warm `certify(...).to_frame()` on one job, in draws. `jobs` is by the wall clock,
-so it needs two idle cores. `memory` is the peak of a fresh process on a million rows.
+so it needs two idle cores. `memory` is the peak of a fresh process on a million rows,
+counting the DataFrame that they come in.
 """
 
 import argparse
@@ -25,11 +26,14 @@ import pandas as pd
 from threadpoolctl import threadpool_limits
 
 import fannet
+from benchmarks import tables
 from fannet.arrays import Floats, Ints
 from fannet.model.runtime import open_session
 
 MODELS = ("logistic", "relu")
 _MEMORY_ROWS = 1_000_000
+
+Figures = dict[str, float]
 
 
 class Subject(NamedTuple):
@@ -98,46 +102,46 @@ def _frame(model: Any, data: Any, jobs: int = 1) -> pd.DataFrame:
     return fannet.certify(model, data, jobs=jobs).to_frame()
 
 
-def cost(case: Subject) -> None:
+def cost(case: Subject) -> Figures:
     csv, parquet = case.file.with_suffix(".csv"), case.file.with_suffix(".parquet")
     case.table.to_csv(csv, index=False, float_format="%.5g")
     case.table.to_parquet(parquet)
     draw = draw_seconds(case)
-    print(f"  one draw: {draw / len(case.table) * 1e9:.0f} ns a row")
+    figures = {"One draw, ns a row": draw / len(case.table) * 1e9}
     for name, model, data in (
-        ("ONNX file, DataFrame", case.file, case.table),
-        ("fitted pipeline, DataFrame", case.pipeline, case.table),
-        ("ONNX file, Parquet", case.file, parquet),
-        ("ONNX file, CSV", case.file, csv),
+        ("ONNX file and DataFrame", case.file, case.table),
+        ("Pipeline and DataFrame", case.pipeline, case.table),
+        ("ONNX file and Parquet", case.file, parquet),
+        ("ONNX file and CSV", case.file, csv),
     ):
         seconds = least_seconds(lambda model=model, data=data: _frame(model, data))
-        print(f"  {name}: {seconds:.2f} s, {seconds / draw:.0f} draws a row")
+        figures[f"{name}, draws"] = seconds / draw
+    return figures
 
 
-def jobs(case: Subject) -> None:
+def jobs(case: Subject) -> Figures:
     one = least_seconds(lambda: _frame(case.file, case.table, 1), 5, perf_counter)
     two = least_seconds(lambda: _frame(case.file, case.table, 2), 5, perf_counter)
-    print(f"  one job {one:.2f} s, two {two:.2f} s: {one / two:.2f} times faster")
+    return {"One job, s": one, "Two jobs, s": two, "Times faster": one / two}
 
 
-def check(case: Subject) -> None:
+def check(case: Subject) -> Figures:
     file, given = case.file.with_suffix(".cert"), (case.file, case.table)
     plain = least_seconds(lambda: fannet.certify(*given, jobs=1), 2)
     recorded = least_seconds(lambda: fannet.certify(*given, jobs=1, certificate=file), 2)
     checked = least_seconds(lambda: fannet.check(file, *given), 2)
-    print(
-        f"  search {plain:.2f} s, with a certificate {recorded:.2f} s; check {checked:.2f} s, "
-        f"which is {checked / plain:.2f} and {checked / recorded:.2f} times as long"
-    )
+    return {
+        "Search, s": plain,
+        "Search with a certificate, s": recorded,
+        "Check, s": checked,
+        "Certificate, MB": file.stat().st_size / 1e6,
+    }
 
 
-def memory(case: Subject) -> None:
+def memory(case: Subject) -> Figures:
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         certified, framed = pool.submit(_peaks, case.file, case.table).result()
-    print(
-        f"  {_MEMORY_ROWS:,} rows, counting the DataFrame that they come in: {certified:.2f} GB, "
-        f"and {framed:.2f} GB after to_frame"
-    )
+    return {"Peak of `certify`, GB": certified, "Peak with `to_frame`, GB": framed}
 
 
 def _peaks(model: Path, sample: pd.DataFrame) -> tuple[float, float]:
@@ -160,15 +164,16 @@ def main() -> None:
     parser.add_argument("measures", nargs="*", default=list(measures), metavar="MEASURE")
     parser.add_argument("--model", choices=MODELS)
     parser.add_argument("--rows", type=int, default=50_000)
+    tables.add_write_option(parser)
     args = parser.parse_args()
     if unknown := set(args.measures) - measures.keys():
         parser.error(f"there is no measure {unknown.pop()!r}; choose from {', '.join(measures)}")
     with tempfile.TemporaryDirectory() as folder, threadpool_limits(1):
-        for name in [args.model] if args.model else MODELS:
-            print(f"{name}, {args.rows:,} rows", flush=True)
-            case = subject(name, args.rows, Path(folder))
-            for measure in args.measures:
-                measures[measure](case)
+        names = [args.model] if args.model else MODELS
+        cases = {name: subject(name, args.rows, Path(folder)) for name in names}
+        for measure in args.measures:
+            lines = [{"Model": f"`{name}`"} | measures[measure](cases[name]) for name in names]
+            tables.show(f"draws {measure}", pd.DataFrame(lines), args.write)
 
 
 if __name__ == "__main__":

@@ -6,6 +6,7 @@ The first time is by the wall clock, so it needs two idle cores. CPU time includ
 that compile aside.
 """
 
+import argparse
 import os
 import subprocess
 import sys
@@ -13,10 +14,14 @@ import tempfile
 from pathlib import Path
 from time import perf_counter
 
+import pandas as pd
+
+from benchmarks import tables
 from fannet.model.network.writing import dense_model
 
 
-def timed(command: list[str], folder: Path) -> str:
+def timed(command: list[str], folder: Path) -> tuple[float, float]:
+    """Seconds by the wall clock, and of CPU."""
     settings = os.environ | {"FANNET_CACHE_DIR": str(folder / "cache")}
     before, started = os.times(), perf_counter()
     subprocess.run(
@@ -27,11 +32,14 @@ def timed(command: list[str], folder: Path) -> str:
         capture_output=True,
     )
     seconds, after = perf_counter() - started, os.times()
-    cpu = sum(after[2:4]) - sum(before[2:4])
-    return f"{seconds:.1f} s ({cpu:.1f} s of CPU)"
+    return seconds, sum(after[2:4]) - sum(before[2:4])
 
 
 def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    tables.add_write_option(parser)
+    given = parser.parse_args()
+    lines = []
     linear = dense_model([[[1.0, 0.0], [0.0, 1.0]]], [[0.0, 0.0]])
     for command in (["demo"], ["tolerance", "linear.onnx", "rows.csv"]):
         with tempfile.TemporaryDirectory() as name:
@@ -39,7 +47,9 @@ def main() -> None:
             (folder / "linear.onnx").write_bytes(linear.SerializeToString())
             (folder / "rows.csv").write_text("a,b,label\n12,10,0\n10,13,1\n")
             first, second = timed(command, folder), timed(command, folder)
-        print(f"fannet {' '.join(command)}: first {first}, then {second}", flush=True)
+        lines.append([f"`fannet {command[0]}`", *first, second[0]])
+    headers = ["Command", "First run, s", "First run, CPU s", "Second run, s"]
+    tables.show("first run", pd.DataFrame(lines, columns=headers), given.write)
 
 
 if __name__ == "__main__":

@@ -9,6 +9,7 @@ from time import perf_counter
 import pandas as pd
 
 import fannet
+from benchmarks import tables
 from benchmarks.cases import Case, named
 
 
@@ -21,14 +22,19 @@ def seconds(case: Case, table: pd.DataFrame, jobs: int) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("case", nargs="?", default="wdbc")
-    case = named(parser.parse_args().case)
+    tables.add_write_option(parser)
+    given = parser.parse_args()
+    case = named(given.case)
     table = pd.read_csv(case.table)
     seconds(case, table[:1], 1)
     hardest = max(range(len(table)), key=lambda row: seconds(case, table[row : row + 1], 1))
-    for name, rows in {"All rows": table, f"Row {hardest}": table[hardest : hardest + 1]}.items():
+    lines = []
+    for name, rows in {"All": table, "The hardest alone": table[hardest : hardest + 1]}.items():
         runs = pd.DataFrame([[seconds(case, rows, jobs) for jobs in (1, 2)] for _ in range(5)])
         one, two = runs.median()
-        print(f"{name}: one job {one:.2f} s, two {two:.2f} s, {one / two:.2f} times faster")
+        lines.append([name, one, two, one / two])
+    headers = [f"Rows of `{case.name}`", "One job, s", "Two jobs, s", "Times faster"]
+    tables.show("jobs", pd.DataFrame(lines, columns=headers), given.write)
 
 
 if __name__ == "__main__":

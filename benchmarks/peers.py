@@ -6,11 +6,11 @@
 
 Times are CPU seconds. fannet's is a whole warm `certify` call, with reading and replay. A peer
 starts from the loaded network, and bisects the levels, one rival class at a time, likeliest first.
-"Handed" is a peer that is told the tolerance, and only proves it. A time-out counts at its limit,
-so a row that nobody finishes pulls the ratio to 1: "finished" is the ratio on the rows that a peer
-finishes, against the faster peer on each. "Level" is the mean proven level within the limit, open
-rows included. Bisection may spend all of it on one level, so on an open row a peer has the limit
-afresh to climb from plain CROWN's level, and is credited with the better of the two.
+A handed peer is told the tolerance, and only proves it. A time-out counts at its limit, so a row
+that nobody finishes pulls the ratio to 1. Limits are by the wall clock, so a run with time-outs
+needs an idle machine. For trained networks a second table has the mean proven level within the
+limit, open rows included. Bisection may spend all of it on one level, so on an open row a peer has
+the limit afresh to climb from plain CROWN's level, and is credited with the better of the two.
 """
 
 import argparse
@@ -33,6 +33,7 @@ from fannet.model.network.layers import merge
 from fannet.study.study import Study
 
 _SETTLED = (Status.DECIDED, Status.BORDERLINE)
+_TOOLS = ("fannet", *SOLVERS)
 
 
 class Run(NamedTuple):
@@ -102,13 +103,10 @@ def compare(case: cases.Case, rows: int | None, limit: float, seed: int, handed:
     line["fannet level"] = np.mean([outcome.proven for outcome in outcomes])
 
     totals, handed_totals, disagreements = [], [], 0
-    finished: dict[int, float] = {}
     for name, solver in SOLVERS.items():
         peer = Peer(solver, study, limit)
         runs = [peer.search(outcome.row, 0, study.region.top + 1) for outcome in outcomes]
         for outcome, run in zip(outcomes, runs, strict=True):
-            if run.tolerance is not None:
-                finished[outcome.row] = min(run.seconds, finished.get(outcome.row, limit))
             if not _agree(outcome, run):
                 disagreements += 1
                 found = f"fannet {outcome.proven} ({outcome.status}), {name} {run.tolerance}"
@@ -125,9 +123,6 @@ def compare(case: cases.Case, rows: int | None, limit: float, seed: int, handed:
             proofs = [peer.search(o.row, o.proven - 1, o.proven + 1) for o in outcomes if o.proven]
             handed_totals.append(sum(run.seconds for run in proofs))
     line |= {"best peer": min(totals), "ratio": min(totals) / ours, "disagreements": disagreements}
-    if finished:
-        part = (table if rows else pd.read_csv(table)).iloc[sorted(finished)]
-        line["finished"] = sum(finished.values()) / timed(part)[1]
     return line | ({"handed": min(handed_totals) / ours} if handed else {})
 
 
@@ -137,6 +132,27 @@ def _agree(outcome: Outcome, run: Run) -> bool:
         return True
     highest = outcome.proven + (outcome.status == Status.BORDERLINE)
     return outcome.status in _SETTLED and outcome.proven <= run.tolerance <= highest
+
+
+def times_table(found: pd.DataFrame) -> pd.DataFrame:
+    table = pd.DataFrame({"Case": "`" + found["case"] + "`", "Rows": found["rows"]})
+    table = table.assign(**{tool: _with_open(found, tool, tool, ".3g") for tool in _TOOLS})
+    table["Times faster"] = found["ratio"]
+    if "handed" in found:
+        table["Times faster, if the peer knows the answer"] = found["handed"]
+    return table
+
+
+def levels_table(found: pd.DataFrame) -> pd.DataFrame:
+    levels = {tool: _with_open(found, tool, f"{tool} level", ".1f") for tool in _TOOLS}
+    return pd.DataFrame({"Network": found["case"], **levels})
+
+
+def _with_open(found: pd.DataFrame, tool: str, column: str, style: str) -> list[str]:
+    return [
+        f"{value:{style}} ({rows} open)" if rows else f"{value:{style}}"
+        for value, rows in zip(found[column], found[f"{tool} open"], strict=True)
+    ]
 
 
 def main() -> None:
@@ -167,7 +183,10 @@ def main() -> None:
             print(f"{case.name}: {lines[-1]['ratio']:.0f} times faster", flush=True)
     table = pd.DataFrame(lines)
     disagreements = table.pop("disagreements").sum()
-    tables.show("peers trained" if given.trained else "peers", table, given.write)
+    tables.show("peers", times_table(table), given.write and not given.trained)
+    if given.trained:
+        print("Mean proven levels:")
+        tables.show("peers trained", levels_table(table), given.write)
     print(f"In sum: {table['best peer'].sum() / table['fannet'].sum():.0f} times faster")
     if disagreements:
         raise SystemExit(f"{disagreements} answers disagree.")

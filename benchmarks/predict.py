@@ -2,8 +2,9 @@
 
     python -m benchmarks.predict
 
-Times are CPU milliseconds for the label, the range and the measurement to repeat. "Own" is the
-fitted object's `predict` and `predict_proba` on one row, which a replay in that object must pay.
+Times are CPU milliseconds for the label, the range and the measurement to repeat: the median, and
+in brackets the 95th percentile. The last column is the fitted object's `predict` and
+`predict_proba` on one row, which a replay in that object must pay.
 """
 
 import argparse
@@ -15,6 +16,7 @@ from time import process_time
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from sklearn.datasets import load_breast_cancer
 from sklearn.linear_model import LogisticRegression
 from sklearn.neural_network import MLPClassifier
@@ -23,6 +25,7 @@ from sklearn.preprocessing import StandardScaler
 from threadpoolctl import threadpool_limits
 
 import fannet
+from benchmarks import tables
 
 
 def _xgboost() -> Any:
@@ -45,32 +48,34 @@ def milliseconds(call: Callable[[Any], Any], patients: list[Any]) -> str:
         started = process_time()
         call(patient)
         times.append(1000 * (process_time() - started))
-    return f"median {np.median(times):.2f}, 95th percentile {np.percentile(times, 95):.2f}"
+    return f"{np.median(times):.2f} ({np.percentile(times, 95):.2f})"
 
 
-def measure(name: str, level: float, folder: Path) -> None:
+def measure(name: str, level: float, folder: Path) -> dict[str, str]:
     rows, labels = load_breast_cancer(return_X_y=True, as_frame=True)
     order = np.random.default_rng(0).permutation(len(rows))
     train, test = rows.iloc[order[100:], :10], rows.iloc[order[:100], :10]
     with warnings.catch_warnings(action="ignore"):
         model = MODELS[name]().fit(train, labels[train.index])
     fannet.to_onnx(model, folder / "model.onnx", sample=train)
-    for kind, given in (("ONNX file", folder / "model.onnx"), ("fitted", model)):
+    line = {"Model": f"`{name}`"}
+    for kind, given in (("ONNX file", folder / "model.onnx"), ("Fitted object", model)):
         predictor = fannet.Predictor(given, at=level, jobs=1)
-        print(f"{name}, {kind}: {milliseconds(predictor.predict, test.to_dict('records'))}")
+        line[kind] = milliseconds(predictor.predict, test.to_dict("records"))
     singles = [test.iloc[[k]] for k in range(len(test))]
     own = milliseconds(lambda row: (model.predict(row), model.predict_proba(row)), singles)
-    print(f"{name}, own: {own}")
+    return line | {"The object's own prediction": own}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("models", nargs="*", default=list(MODELS))
     parser.add_argument("--at", type=float, default=5)
+    tables.add_write_option(parser)
     given = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder, threadpool_limits(1):
-        for name in given.models:
-            measure(name, given.at, Path(folder))
+        lines = [measure(name, given.at, Path(folder)) for name in given.models]
+    tables.show("predict", pd.DataFrame(lines), given.write)
 
 
 if __name__ == "__main__":

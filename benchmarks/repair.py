@@ -1,13 +1,13 @@
 """`rebalance` on three clinical tables at ±10%, judged on test rows.
 
-    python -m benchmarks.repair [SPLITS]
+    python -m benchmarks.repair [SPLITS] [--write]
 
 The tables are read from the folder `clinical` of FANNET_REFERENCE_DIR.
 """
 
+import argparse
 import logging
 import os
-import sys
 import time
 from pathlib import Path
 from typing import Any
@@ -17,6 +17,7 @@ import pandas as pd
 from sklearn.model_selection import train_test_split
 
 import fannet
+from benchmarks import tables
 from fannet.auditing.performance import Risks
 from fannet.experiments.measures import Mean, class_curves
 from fannet.mitigation.training.fitting import fit
@@ -55,21 +56,26 @@ def trial(table: pd.DataFrame, seed: int) -> tuple[list[float], list[float], flo
     return judge(model, test), judge(repaired, test), seconds
 
 
-def main(splits: int = 10) -> None:
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("splits", nargs="?", type=int, default=10)
+    tables.add_write_option(parser)
+    given = parser.parse_args()
     logging.disable(logging.WARNING)
     headers = ["Table", *(f"{name}, %" for name in FIGURES), "Longest repair, s", "Certifying, ×"]
-    print(f"| {' | '.join(headers)} |\n{'|---' * len(headers)}|")
+    lines = []
     for title, name in TABLES.items():
         table = read(name)
-        trials = [trial(table, seed) for seed in range(splits)]
+        trials = [trial(table, seed) for seed in range(given.splits)]
         before, after, seconds = map(np.array, zip(*trials, strict=True))
         cells = [
             f"{100 * old.mean():.1f} to {100 * new.mean():.1f} ({Mean.of(new - old).text()})"
             for old, new in zip(before.T[:-1], after.T[:-1], strict=True)
         ]
         ratio = after[:, -1].sum() / before[:, -1].sum()
-        print(f"| {title} | {' | '.join(cells)} | {seconds.max():.1f} | {ratio:.2f} |", flush=True)
+        lines.append([title, *cells, f"{seconds.max():.1f}", f"{ratio:.2f}"])
+    tables.show("repair", pd.DataFrame(lines, columns=headers), given.write, tables.REPRODUCTION)
 
 
 if __name__ == "__main__":
-    main(*map(int, sys.argv[1:]))
+    main()

@@ -1,6 +1,6 @@
-"""Print a benchmark's table, and with `--write` put it in `docs/speed.md`.
+"""Print a benchmark's table, and with `--write` put it in the manual.
 
-The page has a pair of markers for each table: `<!-- table NAME -->` and `<!-- end NAME -->`.
+A page has a pair of markers for each table: `<!-- table NAME -->` and `<!-- end NAME -->`.
 """
 
 import argparse
@@ -11,10 +11,11 @@ import pandas as pd
 from fannet.files import write_file
 
 PAGE = Path(__file__).parents[1] / "docs" / "speed.md"
+REPRODUCTION = PAGE.with_name("reproduction.md")
 
 
 def add_write_option(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--write", action="store_true", help="replace the table in docs/speed.md")
+    parser.add_argument("--write", action="store_true", help="replace the table in the manual")
 
 
 def show(name: str, table: pd.DataFrame, write: bool, page: Path = PAGE) -> None:
