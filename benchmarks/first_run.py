@@ -17,6 +17,7 @@ from time import perf_counter
 import pandas as pd
 
 from benchmarks import tables
+from fannet.files import bundled_folder
 from fannet.model.network.writing import dense_model
 
 
@@ -41,13 +42,20 @@ def main() -> None:
     given = parser.parse_args()
     lines = []
     linear = dense_model([[[1.0, 0.0], [0.0, 1.0]]], [[0.0, 0.0]])
-    for command in (["demo"], ["tolerance", "linear.onnx", "rows.csv"]):
+    network = bundled_folder("models") / "breast_cancer"
+    files = [str(network / "model.onnx"), str(network / "test.csv")]
+    commands = {
+        "`fannet demo`": ["demo"],
+        "`fannet tolerance`, a linear model": ["tolerance", "linear.onnx", "rows.csv"],
+        "`fannet audit`, a network": ["audit", *files, "--group", "mean_texture:19"],
+    }
+    for title, command in commands.items():
         with tempfile.TemporaryDirectory() as name:
             folder = Path(name)
             (folder / "linear.onnx").write_bytes(linear.SerializeToString())
             (folder / "rows.csv").write_text("a,b,label\n12,10,0\n10,13,1\n")
             first, second = timed(command, folder), timed(command, folder)
-        lines.append([f"`fannet {command[0]}`", *first, second[0]])
+        lines.append([title, *first, second[0]])
     headers = ["Command", "First run, s", "First run, CPU s", "Second run, s"]
     tables.show("first run", pd.DataFrame(lines, columns=headers), given.write)
 

@@ -1,6 +1,6 @@
 """Simulated tables, to see how often the verdict says that someone breaks sooner.
 
-`python -m tests.auditing.simulation` prints the tables in docs/metrics.md.
+`python -m tests.auditing.simulation` prints the error rates in docs/reproduction.md.
 """
 
 from typing import NamedTuple
