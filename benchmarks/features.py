@@ -1,145 +1,311 @@
-"""Time every command and Python entry point, on a small table and on one ten times as long.
+"""Time every command and Python call, for each model family, on two tables ten times apart.
 
-    python -m benchmarks.features [--rows 500] [NAME ...]
+    python -m benchmarks.features                                    everything
+    python -m benchmarks.features audit predict --family trees       a part, by its first words
+    python -m benchmarks.features audit --rows 1000
 
-The tables are jittered copies of the bundled breast-cancer rows (10 inputs). Each run has a process
-of its own and one job. A command's time includes start-up; a Python call is timed warm. Times are
-CPU seconds, and memory is the process's peak. Not for Windows.
+The tables are jittered copies of the bundled breast-cancer rows, with 11 inputs, of which 3 are
+noisy. Each run has one job. A command's time includes start-up, and a Python call is timed warm.
+Commands run on the network unless --family names others. Times are CPU seconds, and memory is the
+process's peak. Not for Windows.
 """
 
 import argparse
 import os
+import resource
 import shlex
 import subprocess
 import sys
 import tempfile
+import warnings
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import chdir
+from multiprocessing import get_context
 from pathlib import Path
+from time import process_time
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+import skl2onnx
+from sklearn.ensemble import GradientBoostingClassifier, RandomForestClassifier, VotingClassifier
+from sklearn.linear_model import LogisticRegression
+from sklearn.naive_bayes import GaussianNB
+from sklearn.neural_network import MLPClassifier
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import Normalizer, PowerTransformer, StandardScaler
 
 import fannet
-from benchmarks.cases import named
+from benchmarks import cases, tables
+
+_LINEAR = make_pipeline(StandardScaler(), LogisticRegression())
+MODELS = {
+    "linear": _LINEAR,
+    "network": make_pipeline(StandardScaler(), MLPClassifier((16, 8), random_state=0)),
+    "trees": GradientBoostingClassifier(n_estimators=30, random_state=0),
+    "smooth": make_pipeline(PowerTransformer(), GaussianNB()),
+    "combination": VotingClassifier(
+        [("linear", _LINEAR), ("forest", RandomForestClassifier(5, max_depth=3, random_state=0))],
+        voting="soft",
+    ),
+    "black box": make_pipeline(StandardScaler(), Normalizer(), LogisticRegression()),
+}
+ALL, NETWORK = tuple(MODELS), ("network",)
+PROVEN = tuple(family for family in ALL if family != "black box")
+
+
+class Job(NamedTuple):
+    """`code` is a command's arguments, or a Python expression in the names of `_names`.
+
+    longer: how many times the usual rows it gets.
+    """
+
+    code: str
+    families: tuple[str, ...] = NETWORK
+    longer: int = 1
+
 
 COMMANDS = {
-    "--help": "--help",
-    "demo": "demo --jobs 1",
-    "inspect": "inspect {model} {rows}.csv",
-    "inspect xlsx": "inspect {model} {rows}.xlsx",
-    "inspect parquet": "inspect {model} {rows}.parquet",
-    "tolerance": "tolerance {model} {rows}.csv --jobs 1 --json",
-    "tolerance smt": "tolerance {model} {rows}.csv --jobs 1 --engine smt {narrow}",
-    "tolerance smv": "tolerance {model} {rows}.csv --jobs 1 --engine smv {narrow}",
-    "audit": "audit {model} {rows}.csv --jobs 1 --group mean_texture:19 --out {rows}-audit",
-    "check": "check {rows}.cert {model} {rows}.csv",
-    "export": "export {model} {rows}.csv --row 0 --level 5 --format smt2",
-    "verify": "verify {model} row.vnnlib --jobs 1",
-    "train": "train {rows}.csv --out new.onnx",
-    "diversify": "diversify {model} {rows}.csv --jobs 1 --out new.csv",
-    "rebalance": "rebalance {model} {rows}.csv --jobs 1 --out new.onnx",
-    "fair-svm": "fair-svm {rows}.csv --group mean_texture:19 --out new.onnx",
-    "install-nusmv": "install-nusmv",
-    "reproduce": "reproduce iris --repeats 1 --jobs 1",
+    "--help": Job("--help"),
+    "demo": Job("demo --jobs 1"),
+    "inspect": Job("inspect {model} {rows}.csv", PROVEN),
+    "inspect, xlsx": Job("inspect {model} {rows}.xlsx"),
+    "inspect, Parquet": Job("inspect {model} {rows}.parquet"),
+    "tolerance": Job("tolerance {model} {rows}.csv {noise} --json", ALL),
+    "tolerance --engine smt": Job("tolerance {model} {rows}.csv {narrow} --engine smt"),
+    "tolerance --engine smv": Job("tolerance {model} {rows}.csv {narrow} --engine smv"),
+    "audit": Job("audit {model} {rows}.csv {noise} --group sex --out {model}-{rows}", ALL),
+    "predict": Job("predict {model} {rows}.csv {at} --out answers.csv", PROVEN),
+    "compare": Job("compare {model} linear.onnx {rows}.csv {noise} --out compared", PROVEN),
+    "check": Job("check {certificate} {model} {rows}.csv --jobs 1", PROVEN),
+    "export": Job("export {model} {rows}.csv --row 0 --level 5 --format smt2"),
+    "verify": Job("verify {bundled} row.vnnlib --jobs 1"),
+    "train": Job("train {rows}.csv --ignore patient,site --out new.onnx"),
+    "diversify": Job("diversify {model} {rows}.csv {noisy} --out new.csv"),
+    "rebalance": Job("rebalance {model} {rows}.csv {noise} --out new.onnx", PROVEN),
+    "fair-svm": Job("fair-svm {rows}.csv --ignore patient,site --group sex --out new.onnx"),
+    "install-nusmv": Job("install-nusmv"),
+    "reproduce": Job("reproduce iris --repeats 1 --jobs 1"),
 }
 CALLS = {
-    "certify": "fannet.certify(model, table, jobs=1).to_frame()",
-    "audit": "fannet.audit(model, table, jobs=1, group='mean_texture:19').to_dict()",
-    "write_report": "fannet.write_report(audited(rows), rows + '-report')",
-    "check": "fannet.check(rows + '.cert', model, rows + '.csv')",
-    "export": "fannet.export(model, table, row=0, level=5, format='smt2')",
-    "verify": "fannet.verify(model, 'row.vnnlib', jobs=1)",
-    "train": "fannet.train(table)",
-    "diversify": "fannet.diversify(model, table, jobs=1)",
-    "rebalance": "fannet.rebalance(model, table, jobs=1)",
-    "UnbiasedNets": "fannet.UnbiasedNets(random_state=0).fit_resample(X, y)",
-    "FairRobustSVC": "fannet.FairRobustSVC().fit(Z, y, sensitive_features=Z.iloc[:, 1] > 0)",
+    "certify": Job("certify(model, table, **noise).to_frame()", ALL),
+    "certify, fitted object": Job("certify(fitted, table, **noise)", ALL),
+    "certify, scaler": Job("certify(model, table, scaler='scaler.csv', **noise)", ALL),
+    "certify, error sheet": Job("certify(model, table, **sheet)", ALL),
+    "certify, search": Job("certify(model, table, **noise | {'engine': 'search'})", PROVEN),
+    "audit": Job("audit(model, table, group='sex', **noise).to_dict()", ALL),
+    "audit, 100 groups, twice the rows": Job(
+        "audit(model, table, group='site', id='patient', features=at['features'], jobs=1).to_dict()",
+        longer=2,
+    ),
+    "write_report": Job("write_report(audited, 'report')", ALL),
+    "predict": Job("predict(model, table, **at).to_frame()", PROVEN),
+    "Predictor": Job("[predictor.predict(patient).rows for patient in patients]", PROVEN),
+    "compare": Job(
+        "compare([model, 'linear.onnx'], table, group='sex', **noise).to_dict()", PROVEN
+    ),
+    "check": Job("check(certificate, model, f'{len(table)}.csv', jobs=1)", PROVEN),
+    "rebalance": Job("rebalance(model, table, **noise)", PROVEN),
+    "to_onnx": Job("to_onnx(fitted, 'new.onnx', sample=X)", PROVEN),
+    "export": Job("export(model, table, row=0, level=5, format='smt2')"),
+    "verify": Job("verify(bundled, 'row.vnnlib', jobs=1)"),
+    "train": Job("train(table, ignore=['patient', 'site'])"),
+    "diversify": Job("diversify(model, table, features=noise['features'], jobs=1)"),
+    "UnbiasedNets": Job("UnbiasedNets(random_state=0).fit_resample(X, table.label)"),
+    "FairRobustSVC": Job("FairRobustSVC().fit(X / X.std(), table.label, sensitive_features=X.sex)"),
 }
-_NARROW = "--features mean_radius,mean_texture --max-noise 2"
-_WARM_UP = 60  # rows
-# A child's peak memory starts from its parent's, so a small process starts each run.
+
+_BUNDLED = cases.named("models/breast_cancer").model
+_NOISY = ["mean_radius", "mean_texture", "mean_concavity"]
+_SHEET = """feature,noise,shared,event
+mean_radius,3%,ruler,
+mean_perimeter,3%,ruler,
+mean_texture,5%,,
+sex,,,switch
+"""
+_WARM_UP = 30  # rows
+_ROWS_PER_CALL = 10  # a `Predictor` is asked about every tenth patient, one at a time
+_MEGABYTE = 1e6 if sys.platform == "darwin" else 1e3  # in the unit of `ru_maxrss`
+# A child's peak memory starts from its parent's, so a small process starts each command.
 _METER = """
 import resource, subprocess, sys
-status = subprocess.call(sys.argv[1:])
+status = subprocess.call(sys.argv[1:], stdout=subprocess.DEVNULL)
 usage = resource.getrusage(resource.RUSAGE_CHILDREN)
-print('', usage.ru_utime + usage.ru_stime, usage.ru_maxrss)
+print(usage.ru_utime + usage.ru_stime, usage.ru_maxrss)
 sys.exit(status)
 """
-_CALLER = """
-import functools, sys, time, pandas, fannet
-model = sys.argv[1]
-audited = functools.cache(lambda rows: fannet.audit(model, rows + '.csv', jobs=1))
-for rows in sys.argv[3:]:
-    table = pandas.read_csv(rows + '.csv')
-    X, y = table.drop(columns='label'), table.label
-    Z = (X - X.mean()) / X.std()
-    if 'audited' in sys.argv[2]:
-        audited(rows)
-    started = time.process_time()
-    eval(sys.argv[2])
-print(time.process_time() - started)
-"""
 
 
-def write_inputs(model: Path, sizes: list[int], folder: Path) -> None:
-    source, random = pd.read_csv(model.with_name("train.csv")), np.random.default_rng(0)
+class Run(NamedTuple):
+    seconds: float
+    megabytes: float
+
+
+def _jittered(source: pd.DataFrame, size: int) -> pd.DataFrame:
+    """Each patient has two rows, and there are up to 100 sites."""
+    random = np.random.default_rng(size)
+    table = source.sample(size, replace=True, random_state=random).reset_index(drop=True)
+    labels, patients = table.pop("label"), np.arange(size) // 2
+    table = (table * random.uniform(0.95, 1.05, table.shape)).round(5)
+    sites = [f"site {patient % 100}" for patient in patients]
+    return table.assign(sex=patients % 2.0, patient=patients, site=sites, label=labels)
+
+
+def _inputs(table: pd.DataFrame) -> pd.DataFrame:
+    return table.drop(columns=["patient", "site", "label"])
+
+
+def _model_file(family: str) -> str:
+    return f"{family.replace(' ', '-')}.onnx"
+
+
+def write_inputs(sizes: list[int]) -> None:
+    """Fit `MODELS`, and write them and the tables to the working folder."""
+    source = pd.read_csv(_BUNDLED.with_name("train.csv"))
     for size in sizes:
-        table = source.sample(size, replace=True, random_state=random)
-        numbers = table.columns.drop("label")
-        table[numbers] = (table[numbers] * random.uniform(0.95, 1.05, (size, len(numbers)))).round(
-            5
-        )
-        path = folder / f"{size}.csv"
-        table.to_csv(path, index=False)
-        table.to_excel(path.with_suffix(".xlsx"), index=False)
-        table.to_parquet(path.with_suffix(".parquet"), index=False)
-        fannet.certify(model, path, certificate=path.with_suffix(".cert"))
-    (folder / "row.vnnlib").write_text(
-        fannet.export(model, source, row=0, level=5, format="vnnlib")
-    )
+        table = _jittered(source, size)
+        table.to_csv(f"{size}.csv", index=False)
+        table.to_excel(f"{size}.xlsx", index=False)
+        table.to_parquet(f"{size}.parquet", index=False)
+    train = _jittered(source, 300)
+    inputs = _inputs(train)
+    for family, model in MODELS.items():
+        with warnings.catch_warnings(action="ignore"):
+            model.fit(inputs, train.label)
+        if family in PROVEN:
+            fannet.to_onnx(model, _model_file(family), sample=inputs)
+        else:
+            exported = skl2onnx.to_onnx(model, inputs[:1].astype("f"), options={"zipmap": False})
+            Path(_model_file(family)).write_bytes(exported.SerializeToString())
+    Path("sheet.csv").write_text(_SHEET)
+    # Near the identity, so that the same models serve.
+    scaler = pd.DataFrame({"feature": inputs.columns, "mean": -1e-5, "scale": 1.001})
+    scaler.to_csv("scaler.csv", index=False)
+    Path("row.vnnlib").write_text(fannet.export(_BUNDLED, source, row=0, level=5, format="vnnlib"))
 
 
-def measure(command: list[str], folder: Path, self_timed: bool) -> tuple[float, float]:
-    """CPU seconds and peak megabytes."""
-    threads = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
-    metered = [sys.executable, "-c", _METER, *command]
-    run = subprocess.run(metered, cwd=folder, env=os.environ | threads, capture_output=True)
-    if run.returncode not in (0, 1) or b"Traceback" in run.stderr:
-        raise SystemExit(f"{shlex.join(command)} failed:\n{run.stderr.decode()}")
-    *printed, seconds, memory = run.stdout.split()
-    per_megabyte = 1e6 if sys.platform == "darwin" else 1e3
-    return float(printed[-1] if self_timed else seconds), float(memory) / per_megabyte
+def _certificate(family: str, rows: int) -> Path:
+    path = Path(f"{family}-{rows}.cert")
+    if not path.exists():
+        options = {"features": _NOISY, "max_noise": 10, "jobs": 1}
+        fannet.certify(_model_file(family), f"{rows}.csv", certificate=path, **options)
+    return path
+
+
+def time_command(code: str, family: str, sizes: list[int]) -> list[Run]:
+    """One run for each size, or just one if the command reads no table."""
+    noisy = f"--jobs 1 --features {','.join(_NOISY)}"
+    search = "" if family in PROVEN else "--engine search"
+    words = {
+        "model": _model_file(family),
+        "bundled": shlex.quote(str(_BUNDLED)),
+        "noisy": noisy,
+        "at": f"{noisy} --at 5",
+        "noise": f"{noisy} --at 5 --max-noise 10 {search}",
+        "narrow": f"--jobs 1 --features {_NOISY[0]} --max-noise 1",
+    }
+    runs = []
+    for rows in sizes if "{rows}" in code else sizes[:1]:
+        if "{certificate}" in code:
+            words["certificate"] = str(_certificate(family, rows))
+        arguments = shlex.split(code.format(rows=rows, **words))
+        metered = [sys.executable, "-c", _METER, sys.executable, "-m", "fannet", *arguments]
+        run = subprocess.run(metered, capture_output=True, text=True)
+        if run.returncode:
+            raise SystemExit(f"fannet {shlex.join(arguments)} failed:\n{run.stderr}")
+        seconds, memory = map(float, run.stdout.split())
+        runs.append(Run(seconds, memory / _MEGABYTE))
+    return runs
+
+
+def _names(code: str, family: str, fitted: Any, rows: int) -> dict[str, Any]:
+    """What a call may use. Whatever takes time to make is made only if `code` names it."""
+    model, table = _model_file(family), pd.read_csv(f"{rows}.csv")
+    engine = {"jobs": 1} if family in PROVEN else {"jobs": 1, "engine": "search"}
+    at = engine | {"features": _NOISY, "at": 5}
+    names = {"model": model, "fitted": fitted, "bundled": _BUNDLED, "table": table}
+    names |= {"X": _inputs(table), "at": at, "noise": at | {"max_noise": 10}}
+    names["sheet"] = engine | {"noise_file": "sheet.csv", "step": 20}
+    if "audited" in code:
+        names["audited"] = fannet.audit(model, table, group="sex", **names["noise"])
+    if "certificate" in code:
+        names["certificate"] = _certificate(family, rows)
+    if "predictor" in code:
+        names["predictor"] = fannet.Predictor(model, **at)
+        names["patients"] = _inputs(table)[::_ROWS_PER_CALL].to_dict("records")
+    return names | {name: getattr(fannet, name) for name in fannet.__all__ if f"{name}(" in code}
+
+
+def _warm_runs(code: str, family: str, fitted: Any, sizes: list[int]) -> list[Run]:
+    runs = []
+    for rows in [_WARM_UP, *sizes]:
+        names = _names(code, family, fitted, rows)
+        started = process_time()
+        eval(code, names)
+        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+        runs.append(Run(process_time() - started, peak / _MEGABYTE))
+    return runs[1:]
+
+
+def time_call(code: str, family: str, sizes: list[int]) -> list[Run]:
+    """In a process of its own, for its peak memory, forked from one that has done the imports."""
+    context = get_context("forkserver")
+    context.set_forkserver_preload(["benchmarks.features", "fannet.auditing.run"])
+    with ProcessPoolExecutor(1, context) as process:
+        return process.submit(_warm_runs, code, family, MODELS[family], sizes).result()
+
+
+def _line(title: str, found: dict[str, list[Run]]) -> dict[str, str]:
+    """A line of the table: each family's seconds at both sizes, and the worst of them all."""
+    code, comma, variant = title.partition(",")
+    line = {"Job": f"`{code}`{comma}{variant}"} | dict.fromkeys(ALL, "")
+    for family, runs in found.items():
+        line[family] = ", ".join(f"{run.seconds:.2f}" for run in runs)
+    growths = [runs[1].seconds / runs[0].seconds for runs in found.values() if len(runs) == 2]
+    line["Most growth"] = f"{max(growths):.1f}" if growths else ""
+    line["Peak MB"] = f"{max(runs[-1].megabytes for runs in found.values()):.0f}"
+    return line
+
+
+def measure(names: list[str], families: list[str] | None, sizes: list[int]) -> pd.DataFrame:
+    lines = []
+    kinds = [("fannet {}", COMMANDS, time_command, NETWORK), ("fannet.{}", CALLS, time_call, ALL)]
+    for title, jobs, timer, usual in kinds:
+        for name, job in jobs.items():
+            if names and not name.startswith(tuple(names)):
+                continue
+            found = {}
+            for family in job.families:
+                if family in (families or usual):
+                    found[family] = runs = timer(job.code, family, [job.longer * n for n in sizes])
+                    cells = "".join(f"{run.seconds:8.2f} s{run.megabytes:5.0f} MB" for run in runs)
+                    print(f"{title.format(name):42}{family:12}{cells}", flush=True)
+            if found:
+                lines.append(_line(title.format(name), found))
+    return pd.DataFrame(lines)
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("names", nargs="*", help="only these commands and calls")
-    parser.add_argument("--rows", type=int, default=500, help="the rows of the small table")
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("names", nargs="*", help="only the commands and calls that start so")
+    parser.add_argument("--family", nargs="+", choices=ALL, help="only these model families")
+    parser.add_argument("--rows", type=int, default=100, help="the rows of the small table")
+    tables.add_write_option(parser)
     given = parser.parse_args()
-    model, sizes = named("models/breast_cancer").model, [given.rows, 10 * given.rows]
-    program = str(Path(sys.executable).with_name("fannet"))
-
-    def command(line: str, rows: int) -> list[str]:
-        return [
-            program,
-            *shlex.split(line.format(model=shlex.quote(str(model)), rows=rows, narrow=_NARROW)),
-        ]
-
-    def call(line: str, rows: int) -> list[str]:
-        return [sys.executable, "-c", _CALLER, str(model), line, str(_WARM_UP), str(rows)]
-
-    with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        write_inputs(model, [_WARM_UP, *sizes], folder)
-        print(f"{'':24}{sizes[0]:>12,} rows{sizes[1]:>12,} rows  growth")
-        for prefix, lines, build in (("fannet ", COMMANDS, command), ("fannet.", CALLS, call)):
-            for name, line in lines.items():
-                if given.names and name not in given.names:
-                    continue
-                grows = build is call or "{rows}" in line
-                runs = [measure(build(line, n), folder, build is call) for n in sizes[: 1 + grows]]
-                cells = "".join(f"{seconds:7.2f} s {memory:4.0f} MB" for seconds, memory in runs)
-                growth = f"{runs[1][0] / runs[0][0]:7.1f}x" if grows else ""
-                print(f"{prefix + name:24}{cells}{growth}", flush=True)
+    if unknown := [n for n in given.names if not any(j.startswith(n) for j in COMMANDS | CALLS)]:
+        parser.error(f"no command or call starts with {unknown[0]!r}")
+    if given.write and (given.names or given.family or given.rows != parser.get_default("rows")):
+        parser.error("--write needs the whole run, at the usual size")
+    sizes = [given.rows, 10 * given.rows]
+    os.environ |= {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+    os.environ["PYTHONPATH"] = str(Path(__file__).resolve().parents[1])
+    with tempfile.TemporaryDirectory() as folder, chdir(folder):
+        write_inputs([_WARM_UP, *sizes, *(2 * rows for rows in sizes)])
+        table = measure(given.names, given.family, sizes)
+    print(f"CPU seconds for {sizes[0]:,} rows and for {sizes[1]:,}")
+    tables.show("features", table, given.write)
 
 
 if __name__ == "__main__":
