@@ -8,6 +8,7 @@ import numpy as np
 
 from fannet.arrays import Ints
 from fannet.certifying.prover import Prover
+from fannet.certifying.schedule import SHORTEST_SLICE
 from fannet.engines.protocol import Answer, Engine, Replies, UnsafeSets
 from fannet.regions.region import Region
 from fannet.threads import all_parts, parts_of
@@ -49,17 +50,23 @@ class Asker:
         return Replies.join(all_parts(screen, parts, self.engine.jobs))
 
     def decide(self, region: Region, unsafe: UnsafeSets) -> Replies:
-        """As `screen`, but the questions that it leaves share some of the time."""
+        """As `screen`, but the questions that it leaves share some of the time.
+
+        If they are too many for that, the first ones get enough to be answered, and the rest none.
+        """
         replies = self.screen(region, unsafe)
         left = np.flatnonzero(replies.answer == Answer.TIMEOUT)
         if not (len(left) and self.has_time):
             return replies
         share = (self.deadline - perf_counter()) * min(self.engine.jobs / len(left), 1)
-        seconds = np.full(len(left), min(share, self.seconds) / _QUESTIONS_LEFT)
+        each = min(max(share / _QUESTIONS_LEFT, SHORTEST_SLICE), self.seconds / _QUESTIONS_LEFT)
+        seconds = np.full(len(left), min(each, self.deadline - perf_counter()))
         prover, _, levels = self._question(region, unsafe)
         with closing(prover.decide(left, levels[left], seconds)) as decided:
             for positions, found in decided:
                 replies.put(left[positions], found)
+                if not self.has_time:
+                    break
         return replies
 
     def _question(self, region: Region, unsafe: UnsafeSets) -> tuple[Prover, Ints, Ints]:
