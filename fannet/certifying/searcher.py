@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable, Generator, Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -170,7 +170,7 @@ class Searcher:
         interim: Interim | None,
     ) -> Generator[Outcomes, None, None]:
         if self.cluster is not None and len(rows):
-            return self.cluster.search(
+            yield from self.cluster.search(
                 region,
                 targets,
                 rows,
@@ -179,10 +179,13 @@ class Searcher:
                 known=known,
                 interim=interim,
             )
+            return
         model, options = self.study.model, self.study.options
         unsafe = UnsafeSets.outscored(targets, len(model.classes))
-        prover = Prover(self.engine, region, unsafe, options.seed, options.traits.real_only, record)
-        return search_rows(
+        by_timeout = options.timeout * max(len(rows) / options.jobs, 1)
+        engine = self.engine.within(min(self.budget.left, by_timeout))
+        prover = Prover(engine, region, unsafe, options.seed, options.traits.real_only, record)
+        search = search_rows(
             model,
             prover,
             targets,
@@ -194,6 +197,8 @@ class Searcher:
             interim=interim,
             replay=replay,
         )
+        with self.budget.spending() if engine.slow_attack else nullcontext():
+            yield from search
 
 
 class _Tally:

@@ -125,6 +125,10 @@ class Queries:
         return Queries(boxes, unsafe, seconds, seeds, self.real, self.record)
 
 
+HURRIED = "only searched briefly, for lack of time"
+"""The reason for an unknown answer, once a slow attack has run out of time."""
+
+
 class Answer(IntEnum):
     PROVEN = 0
     """No point of the box is unsafe."""
@@ -229,6 +233,12 @@ class Engine(ABC):
     """For any random choices of `attack`. `registry.open_engine` sets it."""
     attack_first = False
     """Whether `attack` nearly always finds a row's breaking level, so that one proof is enough."""
+    slow_attack = False
+    """Whether `attack` runs the user's model so often that it must come out of the budget."""
+
+    def within(self, seconds: float) -> "Engine":
+        """The same engine, but a slow attack is brief once `seconds` have passed from now."""
+        return self
 
     def warm_up(self) -> None:  # noqa: B027 (an engine need not compile anything)
         """Load or compile the engine's loops now, where Ctrl-C reaches and no clock runs."""

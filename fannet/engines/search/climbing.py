@@ -40,6 +40,10 @@ class Climb:
     def _reach(self) -> int:
         return self.level - 1
 
+    def hurry(self) -> None:
+        """End after the first corners, and the bisection of any vector that breaks the row."""
+        self._left = 0
+
     def run(self) -> Trials[None]:
         if self._errors == 1:
             yield from self._scan()

@@ -1,9 +1,13 @@
 """The search engine. It only evaluates points, so its answer to every query is "unknown"."""
 
+import copy
+import math
+from time import perf_counter
+
 import numpy as np
 
 from fannet.arrays import Floats, Ints
-from fannet.engines.protocol import Answer, Decided, Engine, Queries, Replies, UnsafeSets
+from fannet.engines.protocol import HURRIED, Answer, Decided, Engine, Queries, Replies, UnsafeSets
 from fannet.engines.search.climbing import Climb
 from fannet.model.scorer import Scorer
 from fannet.regions.region import Region
@@ -21,10 +25,16 @@ def unproven(count: int, inputs: int, reason: str) -> Replies:
 
 class SearchEngine(Engine):
     scorer: Scorer
-    attack_first = True
+    attack_first = slow_attack = True
 
     def __init__(self, scorer: Scorer, *, jobs: int = 1) -> None:
         self.scorer, self.jobs = scorer, jobs
+        self._deadline, self.hurried = math.inf, False
+
+    def within(self, seconds: float) -> "SearchEngine":
+        limited = copy.copy(self)
+        limited._deadline = perf_counter() + seconds
+        return limited
 
     def attack(
         self, region: Region, unsafe: UnsafeSets, below: Ints, starts: Floats, stop: Ints
@@ -38,7 +48,9 @@ class SearchEngine(Engine):
         return levels, points
 
     def screen(self, queries: Queries, stop: Ints) -> Replies:
-        return unproven(len(queries), self.scorer.inputs, "only searched")
+        return unproven(
+            len(queries), self.scorer.inputs, HURRIED if self.hurried else "only searched"
+        )
 
     def decide(self, queries: Queries) -> Decided:
         yield np.arange(len(queries)), self.screen(queries, np.zeros(1, np.int64))
@@ -56,6 +68,10 @@ class SearchEngine(Engine):
         runs = {row: climb.run() for row, climb in climbs.items()}
         asked = {row: next(run) for row, run in runs.items()}
         while asked and not stop[0]:
+            if perf_counter() >= self._deadline:
+                self.hurried = True
+                for row in asked:
+                    climbs[row].hurry()
             ends = np.cumsum([0, *map(len, asked.values())])
             spans = dict(zip(asked, map(slice, ends, ends[1:]), strict=True))
             vectors = np.zeros((ends[-1], inputs))

@@ -5,13 +5,15 @@ import pandas as pd
 import pytest
 from skl2onnx import to_onnx
 from sklearn.compose import make_column_transformer
-from sklearn.impute import SimpleImputer
+from sklearn.impute import KNNImputer, SimpleImputer
 from sklearn.linear_model import LogisticRegression
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 import fannet
+from fannet.engines.protocol import HURRIED
+from fannet.model.blackbox.scorer import BlackBox
 
 SEARCH = {"engine": "search", "jobs": 1, "max_noise": 10}
 
@@ -102,3 +104,27 @@ def test_an_audit_claims_no_proof_and_passes_no_gate(table, tmp_path):
 def test_refuses_what_needs_proofs(table, asked):
     with pytest.raises(fannet.InputError, match="needs proofs"):
         fannet.certify(neighbours(table), table, **SEARCH, **asked)
+
+
+@pytest.mark.parametrize("engine", ["search", "native"])
+def test_a_spent_budget_makes_the_search_brief_and_says_so(table, engine, monkeypatch):
+    rows = table[["glucose", "bmi", "label"]][:20]
+    model = make_pipeline(KNNImputer(), StandardScaler(), LogisticRegression())
+    model.fit(rows.iloc[:, :2], rows.label)
+    errors = {"noise": ["10%", "10%", None], "event": [None, None, "missing"]}
+    sheet = pd.DataFrame({"feature": ["glucose", "bmi", "bmi"], **errors})
+    options, trials, evaluate = {"engine": engine, "jobs": 1}, [], BlackBox.evaluate
+
+    def counted(self, points):
+        trials[-1] += len(points)
+        return evaluate(self, points)
+
+    def search(budget):
+        trials.append(0)
+        return fannet.certify(model, rows, noise_file=sheet, budget=budget, **options)
+
+    monkeypatch.setattr(BlackBox, "evaluate", counted)
+    full, brief = search(np.inf), search(0)
+    assert 2 * trials[1] < trials[0]
+    assert brief.to_frame().counterexample_cause.notna().any()
+    assert HURRIED in set(brief.to_frame().reason) - set(full.to_frame().reason)
