@@ -95,7 +95,7 @@ CALLS = {
     "certify, search": Job("certify(model, table, **noise | {'engine': 'search'})", PROVEN),
     "audit": Job("audit(model, table, group='sex', **noise).to_dict()", ALL),
     "audit, 100 groups, twice the rows": Job(
-        "audit(model, table, group='site', id='patient', features=at['features'], jobs=1).to_dict()",
+        "audit(model, table, group='site', id='patient', **noisy).to_dict()",
         longer=2,
     ),
     "write_report": Job("write_report(audited, 'report')", ALL),
@@ -110,7 +110,7 @@ CALLS = {
     "export": Job("export(model, table, row=0, level=5, format='smt2')"),
     "verify": Job("verify(bundled, 'row.vnnlib', jobs=1)"),
     "train": Job("train(table, ignore=['patient', 'site'])"),
-    "diversify": Job("diversify(model, table, features=noise['features'], jobs=1)"),
+    "diversify": Job("diversify(model, table, **noisy)"),
     "UnbiasedNets": Job("UnbiasedNets(random_state=0).fit_resample(X, table.label)"),
     "FairRobustSVC": Job("FairRobustSVC().fit(X / X.std(), table.label, sensitive_features=X.sex)"),
 }
@@ -123,6 +123,7 @@ mean_perimeter,3%,ruler,
 mean_texture,5%,,
 sex,,,switch
 """
+_PRELOADED = ["fannet.auditing.run", "pandas", "skl2onnx", "sklearn.ensemble"]
 _WARM_UP = 30  # rows
 _ROWS_PER_CALL = 10  # a `Predictor` is asked about every tenth patient, one at a time
 _MEGABYTE = 1e6 if sys.platform == "darwin" else 1e3  # in the unit of `ru_maxrss`
@@ -222,9 +223,10 @@ def _names(code: str, family: str, fitted: Any, rows: int) -> dict[str, Any]:
     """What a call may use. Whatever takes time to make is made only if `code` names it."""
     model, table = _model_file(family), pd.read_csv(f"{rows}.csv")
     engine = {"jobs": 1} if family in PROVEN else {"jobs": 1, "engine": "search"}
-    at = engine | {"features": _NOISY, "at": 5}
+    noisy = engine | {"features": _NOISY}
+    at = noisy | {"at": 5}
     names = {"model": model, "fitted": fitted, "bundled": _BUNDLED, "table": table}
-    names |= {"X": _inputs(table), "at": at, "noise": at | {"max_noise": 10}}
+    names |= {"X": _inputs(table), "noisy": noisy, "at": at, "noise": at | {"max_noise": 10}}
     names["sheet"] = engine | {"noise_file": "sheet.csv", "step": 20}
     if "audited" in code:
         names["audited"] = fannet.audit(model, table, group="sex", **names["noise"])
@@ -250,7 +252,7 @@ def _warm_runs(code: str, family: str, fitted: Any, sizes: list[int]) -> list[Ru
 def time_call(code: str, family: str, sizes: list[int]) -> list[Run]:
     """In a process of its own, for its peak memory, forked from one that has done the imports."""
     context = get_context("forkserver")
-    context.set_forkserver_preload(["benchmarks.features", "fannet.auditing.run"])
+    context.set_forkserver_preload(_PRELOADED)
     with ProcessPoolExecutor(1, context) as process:
         return process.submit(_warm_runs, code, family, MODELS[family], sizes).result()
 

@@ -84,15 +84,15 @@ def _settle(study: Study, level: int, found: Reach, searcher: Searcher) -> None:
         return
     for batch in row_parts(len(pairs), study.model.row_width):
         rows, targets = pairs[batch].T
+        own = searcher.sharing(len(rows) / (len(pairs) - batch.start))
         prover = Prover(
-            searcher.engine,
+            searcher.engine.within(own.budget.left),
             study.region.take(rows),
             wins.take(targets),
             options.seed,
             options.traits.real_only,
         )
-        share = len(rows) / (len(pairs) - batch.start)
-        _ask(study, level, found, prover, rows, targets, searcher.sharing(share))
+        _ask(study, level, found, prover, rows, targets, own)
 
 
 def _ask(
@@ -123,7 +123,8 @@ def _ask(
         return queries[part], prover.screen(queries[part], levels[part], stop)
 
     if not study.options.traits.proves:
-        lowest, points = prover.attack_all(queries, levels + 1, prover.region.centre)
+        with budget.spending():
+            lowest, points = prover.attack_all(queries, levels + 1, prover.region.centre)
         replay(queries[lowest <= level], points[lowest <= level])
         return
     prover.engine.warm_up()
