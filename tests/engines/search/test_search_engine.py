@@ -108,11 +108,11 @@ def test_refuses_what_needs_proofs(table, asked):
 
 @pytest.mark.parametrize("engine", ["search", "native"])
 def test_a_spent_budget_makes_the_search_brief_and_says_so(table, engine, monkeypatch):
-    rows = table[["glucose", "bmi", "label"]][:20]
+    rows = table[["glucose", "bmi", "ward", "label"]][:20]
     model = make_pipeline(KNNImputer(), StandardScaler(), LogisticRegression())
-    model.fit(rows.iloc[:, :2], rows.label)
-    errors = {"noise": ["10%", "10%", None], "event": [None, None, "missing"]}
-    sheet = pd.DataFrame({"feature": ["glucose", "bmi", "bmi"], **errors})
+    model.fit(rows.iloc[:, :3], rows.label)
+    errors = {"noise": ["10%", "10%", "10%", None], "event": [None, None, None, "missing"]}
+    sheet = pd.DataFrame({"feature": ["glucose", "bmi", "ward", "bmi"], **errors})
     options, trials, evaluate = {"engine": engine, "jobs": 1}, [], BlackBox.evaluate
 
     def counted(self, points):
