@@ -11,6 +11,7 @@ from fannet.certifying.figures import Between, Figures
 from fannet.certifying.outcomes import Outcomes, Status
 from fannet.data.labels import positions_among
 from fannet.data.names import quoted
+from fannet.engines.protocol import HURRIED
 from fannet.errors import InputError
 from fannet.regions.levels import Level
 from fannet.reported import Reported
@@ -23,6 +24,10 @@ if TYPE_CHECKING:
 _UNFINISHED = (
     "UNFINISHED. This run was interrupted. What it calls proven is proven, but it leaves open what "
     "a whole run may settle. With --out, the same command goes on from here."
+)
+_HURRIED = (
+    "The time ran out, so some rows were searched only briefly. A full search may break more of "
+    "them, and at lower levels: raise --budget or --timeout."
 )
 
 
@@ -56,10 +61,11 @@ class ToleranceResult(Reported):
 
     @property
     def warnings(self) -> tuple[str, ...]:
-        """What heads every report: a contradiction, an interruption, then the study's warnings."""
+        """What heads every report: a contradiction, a run cut short, then the study's warnings."""
         contradiction = [str(self.cross_check)] if self.contradicted else []
         interruption = [_UNFINISHED] if self.unfinished else []
-        return (*contradiction, *interruption, *self.study.warnings)
+        hurry = [_HURRIED] if HURRIED in self.outcomes.reason else []
+        return (*contradiction, *interruption, *hurry, *self.study.warnings)
 
     @property
     def tolerance(self) -> Level | None:

@@ -128,3 +128,5 @@ def test_a_spent_budget_makes_the_search_brief_and_says_so(table, engine, monkey
     assert 2 * trials[1] < trials[0]
     assert brief.to_frame().counterexample_cause.notna().any()
     assert HURRIED in set(brief.to_frame().reason) - set(full.to_frame().reason)
+    assert "searched only briefly" in brief.warnings[0]
+    assert not any("briefly" in warning for warning in full.warnings)
