@@ -104,12 +104,16 @@ class Composer(Writer):
     def vote(self, estimator: Any, source: Source) -> str:
         """[rows, classes]: a 1 for the label that `predict` gives, and 0 for the others."""
         method, classes = deciding_method(estimator), len(estimator.classes_)
-        scores = self.scores(estimator, source, method)
-        if classes == 2 and method == "decision_function":
-            scores = self.join([self.add("Neg", scores), scores])
+        scores = self._for_each_class(self.scores(estimator, source, method), method, classes)
         return thresholds.write_winner(self, scores, classes)
 
+    def _for_each_class(self, scores: str, method: str, classes: int) -> str:
+        if classes == 2 and method == "decision_function":
+            return self.join([self.add("Neg", scores), scores])
+        return scores
+
     def as_source(self, scores: str) -> str:
+        """Float32 `scores`, in the type that an estimator of this graph reads."""
         return self.wide(scores) if self._in_float64 else scores
 
     def both(self, second: str) -> str:
@@ -170,8 +174,7 @@ class Composer(Writer):
                 f"one member encodes column {min(clashes) + 1} as a category, and another reads "
                 "it as a number. Give the model two copies of it."
             )
-        if classes == 2 and method == "decision_function":
-            scores = self.join([self.add("Neg", scores), scores])
+        scores = self._for_each_class(scores, method, classes)
         shown = SHARES if method == "predict_proba" else "scores"
         outputs = {
             "label": (self.add("ArgMax", scores, axis=1, keepdims=0), TensorProto.INT64, []),
@@ -296,8 +299,11 @@ def _stacking(graph: Composer, stacking: Any, source: Source, method: str) -> st
     for member, own in zip(stacking.estimators_, stacking.stack_method_, strict=True):
         scores = _member_scores(graph, stacking, member, source, own)
         if own == "predict":
-            positions = np.arange(len(stacking.classes_), dtype=np.float32)
-            scores = graph.add("MatMul", scores, positions[:, None])
+            # A prefit member gives its own labels, which need not count from 0.
+            labels = np.asarray(member.classes_, np.float32)
+            scores = graph.add("MatMul", scores, labels[:, None])
+        elif own == "decision_function":  # The object does not round it to float32.
+            scores = graph.inexact(scores)
         paired = own == "predict_proba" and len(stacking.classes_) == 2
         parts.append(graph.as_source(graph.pick(scores, [1]) if paired else scores))
     if stacking.passthrough:

@@ -38,6 +38,14 @@ class Writer:
     def narrow(self, x: str) -> str:
         return self.add("Cast", x, to=TensorProto.FLOAT)
 
+    def inexact(self, x: str) -> str:
+        """`x`, marked as only close to what the fitted object computes.
+
+        The mean of one value changes nothing, but no threshold is traced back through it. So a
+        later comparison allows for the rounding of `x`, and with that for the object's own result.
+        """
+        return self.add("Mean", x)
+
     def pick(self, x: str, entries: ArrayLike) -> str:
         return self.add("Gather", x, np.asarray(entries, np.int64), axis=1)
 
