@@ -6,7 +6,13 @@ import pytest
 from skl2onnx import to_onnx
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import make_column_transformer
-from sklearn.ensemble import GradientBoostingClassifier, RandomForestClassifier, VotingClassifier
+from sklearn.ensemble import (
+    GradientBoostingClassifier,
+    HistGradientBoostingClassifier,
+    RandomForestClassifier,
+    StackingClassifier,
+    VotingClassifier,
+)
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
@@ -25,8 +31,10 @@ from fannet.engines.protocol import Answer, Query, Unsafe
 from fannet.engines.registry import open_engine
 from fannet.errors import InputError
 from fannet.model.combination.combination import Combination
-from fannet.model.forest.forest import Forest
+from fannet.model.combination.steps import TreeSum
+from fannet.model.forest.forest import LEAF, Forest
 from fannet.model.loading import load_model
+from fannet.model.network.steps import Affine, Network
 from fannet.proofs import record
 from fannet.proofs.checker import checker_for
 from fannet.proofs.protocol import Records
@@ -87,6 +95,57 @@ def test_normal_quantiles_allow_for_their_table():
     reach = scorer.rounding_reach(rows.to_numpy()).sum(axis=1)
     assert (np.abs(lead - model.decision_function(rows)) <= reach).all()
     assert reach.min() > 2e-5 * np.abs(model[-1].coef_).sum()
+
+
+def test_stacked_trees_allow_for_a_score_that_the_object_does_not_round():
+    """This SVC is so flat that one float32 stands for a wide stretch of its inputs."""
+    members = [("flat", SVC(gamma=1e-7).fit(CELLS, TWO))]
+    final = HistGradientBoostingClassifier(max_iter=2, min_samples_leaf=5)
+    model = StackingClassifier(members, final, cv="prefit").fit(CELLS, TWO)
+    scorer, points = load_model(model).scorer, np.linspace([3.0, 5.0], [6.0, 2.0], 500)
+    lead = np.diff(scorer.evaluate(points))[:, 0]
+    own = model.decision_function(pd.DataFrame(points, columns=CELLS.columns))
+    assert np.ptp(own) > 0.1
+    assert (np.abs(lead - own) <= scorer.rounding_reach(points).sum(axis=1)).all()
+
+
+def test_a_prefit_member_is_stacked_by_its_own_labels():
+    labels = np.array([0, 1, 5])[THREE]
+    members = [("prefit", LogisticRegression().fit(CELLS, labels))]
+    model = StackingClassifier(members, cv="prefit", stack_method="predict").fit(CELLS, labels)
+    scores = load_model(model).scorer.evaluate(CELLS.to_numpy())
+    assert np.allclose(scores, model.decision_function(CELLS), atol=1e-4)
+
+
+def test_a_point_on_many_thresholds_has_no_input_to_move():
+    count, stump = 6, np.arange(6).repeat(3)
+    features = Affine(
+        operator="Gemm",
+        sources=(0,),
+        weight=np.ones((count, 1)),
+        bias=np.zeros(count),
+        absolute_error=1e-6,
+    )
+    is_split = np.tile([True, False, False], count)
+    trees = TreeSum(
+        operator="TreeEnsemble",
+        sources=(0, 1),
+        roots=3 * np.arange(count),
+        feature=np.where(is_split, stump + 1, LEAF),
+        cut=np.ones(3 * count),
+        left=np.where(is_split, 3 * stump + 1, np.tile([0, 0, 1], count)),
+        right=3 * stump + 2,
+        leaves=np.eye(2),
+        base=np.array([0.5, 0.0]),
+        allowance=np.zeros(2),
+    )
+    engine = open_engine("native", Combination(Network(1, (features, trees))))
+    query = Query(Box.between(np.ones(1), np.ones(1)), Unsafe.outscored(0, 2), seconds=30)
+    ((_, reply),) = engine.decide_each([query])
+    assert reply.answer == Answer.CLOSE
+    (state,) = engine._idle[0].state
+    assert state["nodes"] > 20
+    assert state["random"] == 0  # No input was drawn to be changed.
 
 
 def test_members_read_blanks_and_categories_in_their_own_ways():

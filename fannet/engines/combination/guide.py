@@ -122,7 +122,7 @@ def propose(space: Workspace, moving: Ints, node: Floats) -> tuple[int, float, b
     """Put a point in `space.trial`. Returns what to split, a cut, and whether to go below first.
 
     A bin's `below` is what the trees lose if the input is not below its cut, and `above` likewise.
-    The first is -1 if no split would help.
+    What to split is -1 if no split would help.
     """
     state, below_first = space.state[0], True
     best, chosen, chosen_cut = state.feature_gain, state.feature, state.feature_cut
@@ -132,10 +132,10 @@ def propose(space: Workspace, moving: Ints, node: Floats) -> tuple[int, float, b
         space.trial[place] = low
         if not low < high:
             continue
-        pull = space.weights[place] * (high - low)
+        rise = space.weights[place] * (high - low)
         if space.looseness[j] / 2 > best and low < low / 2 + high / 2:
             best, chosen = space.looseness[j] / 2, place
-            chosen_cut, below_first = low / 2 + high / 2, pull > 0
+            chosen_cut, below_first = low / 2 + high / 2, rise > 0
         lost_above, lost_below = 0.0, 0.0
         for k in range(BINS):
             lost_below += bins[k].above
@@ -145,18 +145,18 @@ def propose(space: Workspace, moving: Ints, node: Floats) -> tuple[int, float, b
                 continue
             cut = bins[k].cut
             between = previous / 2 + cut / 2
-            loss = lost_above + lost_below + pull * (between - low) / (high - low)
+            loss = lost_above + lost_below + rise * (between - low) / (high - low)
             if loss < least:
                 least, space.trial[place] = loss, between
             share = min(max((cut - low) / (high - low), 0.0), 1.0)
             lost_above += bins[k].below
-            under = max(lost_below, 0.0) + max(-pull, 0.0) * (1 - share)
-            over = lost_above + max(pull, 0.0) * share
+            under = max(lost_below, 0.0) + max(-rise, 0.0) * (1 - share)
+            over = lost_above + max(rise, 0.0) * share
             score = math.sqrt(under * over) + _ONE_SIDED * (under + over) + 1e-30
             if score > best and low < cut <= high:
                 best, chosen, chosen_cut, below_first = score, place, cut, under < over
             lost_below, previous = lost_below - bins[k].above, cut
-        if lost_above + pull < least:
+        if lost_above + rise < least:
             space.trial[place] = high
     return chosen, chosen_cut, below_first
 
@@ -171,7 +171,10 @@ def _draw(space: Workspace) -> float:
 
 @inner
 def mutate(space: Workspace, box: Box, moving: Ints) -> None:
-    """Put in `space.trial` the best point so far, with one to three inputs moved at random."""
+    """Put in `space.trial` the best point so far, with one to three inputs moved at random.
+
+    `moving` must not be empty.
+    """
     for place in range(len(space.trial)):
         space.trial[place] = space.climbed[place]
     for _ in range(1 + int(3 * _draw(space) ** 2)):

@@ -23,10 +23,10 @@ _UNKNOWN, _TIE = int(Answer.UNKNOWN), int(Answer.TIE)
 _JUMP = 1e-3
 """A point whose margin is less certain than this has a feature within rounding of a threshold."""
 _PATIENCE = 400
-"""After a failure, or a node that can be neither closed nor split, this many seek a witness."""
+"""How many more nodes seek a witness, once the model has failed or a node is stuck."""
 _NARROWEST = 1e-9
 _BEFORE_CLIMBING = 8
-"""After this many nodes, every other one tries a change to the best point so far."""
+"""After this many nodes, every second one tries a change to the best point so far."""
 
 
 @kernel
@@ -83,7 +83,10 @@ def _step_below(box: Box, place: int, cut: float) -> float:
 
 @inner
 def _visit(program: Program, space: Workspace, box: Box, unsafe: Unsafe, moving: Ints) -> None:
-    """Close the node on top of the stack, or find a witness in it, or split it."""
+    """Close the node on top of the stack, or find a witness in it, or split it.
+
+    A node that can be neither closed nor split is stuck. The answer is then never a proof.
+    """
     state = space.state[0]
     node = space.stack[state.depth - 1]
     for place in range(program.inputs):
@@ -110,7 +113,7 @@ def _visit(program: Program, space: Workspace, box: Box, unsafe: Unsafe, moving:
         or state.depth == len(space.stack)
         or not node[0, chosen] < cut <= node[1, chosen]
     )
-    if not stuck and state.nodes > _BEFORE_CLIMBING and state.nodes % 2:
+    if len(moving) and not stuck and state.nodes > _BEFORE_CLIMBING and state.nodes % 2:
         mutate(space, box, moving)
     _try_point(program, space, box, unsafe, moving[:0], stuck and bounded)
     if stuck and not bounded:
@@ -152,7 +155,10 @@ def _widest(box: Box, moving: Ints, node: Floats) -> int:
 def _try_point(
     program: Program, space: Workspace, box: Box, unsafe: Unsafe, none: Ints, stuck: bool
 ) -> None:
-    """Keep `space.trial` if it is unsafe, or may be. So is any point of a node that is `stuck`."""
+    """Reply with `space.trial` if it is unsafe, or may be, or if its node is `stuck`.
+
+    `none` is an empty list of moving inputs.
+    """
     state = space.state[0]
     for place in range(program.inputs):
         x = min(max(space.trial[place], box.lower[place]), box.upper[place])
