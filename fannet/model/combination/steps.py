@@ -88,10 +88,8 @@ class Piecewise(Step):
 
     def carry_error(self, x: Floats, error: Floats) -> Floats:
         here, one, ends = self.evaluate(x), np.ones(x.shape), (x - error, x + error)
-        fall, rise = (
-            here - self.least(one, 0 * one, *ends),
-            -self.least(-one, 0 * one, *ends) - here,
-        )
+        fall = here - self.least(one, 0 * one, *ends)
+        rise = -self.least(-one, 0 * one, *ends) - here
         return np.nan_to_num(np.maximum(fall, rise), nan=np.inf)
 
     def least(self, weight: Floats, dual: Floats, low: Floats, high: Floats) -> Floats:

@@ -54,11 +54,12 @@ class Enclosure:
         floors, ceilings = low[:, graph.inputs :], high[:, graph.inputs :]
         low, high = low[:, : graph.inputs], high[:, : graph.inputs]
         moving = np.eye(graph.inputs)[(low < high).any(axis=0)]
-        slop = _OWN * np.maximum(np.abs(low), np.abs(high)) * (low < high)
+        radius = _OWN * np.maximum(np.abs(low), np.abs(high)) * (low < high)
         form = moving * (high / 2 - low / 2)[:, np.newaxis]
-        self._values = [_Value(low, high, low / 2 + high / 2, slop, form)]
-        # For each step: a bound on its terms, and its rounding error or its chord.
-        self._masses, self._notes = [self._values[0].size], [slop]
+        self._values = [_Value(low, high, low / 2 + high / 2, radius, form)]
+        # For each value, its mass bounds its terms. Its note is the slope of its chord if it is a
+        # function, and else its rounding error.
+        self._masses, self._notes = [self._values[0].size], [radius]
         for step in graph.steps:
             given = self._given(step)
             if isinstance(step, Affine):

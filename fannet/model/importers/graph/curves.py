@@ -92,7 +92,8 @@ def uncast(tape: Tape, cell: int) -> int:
         return source
     if isinstance(draft, Lookup) and draft.codes[entry].otherwise is Keep.VALUE:
         code = draft.codes[entry]._replace(uncast=True)
-        return tape.append(Lookup(operator="Sqrt", cells=draft.cells[:1], codes=[code])).item()
+        own = Lookup(operator=draft.operator, cells=draft.cells[:1], codes=[code])
+        return tape.append(own).item()
     return cell
 
 

@@ -111,18 +111,11 @@ def _labels(node: Node) -> list[np.ndarray]:
     return [np.array([label], dtype=object if names else np.int64) for label in labels]
 
 
-def _float32_row(node: Node) -> Tensor:
-    tensor = node.tensor(0)
-    if tensor.dtype == FLOAT32:
-        return tensor
-    return Tensor(node.tape.mix("Cast", [(1.0, tensor.array)], FLOAT32, 1), FLOAT32)
-
-
 def _linear_classifier(node: Node) -> list[Value]:
     """The label comes from the raw scores, whatever is then done to them."""
     labels, bias = _labels(node), node.stored("intercepts", -1)
     weight = node.stored("coefficients", count := bias.array.size, -1)
-    scores = Tensor(linear_map(node, _float32_row(node).array, weight, bias), FLOAT32)
+    scores = Tensor(linear_map(node, node.as_float32(0), weight, bias), FLOAT32)
     cells, transform = tuple(scores.array.ravel().tolist()), node.attributes.get("post_transform")
     if len(labels) != max(2, count):
         raise ValueError(f"it has {len(labels)} labels for {count} scores")
@@ -145,7 +138,7 @@ def _support_vectors(node: Node) -> list[Value]:
     if len(labels) < 2 or not vectors:
         raise node.refuse("except with support vectors for two classes or more.")
     support = node.stored("support_vectors", vectors, -1)
-    values = kernel_values(node, _float32_row(node).array, support)
+    values = kernel_values(node, node.as_float32(0), support)
     if len(labels) > 2:
         return _one_against_one(node, values, labels)
     weight, bias = node.stored("coefficients", 1, -1), node.stored("rho", -1)

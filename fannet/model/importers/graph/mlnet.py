@@ -8,18 +8,8 @@ from fannet.model.importers.graph.tape import FLOAT32
 from fannet.model.importers.graph.values import Choice, Decision, Node, Reader, Tensor, Value
 
 
-def _float32(node: Node, place: int) -> np.ndarray:
-    """The cells [1, entries] of an input, which these operators cast to float32."""
-    tensor = node.tensor(place)
-    if tensor.dtype.kind == "O":
-        raise node.refuse("on text.")
-    if tensor.dtype == FLOAT32:
-        return tensor.array.reshape(1, -1)
-    return node.tape.mix("Cast", [(1.0, tensor.array)], FLOAT32, 1).reshape(1, -1)
-
-
 def _join(node: Node) -> Value:
-    parts = [_float32(node, place) for place in range(len(node.inputs))]
+    parts = [node.as_float32(place).reshape(1, -1) for place in range(len(node.inputs))]
     if [part.size for part in parts] != list(node.attributes["inputdimensions"]):
         raise node.refuse("where it pads or cuts its inputs.")
     return Tensor(np.hstack(parts), FLOAT32)
@@ -31,7 +21,7 @@ def _linear_score(node: Node) -> Value:
         raise node.refuse("with a post_transform.")
     bias = node.stored("intercepts", count) if "intercepts" in node.attributes else None
     weight = node.stored("coefficients", count, -1)
-    return Tensor(linear_map(node, _float32(node, 0), weight, bias), FLOAT32)
+    return Tensor(linear_map(node, node.as_float32(0), weight, bias), FLOAT32)
 
 
 def read_cut(node: Node) -> Value:

@@ -134,9 +134,9 @@ def _nearest(pattern: _Pattern, result: str, tape: Tape) -> Tensor:
     if not np.diff(knots).min() > doubt:
         raise _NoMatchError
     doubt += rounding.underflow(FLOAT32)
-    blurred = tape.mix("Piecewise", [(1.0, np.array([[cell]]))], FLOAT32, 0, absolute_error=doubt)
+    uncertain = tape.mix("Piecewise", [(1.0, np.array([[cell]]))], FLOAT32, 0, absolute_error=doubt)
     flat: Floats = np.zeros(len(knots))
     middles = knots[:-1] / 2 + knots[1:] / 2
     steps = partial(Piecewise, knots=middles, origin=flat, height=height[first], slope=flat)
-    cells = tape.append(Bend(operator="Piecewise", cells=blurred, make=steps))
+    cells = tape.append(Bend(operator="Piecewise", cells=uncertain, make=steps))
     return Tensor(cells.reshape(1, 1), FLOAT32)

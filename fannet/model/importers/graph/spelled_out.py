@@ -49,9 +49,8 @@ def softmax(
         return None
     # By Jensen's inequality the total is then above 1, so that nothing is added to it.
     count = logits.array.size
-    if logits.array.shape != (1, count) or not _least_mean(tape, logits.array) > 0.01 - np.log(
-        count
-    ):
+    enough = 0.01 - np.log(count)
+    if logits.array.shape != (1, count) or not _least_mean(tape, logits.array) > enough:
         return None
     draft = Squash(operator="Softmax", cells=logits.array.reshape(-1, 1), form="softmax")
     return Tensor(tape.append(draft)[np.newaxis], logits.dtype)

@@ -126,6 +126,15 @@ class Node:
             raise self.refuse(f"on values of type {dtype}. Cast them to float32 first.")
         return self.tensor(place)
 
+    def as_float32(self, place: int) -> Ints:
+        """The cells of an input that the operator casts to float32."""
+        tensor = self.tensor(place)
+        if tensor.dtype.kind == "O":
+            raise self.refuse("on text.")
+        if tensor.dtype == FLOAT32:
+            return tensor.array
+        return self.tape.mix("Cast", [(1.0, tensor.array)], FLOAT32, 1)
+
     def broadcast(self, *arrays: NDArray[Any]) -> list[NDArray[Any]]:
         shape = np.broadcast_shapes(*(array.shape for array in arrays))
         self.tape.reserve(math.prod(shape))

@@ -102,6 +102,7 @@ def write_binarizer(writer: Writer, step: Any, x: str) -> str:
 
 
 def _write_matches(writer: Writer, x: str, marker: float, columns: Any, width: int) -> str:
+    """For each of `columns`, 1 where it equals `marker`, and else 0."""
     tops, values = np.array([np.nextafter(marker, -np.inf), marker]), np.array([[0.0], [1], [0]])
     return _write_bins(writer, x, [(int(column), tops, values) for column in columns], width)
 
