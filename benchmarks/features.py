@@ -18,6 +18,7 @@ import subprocess
 import sys
 import tempfile
 import warnings
+from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import chdir
 from multiprocessing import get_context
@@ -37,6 +38,7 @@ from sklearn.preprocessing import Normalizer, PowerTransformer, StandardScaler
 
 import fannet
 from benchmarks import cases, tables
+from fannet.files import cache_folder
 
 _LINEAR = make_pipeline(StandardScaler(), LogisticRegression())
 MODELS = {
@@ -140,6 +142,9 @@ sys.exit(status)
 class Run(NamedTuple):
     seconds: float
     megabytes: float
+
+
+Timer = Callable[[str, str, list[int]], list[Run]]
 
 
 def _jittered(source: pd.DataFrame, size: int) -> pd.DataFrame:
@@ -257,6 +262,13 @@ def time_call(code: str, family: str, sizes: list[int]) -> list[Run]:
         return process.submit(_warm_runs, code, family, MODELS[family], sizes).result()
 
 
+def _once_compiled(timer: Timer, job: Job, family: str, sizes: list[int]) -> list[Run]:
+    """Runs that had to compile a loop are made again."""
+    sizes, cached = [job.longer * rows for rows in sizes], set(cache_folder().rglob("*"))
+    runs = timer(job.code, family, sizes)
+    return runs if set(cache_folder().rglob("*")) <= cached else timer(job.code, family, sizes)
+
+
 def _line(title: str, found: dict[str, list[Run]]) -> dict[str, str]:
     """A line of the table: each family's seconds at both sizes, and the worst of them all."""
     code, comma, variant = title.partition(",")
@@ -279,7 +291,7 @@ def measure(names: list[str], families: list[str] | None, sizes: list[int]) -> p
             found = {}
             for family in job.families:
                 if family in (families or usual):
-                    found[family] = runs = timer(job.code, family, [job.longer * n for n in sizes])
+                    found[family] = runs = _once_compiled(timer, job, family, sizes)
                     cells = "".join(f"{run.seconds:8.2f} s{run.megabytes:5.0f} MB" for run in runs)
                     print(f"{title.format(name):42}{family:12}{cells}", flush=True)
             if found:
