@@ -7,8 +7,10 @@ import numpy as np
 import pandas as pd
 import pytest
 from skl2onnx import to_onnx
+from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import make_column_transformer
 from sklearn.ensemble import GradientBoostingClassifier
+from sklearn.frozen import FrozenEstimator
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression
 from sklearn.neural_network import MLPClassifier
@@ -167,6 +169,22 @@ def test_trees_agree_with_a_scan(name, seed, tmp_path):
     assert set(found["status"]) == {"decided"}
     assert not flips(model, rows, sheet, found["tolerance"], 1, 13).any()
     assert fannet.check(tmp_path / "run.cert", graph, table, jobs=1)
+
+
+def test_a_combination_and_its_range_of_risk_agree_with_a_scan(tmp_path):
+    (linear, rows), sheet = fitted("linear", 0), SHEETS["one-sided"] + SHEETS["events"]
+    model = CalibratedClassifierCV(FrozenEstimator(linear), method="isotonic", cv=2)
+    table = rows.assign(label=model.fit(rows, linear.predict(rows)).predict(rows))
+    options = {"noise_file": pd.DataFrame(sheet), "jobs": 1}
+    result = fannet.certify(model, table, certificate=tmp_path / "run.cert", **options, **LEVELS)
+    assert not flips(model, rows, sheet, result.to_frame()["tolerance"], 1, 5).any()
+    assert fannet.check(tmp_path / "run.cert", model, table, jobs=1)
+    answers = fannet.predict(model, rows, **options).rows
+    for answer, (_, row) in zip(answers, rows.iterrows(), strict=True):
+        risks = model.predict_proba(members(row, sheet, 100, 1, 5))[:, 1]
+        low, high = answer["score_range"]
+        assert risks.min() - 0.05 < low <= risks.min()
+        assert risks.max() <= high < risks.max() + 0.05
 
 
 @pytest.mark.parametrize("name", ["shared", "events", "everything"])

@@ -143,7 +143,8 @@ def test_a_point_on_many_thresholds_has_no_input_to_move():
     query = Query(Box.between(np.ones(1), np.ones(1)), Unsafe.outscored(0, 2), seconds=30)
     ((_, reply),) = engine.decide_each([query])
     assert reply.answer == Answer.CLOSE
-    (state,) = engine._idle[0].state
+    with engine._workspaces.borrowed() as space:
+        (state,) = space.state
     assert state["nodes"] > 20
     assert state["random"] == 0  # No input was drawn to be changed.
 

@@ -1,7 +1,6 @@
 """The combination engine's face: it runs the search of each query, and keeps the clock."""
 
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from functools import partial
 from time import perf_counter
 
 import numpy as np
@@ -19,11 +18,11 @@ from fannet.engines.protocol import (
     Unsafe,
     UnsafeSets,
 )
+from fannet.engines.side_by_side import Workspaces, decide_side_by_side
 from fannet.model.combination.combination import Combination
 from fannet.proofs import record
 from fannet.regions.box import Box
 from fannet.regions.region import Region
-from fannet.threads import on_threads
 
 # Work is counted in terms and tree nodes. A millisecond holds about 300,000.
 _WORK_BETWEEN_CLOCKS = 1_500_000
@@ -44,7 +43,9 @@ class CombinationEngine(Engine):
         self.jobs = jobs
         work = 20 * len(program.scalars) + 4 * len(program.terms) + len(program.nodes)
         self._nodes_at_once = int(np.clip(_WORK_BETWEEN_CLOCKS // work, 8, _MOST_NODES_AT_ONCE))
-        self._idle: list[Workspace] = []
+        self._workspaces = Workspaces(
+            partial(blank_workspace, program, _DEEPEST, _MOST_NODES_AT_ONCE)
+        )
 
     def warm_up(self) -> None:
         if not advance.signatures:  # type: ignore[attr-defined]
@@ -75,7 +76,7 @@ class CombinationEngine(Engine):
 
     def _one_turn(self, queries: Queries, nodes: int, stop: Ints) -> Replies:
         replies = Replies.open(*queries.boxes.centre.shape)
-        with self._workspace() as space:
+        with self._workspaces.borrowed() as space:
             for position in range(len(queries)):
                 if not stop[0]:
                     self._search(space, queries, position, replies, nodes, -np.inf, stop)
@@ -83,25 +84,12 @@ class CombinationEngine(Engine):
 
     def decide(self, queries: Queries) -> Decided:
         self.warm_up()
-        replies, stop = Replies.open(*queries.boxes.centre.shape), np.zeros(1, np.int64)
-        unstarted, nodes = iter(range(len(queries))), self._nodes_at_once
+        replies = Replies.open(*queries.boxes.centre.shape)
 
-        def worker() -> Iterator[int]:
-            with self._workspace() as space:
-                for position in unstarted:
-                    if stop[0]:
-                        return
-                    started = perf_counter()
-                    deadline = started + queries.seconds[position]
-                    self._search(space, queries, position, replies, nodes, deadline, stop)
-                    replies.seconds[position] = perf_counter() - started
-                    yield position
+        def search(space: Workspace, position: int, deadline: float, stop: Ints) -> None:
+            self._search(space, queries, position, replies, self._nodes_at_once, deadline, stop)
 
-        workers = [worker] * min(self.jobs, len(queries))
-        with closing(on_threads(workers, lambda: stop.fill(1))) as arrivals:
-            for settled in filter(None, arrivals):
-                positions = np.array(settled)
-                yield positions, replies.take(positions)
+        yield from decide_side_by_side(queries, replies, search, self._workspaces, self.jobs)
 
     def _search(
         self,
@@ -137,12 +125,3 @@ class CombinationEngine(Engine):
             replies.reason[position] = _FAILS
         elif state["answer"] == Answer.PROVEN and queries.record:
             replies.proof[position] = b"".join(pieces)
-
-    @contextmanager
-    def _workspace(self) -> Iterator[Workspace]:
-        try:
-            space = self._idle.pop()
-        except IndexError:
-            space = blank_workspace(self._program, _DEEPEST, _MOST_NODES_AT_ONCE)
-        yield space
-        self._idle.append(space)

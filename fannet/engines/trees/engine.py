@@ -1,7 +1,6 @@
 """The tree engine's face: it hands each call of the protocol to the right kernel."""
 
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from functools import partial
 from time import perf_counter
 
 import numpy as np
@@ -17,6 +16,7 @@ from fannet.engines.protocol import (
     Unsafe,
     UnsafeSets,
 )
+from fannet.engines.side_by_side import Workspaces, decide_side_by_side
 from fannet.engines.trees.heuristics.attack import Noise, Scratch, lowest_breaks
 from fannet.engines.trees.trusted.layout import Trees, floats, goals_of, lay_out
 from fannet.engines.trees.trusted.search import Answers, advance
@@ -25,7 +25,6 @@ from fannet.model.forest.forest import Forest
 from fannet.proofs import record
 from fannet.regions.box import Box
 from fannet.regions.region import Region
-from fannet.threads import on_threads
 
 # Work is counted in nodes visited, of which a millisecond holds about 300,000.
 _SCREENING_WORK = 1_500_000
@@ -46,7 +45,7 @@ class TreeEngine(Engine):
 
     def __init__(self, forest: Forest, *, jobs: int = 1) -> None:
         self.forest, self.trees, self.jobs = forest, lay_out(forest), jobs
-        self._idle: list[Workspace] = []
+        self._workspaces = Workspaces(partial(blank_workspace, self.trees))
 
     def warm_up(self) -> None:
         if TreeEngine._warm:
@@ -71,31 +70,18 @@ class TreeEngine(Engine):
 
     def screen(self, queries: Queries, stop: Ints) -> Replies:
         batch = _Batch(self.trees, queries)
-        with self._workspace() as space:
+        with self._workspaces.borrowed() as space:
             batch.search(space, 0, len(queries), _SCREENING_WORK, np.inf, stop)
         return batch.replies
 
     def decide(self, queries: Queries) -> Decided:
         self.warm_up()
-        batch, stop = _Batch(self.trees, queries), np.zeros(1, np.int64)
-        unstarted = iter(range(len(queries)))
+        batch = _Batch(self.trees, queries)
 
-        def worker() -> Iterator[int]:
-            with self._workspace() as space:
-                for query in unstarted:
-                    if stop[0]:
-                        return
-                    started = perf_counter()
-                    deadline = started + queries.seconds[query]
-                    batch.search(space, query, query + 1, _UNLIMITED, deadline, stop)
-                    batch.replies.seconds[query] = perf_counter() - started
-                    yield query
+        def search(space: Workspace, position: int, deadline: float, stop: Ints) -> None:
+            batch.search(space, position, position + 1, _UNLIMITED, deadline, stop)
 
-        workers = [worker] * min(self.jobs, len(queries))
-        with closing(on_threads(workers, lambda: stop.fill(1))) as arrivals:
-            for settled in filter(None, arrivals):
-                positions = np.array(settled)
-                yield positions, batch.replies.take(positions)
+        yield from decide_side_by_side(queries, batch.replies, search, self._workspaces, self.jobs)
 
     def _attack(
         self, noise: Noise, unsafe: UnsafeSets, below: Ints, starts: Floats, stop: Ints
@@ -105,21 +91,12 @@ class TreeEngine(Engine):
         sums = np.zeros((len(points), self.forest.outputs))
         if (unsafe.end - unsafe.first > 1).any():
             sums = self.forest.evaluate(points) - self.forest.base
-        with self._workspace() as space:
+        with self._workspaces.borrowed() as space:
             scratch = Scratch(
                 space.arena, space.path.spans, space.cells, space.free[0], space.climb
             )
             lowest_breaks(self.trees, goals, noise, levels, points, sums, scratch, stop)
         return levels, points
-
-    @contextmanager
-    def _workspace(self) -> Iterator[Workspace]:
-        try:
-            space = self._idle.pop()
-        except IndexError:
-            space = blank_workspace(self.trees)
-        yield space
-        self._idle.append(space)
 
 
 class _Batch:

@@ -7,7 +7,7 @@ import numpy as np
 
 from fannet.arrays import Floats, Ints
 from fannet.compiled import kernel
-from fannet.model.forest.forest import LEAF
+from fannet.model.forest.forest import LEAF, add_leaves
 from fannet.model.network.steps import Step
 
 
@@ -32,7 +32,7 @@ class TreeSum(Step):
     def evaluate(self, x: Floats) -> Floats:
         sums = np.tile(self.base, (len(x), 1))
         if len(x):
-            _add_leaves(*self._nodes, np.ascontiguousarray(x, float), sums)
+            add_leaves(*self._nodes, np.ascontiguousarray(x, float), sums)
         return np.where(np.isfinite(x).all(axis=1, keepdims=True), sums, np.nan)
 
     def pull_back(self, x: Floats, gradient: Floats) -> Floats:
@@ -104,26 +104,6 @@ class Piecewise(Step):
         inner = self.origin[1:-1]
         reach = np.maximum(np.abs(self.knots[:-1] - inner), np.abs(self.knots[1:] - inner))
         return float(np.abs(self.height).max() + (np.abs(self.slope[1:-1]) * reach).max(initial=0))
-
-
-@kernel
-def _add_leaves(
-    roots: Ints,
-    feature: Ints,
-    cut: Floats,
-    left: Ints,
-    right: Ints,
-    leaves: Floats,
-    points: Floats,
-    sums: Floats,
-) -> None:
-    for root in roots:
-        for row in range(len(points)):
-            node = root
-            while feature[node] != LEAF:
-                node = left[node] if points[row, feature[node]] < cut[node] else right[node]
-            for output in range(leaves.shape[1]):
-                sums[row, output] += leaves[left[node], output]
 
 
 @kernel

@@ -62,7 +62,7 @@ class Forest:
         if points.shape[1] != self.inputs:
             raise ValueError(f"points have {points.shape[1]} coordinates, not {self.inputs}")
         scores = np.tile(self.base, (len(points), 1))
-        _add_leaves(
+        add_leaves(
             self.roots, self.feature, self.cut, self.left, self.right, self.leaves, points, scores
         )
         return scores
@@ -84,12 +84,12 @@ class Forest:
 
 
 @kernel
-def _add_leaves(
-    roots: Indices,
-    feature: Indices,
+def add_leaves(
+    roots: Indices | Ints,
+    feature: Indices | Ints,
     cut: Floats,
-    left: Indices,
-    right: Indices,
+    left: Indices | Ints,
+    right: Indices | Ints,
     leaves: Floats,
     points: Floats,
     scores: Floats,

@@ -23,7 +23,7 @@ _LARGEST_CODE = 2**24
 _NODES_AT_ONCE = 2**16
 
 
-class Planted(NamedTuple):
+class ReadForest(NamedTuple):
     """`used` flags the columns that can affect the scores, `lookups` how they are read."""
 
     forest: Forest
@@ -50,7 +50,7 @@ def has_trees(tape: Tape, scores: Scores) -> bool:
     return any(isinstance(draft, Trees) for draft in _behind(tape, scores))
 
 
-def as_forest(reading: Reading, scores: Scores) -> Planted:
+def as_forest(reading: Reading, scores: Scores) -> ReadForest:
     """Raises `NotAForestError` if the graph does more than a `Forest` can say."""
     total = _as_sum(reading.tape, scores)
     tracer = Tracer(reading)
@@ -106,7 +106,7 @@ def as_forest(reading: Reading, scores: Scores) -> Planted:
     used = tested[: reading.tape.columns].copy()
     for indicator, place in lookups.indicators.items():
         used[indicator.column] |= tested[reading.tape.columns + place]
-    return Planted(forest, used, lookups)
+    return ReadForest(forest, used, lookups)
 
 
 def _behind(tape: Tape, scores: Scores) -> list[Draft]:

@@ -95,14 +95,10 @@ def _write_stepwise(writer: Writer, held: Stepwise, x: str) -> str:
 
 
 def _write_rounded(writer: Writer, step: Any, x: str) -> str:
-    """A step whose last bits cannot be repeated, by its float32 graph.
-
-    The mean of one value changes nothing, but no threshold is traced back through it. So a later
-    comparison allows for the rounding, and with that for the object's own float64 result.
-    """
+    """A step whose last bits cannot be repeated, by its float32 graph."""
     width = step.width if isinstance(step, ColumnFunction) else step.n_features_in_
     model = convert([step], [("input", FloatTensorType([None, width]))])
-    return writer.wide(writer.add("Mean", writer.embed(model, [writer.narrow(x)])[0]))
+    return writer.wide(writer.inexact(writer.embed(model, [writer.narrow(x)])[0]))
 
 
 def _named_shape(operator: Any) -> None:
