@@ -14,7 +14,7 @@ def blank_marks(cells: int) -> Ints:
 
 
 @inner
-def mark(marks: Ints, cell: int) -> None:
+def mark(marks: Ints, cell: int | np.int64) -> None:
     marks[np.uint32(cell >> 6)] |= 1 << (cell & 63)
 
 
