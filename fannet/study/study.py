@@ -26,7 +26,7 @@ from fannet.study.error_sheet import blank_condition_notes, idle_conditions
 from fannet.study.inputs import Inputs, read_inputs
 from fannet.study.noise_plan import NoisePlan, build_region, plan_noise
 from fannet.study.options import Options
-from fannet.threads import for_rows
+from fannet.threads import for_rows, row_parts
 
 UNLABELLED = (
     "The table has no true classes, so each row is held to the model's own answer. Nothing here "
@@ -113,7 +113,9 @@ class Study:
     @cached_property
     def complete(self) -> Flags:
         """The rows with no missing cell."""
-        return self.missing.sum(axis=1) == 0
+        cells, used = self.inputs.cells, [column.used for column in self.model.columns]
+        blank = [(np.isnan(cells[part]) & used).any(axis=1) for part in row_parts(*cells.shape)]
+        return ~np.concatenate(blank)
 
     @cached_property
     def frozen(self) -> Flags:
