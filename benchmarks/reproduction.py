@@ -14,6 +14,7 @@ from typing import Any
 import pandas as pd
 
 from benchmarks import tables
+from fannet.experiments.comparison import DELETION, GENERATION
 
 Record = dict[str, Any]
 
@@ -62,6 +63,9 @@ def page_tables(record: Record) -> Iterator[tuple[str, pd.DataFrame]]:
         yield name, grid(record["tables"]["models"])
     elif name == "digits":
         yield name, grid(record["tables"]["digits"])
+    elif name == "ablation":
+        table = both_protocols(record).drop(columns="Paper's B_R")
+        yield name, table[table["Method"].isin([GENERATION, DELETION])]
     else:
         yield name, both_protocols(record)
         yield f"{name} claims", verdicts(record)

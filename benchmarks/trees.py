@@ -210,6 +210,23 @@ def _audit(library: str, seed: int, budget: float | None) -> str:
     return f"{library}: {seconds:.1f} s ({used:.1f} s of CPU), {memory:.0f} MB, {left} rows open"
 
 
+def page_table(found: pd.DataFrame) -> pd.DataFrame:
+    def noted(seconds: float, open_rows: int) -> str:
+        return f"{seconds:.2g} ({open_rows} open)" if open_rows else f"{seconds:.2g}"
+
+    peer = list(map(noted, found["peer"], found["peer open"]))
+    columns = {
+        "Case": "`" + found["case"] + "`",
+        "Rows": found["rows"],
+        "Search": found["search"].map("{:.2g}".format),
+        "Whole": list(map(noted, found["whole"], found["open"])),
+        "Faster peer": found["faster peer"] + ", " + peer,
+        "Search, times faster": found["search ratio"],
+        "Whole, times faster": found["whole ratio"],
+    }
+    return pd.DataFrame(columns)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
@@ -242,7 +259,8 @@ def main() -> None:
             print(f"{name} is done", flush=True)
     table = pd.DataFrame(lines)
     disagreements = 0 if given.no_peers else table.pop("disagreements").sum()
-    tables.show("trees trained" if given.trained else "trees", table, given.write)
+    shown = table if given.no_peers else page_table(table)
+    tables.show("trees trained" if given.trained else "trees", shown, given.write)
     if not given.no_peers:
         print(f"The search, at the median: {table['search ratio'].median():.0f} times faster")
         print(f"The whole call, in sum: {table['peer'].sum() / table['whole'].sum():.0f} times")
