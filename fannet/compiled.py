@@ -5,8 +5,11 @@ piece, and `pyproject.toml` allows no release of numba later than the last one t
 """
 
 import hashlib
+import itertools
 import logging
+import os
 import pickle
+import secrets
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -21,6 +24,7 @@ import llvmlite.binding as llvm
 import numba
 import numpy as np
 from numba.core import event, serialize
+from numba.core.bytecode import FunctionIdentity
 from numba.core.caching import NullCache
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler, CompileResult
@@ -340,5 +344,17 @@ class _CompileNotice(event.Listener):
         pass
 
 
+def _number_functions_apart() -> None:
+    """Give this process's compiled functions symbols that no other process uses.
+
+    numba tells functions of one name apart by a counter that starts at 1 in every process. Cached
+    kernels from two processes could then share a symbol, and one would run the other's function.
+    """
+    FunctionIdentity._unique_ids = itertools.count(secrets.randbits(62))
+
+
+_number_functions_apart()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_number_functions_apart)
 _loaded_sources[__name__] = _source_digest(__name__)
 event.register("numba:compile", _CompileNotice())

@@ -252,3 +252,35 @@ def test_an_operator_is_typed_once_and_numba_is_left_as_it_was(package, monkeypa
     assert kernel(lambda x: (x * x) + (x * x))(np.int8(2)) == 8
     assert asked.count((operator.mul, numba.int8, numba.int8)) == 1
     assert BaseFunction.get_call_type is counted
+
+
+NAMESAKES = f"""
+from fannet.compiled import inner, kernel
+def make(gain):
+    @inner
+    def scaled(x):
+        y = 0.0
+        {"; ".join(["y += gain * x / (1.0 + y * y) - (y if y > x else 0.0) / 9e99"] * 60)}
+        return y
+    return scaled
+rising, falling = make(1.0), make(-1.0)
+@kernel
+def up(x):
+    return rising(x) + rising(x + 1.0)
+@kernel
+def down(x):
+    return falling(x) + falling(x + 1.0)
+"""
+
+
+def test_kernels_from_two_processes_do_not_call_each_others_functions(tmp_path):
+    """Closures of one function share a name, and are too long here to be inlined."""
+    (tmp_path / "namesakes.py").write_text(NAMESAKES)
+    paths = os.pathsep.join([str(tmp_path), *sys.path])
+    settings = os.environ | {"FANNET_CACHE_DIR": str(tmp_path / "cache"), "PYTHONPATH": paths}
+
+    def printed(code):
+        command = [sys.executable, "-c", f"from namesakes import *; print({code})"]
+        return subprocess.check_output(command, env=settings, text=True).split()
+
+    assert printed("up(1.0)") + printed("down(1.0)") == printed("up(1.0), down(1.0)")

@@ -65,7 +65,7 @@ def test_with_no_output_constraint_any_point_serves(ask):
 
 def test_no_time_gives_no_answer(ask):
     boxes = " ".join(f"(<= {k} X_0 {k + 1})" for k in range(3))
-    assert str(ask(SAME, f"(or {boxes})", "(<= Y_0 -1)", timeout=1e-9)) == "timeout"
+    assert str(ask(DISTANCE, f"(or {boxes})", "(<= Y_0 -1)", timeout=1e-9)) == "timeout"
 
 
 def test_a_property_must_fit_the_model(ask):

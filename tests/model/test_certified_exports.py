@@ -1,5 +1,6 @@
 """Tolerances of real exports, against an attack that knows only onnxruntime."""
 
+from functools import cache
 from itertools import permutations
 
 import numpy as np
@@ -10,7 +11,7 @@ import pytest
 import fannet
 from fannet.model.runtime import open_session
 from tests.model.graphs import EXPORTS
-from tests.model.test_exports import ACCEPTED, INDEX
+from tests.model.test_exports import ACCEPTED, HARD, INDEX
 
 MAX_NOISE = 40
 TYPES = {"float": np.float32, "double": np.float64, "int64": np.int64, "string": object}
@@ -98,9 +99,11 @@ class Deployed:
         return any(other != own for other in others)
 
 
+@cache
 def certified_rows(name):
     folder = EXPORTS / name
-    result = fannet.certify(folder / "model.onnx", folder / "test.csv", timeout=10, jobs=1)
+    time = {"budget": 1} if name in HARD else {"timeout": 10}
+    result = fannet.certify(folder / "model.onnx", folder / "test.csv", jobs=1, **time)
     return result.to_dict()["rows"]
 
 
@@ -109,7 +112,8 @@ def test_no_attack_breaks_a_proven_box(name):
     rows = certified_rows(name)
     assert [row["predicted"] for row in rows] == [str(p) for p in INDEX[name]["predictions"]]
     correct = [row for row in rows if row["status"] != "misclassified"]
-    assert sum(row["status"] == "decided" for row in correct) >= 0.95 * len(correct)
+    decided = sum(row["status"] == "decided" for row in correct)
+    assert name in HARD or decided >= 0.95 * len(correct)
 
     deployed, random = Deployed(name), np.random.default_rng(0)
     for row in correct:

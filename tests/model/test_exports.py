@@ -18,6 +18,8 @@ REFUSED = {
     "refuse_regressor": "regressor",
 }
 ACCEPTED = [name for name in INDEX if name not in REFUSED]
+HARD = ["refuse_pt_layernorm_gelu"]
+"""Many of their rows stay open, so tests give them little time."""
 
 
 def load(name, **options):

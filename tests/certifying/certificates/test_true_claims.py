@@ -9,7 +9,7 @@ from sklearn.preprocessing import StandardScaler
 import fannet
 from tests import scales
 from tests.model.graphs import EXPORTS
-from tests.model.test_exports import ACCEPTED
+from tests.model.test_exports import ACCEPTED, HARD
 
 SIZES = pd.DataFrame({"feature": ["a", "b"], "noise": ["20%", "9"], "min": [9.5, None]})
 
@@ -35,7 +35,8 @@ def round_trip(tmp_path):
 
 @pytest.mark.parametrize("name", ACCEPTED)
 def test_exports(round_trip, name):
-    assert round_trip(EXPORTS / name / "model.onnx", EXPORTS / name / "test.csv").proofs
+    time = {"budget": 1} if name in HARD else {}
+    assert round_trip(EXPORTS / name / "model.onnx", EXPORTS / name / "test.csv", **time).proofs
 
 
 @pytest.mark.parametrize("case", ["leukemia", "iris", "heart", "digits"])

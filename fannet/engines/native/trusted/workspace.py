@@ -17,7 +17,7 @@ from fannet.engines.native.trusted.program import Program
 from fannet.engines.native.trusted.search import search
 from fannet.engines.native.trusted.state import Dual, Log, Node, Probe, Scratch
 from fannet.engines.protocol import Answer, Queries, Replies, Unsafe, UnsafeSets
-from fannet.model.network.functions import kind_named
+from fannet.model.network.functions import ScalarFunction, function_of, kind_named
 from fannet.model.network.layers import LANES, Layers, padded
 from fannet.proofs import record
 from fannet.regions.box import Box
@@ -44,6 +44,8 @@ def reason_for(finding: int, layers: Layers) -> str:
         return "the linear programs are too large or too ill-conditioned to solve"
     if failures := [words for kind, words in _FAILURES.items() if kind in layers.kind]:
         return f"noise may reach a point where the model fails, such as {' or '.join(failures)}"
+    if any(function_of(kind).domain != ScalarFunction.domain for kind in np.unique(layers.kind)):
+        return "noise may reach a point outside the domain of one of the model's functions"
     return "the model's values could overflow"
 
 
