@@ -89,7 +89,7 @@ def main() -> None:
         for name, problem in networks(given.trained, given.seed, Path(folder)).items():
             found = [measure(code, problem, given.rows, seconds) for code, seconds in runs.values()]
             at_most = np.min([levels[:, 1] for levels in found], axis=0)
-            line = {"network": name, "at most": f"{at_most.mean():.1f}"}
+            line = {"Network": name, "Counterexamples allow": f"{at_most.mean():.1f}"}
             for run, levels in zip(runs, found, strict=True):
                 if (levels[:, 0] > at_most).any():
                     raise SystemExit(f"{name}: a counterexample refutes a proof of the run {run}.")
