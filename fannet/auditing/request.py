@@ -7,7 +7,7 @@ from typing import Any
 
 from fannet.auditing.grouping import Grouping, group_rows, read_terms
 from fannet.auditing.options import AuditOptions
-from fannet.data.labels import positions_among
+from fannet.data.labels import find_positive
 from fannet.data.names import as_argument, quoted
 from fannet.data.reading import TableSource, read_table
 from fannet.data.roles import assign_roles
@@ -48,14 +48,6 @@ def request_for(study: Study, options: AuditOptions) -> Request:
     if options.positive is not None:
         positives = [find_positive(options.positive, classes)]
     return Request(study, options, groupings, tuple(positives), _read_about(options.about))
-
-
-def find_positive(name: str, classes: tuple[str, ...]) -> int:
-    """The position of the class that `--positive` names."""
-    position = int(positions_among([name], classes)[0])
-    if position < 0:
-        raise InputError(f"--positive names {name!r}, but the classes are {quoted(classes, 12)}.")
-    return position
 
 
 def _read_about(path: Path | None) -> str:

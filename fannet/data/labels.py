@@ -34,6 +34,14 @@ def positions_among(texts: Sequence[str], choices: Sequence[str]) -> Ints:
     return np.array(found, np.int64)
 
 
+def find_positive(name: str, classes: tuple[str, ...]) -> int:
+    """The position of the class that `--positive` names."""
+    position = int(positions_among([name], classes)[0])
+    if position < 0:
+        raise InputError(f"--positive names {name!r}, but the classes are {quoted(classes, 12)}.")
+    return position
+
+
 def classes_in(table: Table, column: int) -> tuple[str, ...]:
     """The classes that a column holds, each as first spelt: numbers in order, then names."""
     spellings: dict[str | Decimal, str] = {}

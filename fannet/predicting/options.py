@@ -33,6 +33,9 @@ class PredictOptions(Options):
     bands: tuple[float, ...] | None = option(
         None, _edges, "A,B", "The risks at which one band ends and the next begins."
     )
+    positive: str | None = option(
+        None, str, "LABEL", "Which of two classes the risk is of. Default: the second."
+    )
 
     def __post_init__(self) -> None:
         if self.at is None and self.noise_file is None:

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from fannet.arrays import Ints
+from fannet.data.labels import find_positive
 from fannet.data.layout import clean_header
 from fannet.data.reading import TableSource, read_table
 from fannet.data.roles import row_names
@@ -19,6 +20,7 @@ from fannet.engines.registry import open_engine
 from fannet.errors import InputError
 from fannet.files import check_output
 from fannet.model.blackbox.imputers import CompleteRows
+from fannet.model.model import Model
 from fannet.model.scaling import with_scaler
 from fannet.predicting.answering import Answerer, Answers
 from fannet.predicting.asking import Asker
@@ -54,6 +56,13 @@ class Predictions(Reported):
     options: PredictOptions
     answers: Answers
     risk: Risk | None
+    positive: int
+
+    @property
+    def risk_of(self) -> str | None:
+        """The class whose risk is shown. With more than two, it is each patient's own answer."""
+        classes = self.study.model.classes
+        return classes[self.positive] if len(classes) == 2 else None
 
     def __len__(self) -> int:
         return len(self.answers)
@@ -105,7 +114,8 @@ class Predictor:
         if isinstance(scorer, CompleteRows):  # `_require_complete` keeps every other row out
             scorer = scorer.proven
         self._engine = open_engine(chosen.engine, scorer, jobs=chosen.jobs)
-        self._risk = Risk.of(self.model)
+        self._positive = _positive(self.model, chosen.positive)
+        self._risk = Risk.of(self.model, self._positive)
         _check_bands(self.model.name, self._risk, chosen.bands)
         self._layouts: dict[tuple[str, ...], _Layout] = {}
         self._engine.warm_up()
@@ -134,7 +144,7 @@ class Predictor:
         answers = parts[0] if len(parts) == 1 else Answers.join(parts)
         given, names = answers.predicted, row_names(table, inputs.roles)
         study = Study(options, inputs, given, given, layout.plan, region, *names)
-        return Predictions(study, options, answers, self._risk)
+        return Predictions(study, options, answers, self._risk, self._positive)
 
     def _read(self, table: Table) -> tuple[Inputs, _Layout, Region]:
         """Two threads may both settle a new layout. They find the same one."""
@@ -222,6 +232,14 @@ def _require_complete(inputs: Inputs, region: Region, scorer: CompleteRows) -> N
         if np.isnan(event.cell):
             name = inputs.names[event.column]
             raise InputError(f"The noise file says that {name!r} may be lost, but {cause}")
+
+
+def _positive(model: Model, name: str | None) -> int:
+    if name is None:
+        return 1
+    if len(model.classes) != 2:
+        raise InputError(f"{model.name}: has more than two classes, so leave out --positive.")
+    return find_positive(name, model.classes)
 
 
 def _check_bands(name: str, risk: Risk | None, bands: tuple[float, ...] | None) -> None:

@@ -1,6 +1,6 @@
 """A patient's risk as a function of the scores, and "the risk passes t" as an unsafe set.
 
-With two classes the risk is the second one's probability. With more it is the predicted class's.
+With two classes the risk is the positive one's probability. With more it is the predicted class's.
 It is nearly always a monotone function of one linear form of the scores, so that passing `t` is a
 single constraint. A softmax over three or more classes is the exception; see `softmax.py`.
 """
@@ -30,22 +30,25 @@ class Risk:
     probability: bool
 
     @staticmethod
-    def of(model: Model) -> "Risk | None":
+    def of(model: Model, positive: int = 1) -> "Risk | None":
         """None if the model shows no score for the class in question."""
         count = len(model.classes)
         offset = np.zeros(count) + model.scorer.decision_offset
+        own, other = np.eye(2)[[positive] * 2], np.eye(2)[[1 - positive] * 2]
         for readout in sorted(model.readouts, key=lambda readout: not readout.probabilities):
             whole = len(readout.positions) == count
             logits = whole and not readout.probabilities and isinstance(model.rule, HighestScore)
             if readout.form in ("softmax", "log_softmax") or logits:
                 if count == 2:
-                    return Risk(np.array([[-1.0, 1.0]] * 2), offset, "logistic", True)
+                    return Risk(own - other, offset, "logistic", True)
                 return Risk(np.eye(count), offset, "softmax", True)
             link = "logistic" if readout.form == "sigmoid" else "identity"
-            if count == 2 and 1 in readout.positions:
-                return Risk(np.array([[0.0, 1.0]] * 2), offset, link, readout.probabilities)
-            if count == 2 and link == "logistic":
-                return Risk(np.array([[-1.0, 0.0]] * 2), offset, link, True)
+            if count == 2 and positive in readout.positions:
+                return Risk(own, offset, link, readout.probabilities)
+            if count == 2 and link == "identity" and readout.probabilities:
+                return Risk(-other, offset + other[0], link, True)  # 1 less the other's
+            if count == 2:
+                return Risk(-other, offset, link, readout.probabilities)
             if whole:
                 return Risk(np.eye(count), offset, link, readout.probabilities)
         return None

@@ -44,6 +44,7 @@ def predictions_record(result: Predictions) -> Record:
         **study_record(study),
         "warnings": _warnings(result),
         "classes": list(study.model.classes),
+        "positive": result.risk_of,
         "score_is_probability": risk and risk.probability,
         "bands": _band_names(result),
         "rows": _row_records(result, np.arange(len(result))),
@@ -220,8 +221,11 @@ def _answers_grid(result: Predictions, records: list[Record]) -> Grid:
         "Answer": [record["predicted"] for record in records],
         "Stable": [words[record["stable"]] for record in records],
     }
+    score = "Risk" if percents else "Score"
+    if result.risk_of is not None:
+        score += f" of {result.risk_of}"
     if risk:
-        columns["Risk" if percents else "Score"] = [number(record["score"]) for record in records]
+        columns[score] = [number(record["score"]) for record in records]
         columns["Proven range"] = list(map(span, records))
     if result.options.bands:
         names = _band_names(result) or []
@@ -229,19 +233,21 @@ def _answers_grid(result: Predictions, records: list[Record]) -> Grid:
         ends = ({names.index(record["bands"][k]) + 1 for k in (0, -1)} for record in records)
         columns["Could be"] = [" to ".join(map(str, sorted(own))) for own in ends]
     columns["Measure again"] = list(map(repeat, records))
-    align = "".join(">" if name in ("Risk", "Score", "Proven range") else "<" for name in columns)
+    align = "".join(">" if name in (score, "Proven range") else "<" for name in columns)
     return Grid(list(columns), list(zip(*columns.values(), strict=True)), align)
 
 
 def _reading_notes(result: Predictions, records: list[Record]) -> list[Block]:
-    classes, risk, notes = result.study.model.classes, result.risk, []
-    of = f"class {classes[1]}" if len(classes) == 2 else "the answer"
+    risk, notes = result.risk, []
+    of = "the answer" if result.risk_of is None else f"class {result.risk_of}"
     if risk is None:
         notes.append("The model gives only a label, so there is no risk to show.")
     elif risk.probability:
         notes.append(f"The risk is the model's probability of {of}.")
     else:
         notes.append(f"The score is the model's raw score for {of}. It is not a probability.")
+    if risk and result.risk_of is not None and result.options.positive is None:
+        notes[-1] += " --positive chooses the other class."
     if risk and not all(record["range_settled"] for record in records):
         notes.append(
             f"* This range is proven, but may be wider than the true one by more than {PRECISION}."

@@ -48,9 +48,9 @@ def scanned(model, row, level, noisy=NAMES):
     return model.predict_proba(pd.DataFrame(cells, columns=NAMES))
 
 
-def assert_ranges_hold(model, rows, answers, level, *, settled=True):
+def assert_ranges_hold(model, rows, answers, level, *, settled=True, positive=1):
     for (_, row), answer in zip(rows.iterrows(), answers, strict=True):
-        column = 1 if len(model.classes_) == 2 else int(answer["predicted"])
+        column = positive if len(model.classes_) == 2 else int(answer["predicted"])
         shares, (low, high) = scanned(model, row, level), answer["score_range"]
         assert low <= shares[:, column].min()
         assert shares[:, column].max() <= high
@@ -74,6 +74,26 @@ def test_a_range_holds_every_scanned_risk_and_is_tight(family, classes):
             example = answer["counterexample"]
             (given,) = model.predict(pd.DataFrame([example["input"]]))
             assert str(given) == example["predicted"] != answer["predicted"]
+
+
+@pytest.mark.parametrize("threshold", [None, 0.3])
+@pytest.mark.parametrize("family", FAMILIES)
+def test_the_risk_can_be_that_of_the_first_class(family, threshold):
+    model, rows = fitted(FAMILIES[family])
+    result = fannet.predict(model, rows, at=7.5, positive="0", threshold=threshold, jobs=1)
+    scores = [answer["score"] for answer in result.rows]
+    assert scores == pytest.approx(model.predict_proba(rows)[:, 0], abs=1e-5)
+    unjudged = [answer | {"stable": None} for answer in result.rows]
+    assert_ranges_hold(model, rows, unjudged, 7.5, positive=0)
+    assert result.to_dict()["positive"] == "0"
+    assert "Risk of 0" in to_html(result.summary())
+
+
+@pytest.mark.parametrize(("classes", "message"), [(2, "the classes are"), (3, "more than two")])
+def test_a_positive_class_that_makes_no_sense_is_refused(classes, message):
+    model, rows = fitted(FAMILIES["logistic"], classes)
+    with pytest.raises(fannet.InputError, match=message):
+        fannet.predict(model, rows, at=5, positive="2")
 
 
 def test_an_open_row_has_a_wider_range_that_is_still_proven_and_says_so(monkeypatch):

@@ -8,8 +8,8 @@ import numpy as np
 import onnx
 
 from fannet.auditing.grouping import Grouping, group_rows
-from fannet.auditing.request import find_positive
 from fannet.data.labelled import Labelled, read_labelled
+from fannet.data.labels import find_positive
 from fannet.data.marks import find_marks
 from fannet.data.names import quoted
 from fannet.data.reading import TableSource, read_table
