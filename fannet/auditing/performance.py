@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fannet.arrays import Flags, Floats, Ints
-from fannet.model.decision import HighestScore, squash
+from fannet.model.decision import compares_logits, squash
 from fannet.study.study import Study
 from fannet.threads import for_rows
 
@@ -39,7 +39,7 @@ class Risks(NamedTuple):
         evaluate = model.scorer.evaluate
         parts = for_rows(lambda part: evaluate(points[part]), len(points), model.row_width, 1)
         scores = np.concatenate(parts)
-        if isinstance(model.rule, HighestScore):  # a logit for each class
+        if compares_logits(model.rule):
             return cls(study.labels, squash("softmax", scores - model.scorer.decision_offset), True)
         return cls(study.labels, scores - scores.mean(axis=1, keepdims=True), False)
 

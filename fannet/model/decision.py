@@ -94,3 +94,10 @@ class ScoreAbove:
 
 
 LabelRule = LabelOutput | HighestScore | ScoreAbove
+
+
+def compares_logits(rule: LabelRule) -> bool:
+    """Whether the label comes from a score for each class, whose softmax gives the risks."""
+    if isinstance(rule, ScoreAbove):
+        return rule.rival is not None
+    return isinstance(rule, HighestScore)

@@ -11,7 +11,7 @@ import numpy as np
 
 from fannet.arrays import Floats, Ints
 from fannet.engines.protocol import Unsafe, UnsafeSets
-from fannet.model.decision import HighestScore, squash
+from fannet.model.decision import compares_logits, squash
 from fannet.model.model import Model
 
 
@@ -37,7 +37,7 @@ class Risk:
         own, other = np.eye(2)[[positive] * 2], np.eye(2)[[1 - positive] * 2]
         for readout in sorted(model.readouts, key=lambda readout: not readout.probabilities):
             whole = len(readout.positions) == count
-            logits = whole and not readout.probabilities and isinstance(model.rule, HighestScore)
+            logits = whole and not readout.probabilities and compares_logits(model.rule)
             if readout.form in ("softmax", "log_softmax") or logits:
                 if count == 2:
                     return Risk(own - other, offset, "logistic", True)

@@ -1,6 +1,7 @@
 import json
 import warnings
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -21,6 +22,7 @@ from fannet.engines.protocol import Engine
 from fannet.report.document import to_html
 from tests.differential.scan import offsets
 
+MODELS = Path(__file__).parents[2] / "models"
 NAMES = ["a", "b", "c"]
 FAMILIES = {
     "logistic": LogisticRegression(),
@@ -87,6 +89,14 @@ def test_the_risk_can_be_that_of_the_first_class(family, threshold):
     assert_ranges_hold(model, rows, unjudged, 7.5, positive=0)
     assert result.to_dict()["positive"] == "0"
     assert "Risk of 0" in to_html(result.summary())
+
+
+def test_a_threshold_on_two_logits_leaves_the_risks_as_they_are():
+    model, table = MODELS / "ecg/model.onnx", pd.read_csv(MODELS / "ecg/test.csv").head(40)
+    plain, cut = (fannet.predict(model, table, at=5, threshold=t).to_frame() for t in (None, 0.3))
+    for key in ("score", "score_low", "score_high"):
+        assert cut[key].tolist() == pytest.approx(plain[key].tolist(), abs=0.001)
+    assert ((cut.score > 0.3) == (cut.predicted == "normal")).all()
 
 
 @pytest.mark.parametrize(("classes", "message"), [(2, "the classes are"), (3, "more than two")])
