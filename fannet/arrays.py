@@ -14,6 +14,15 @@ Objects = NDArray[np.object_]
 Selection = Ints | Flags | slice
 
 
+def floats(array: NDArray[Any]) -> Floats:
+    """An array of the one type that the kernels are compiled for."""
+    return np.require(array, np.float64, ["C", "W"])
+
+
+def integers(array: NDArray[Any]) -> Ints:
+    return np.require(array, np.int64, ["C", "W"])
+
+
 def rows_of(array: NDArray[Any], chosen: Selection) -> NDArray[Any]:
     """`array[chosen]`. numpy's `take` copies short rows several times faster than indexing."""
     if isinstance(chosen, slice) or array.ndim == 1 or not array.flags.c_contiguous:

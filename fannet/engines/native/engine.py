@@ -7,11 +7,12 @@ import numpy as np
 
 from fannet.arrays import Floats, Ints
 from fannet.compiled import compile_aside
-from fannet.engines.native.heuristics.attack import Noise, Walk, lowest_breaks
+from fannet.engines.native.heuristics.attack import Walk, lowest_breaks
 from fannet.engines.native.trusted.pieces import Crew
 from fannet.engines.native.trusted.program import prepare
 from fannet.engines.native.trusted.tasks import Tasks
-from fannet.engines.native.trusted.workspace import Workspaces, contiguous, floats, new_probe
+from fannet.engines.native.trusted.workspace import Workspaces, contiguous, new_probe
+from fannet.engines.noise import Noise
 from fannet.engines.protocol import (
     Answer,
     Decided,
@@ -61,11 +62,7 @@ class NativeEngine(Engine):
     def attack(
         self, region: Region, unsafe: UnsafeSets, below: Ints, starts: Floats, stop: Ints
     ) -> tuple[Ints, Floats]:
-        arrays = region.centre, *region.moves(slice(None)), region.floor, region.ceiling
-        centre, down, up, floor, ceiling = map(floats, arrays)
-        whole = np.array(region.whole, bool)
-        noise = Noise(centre, down, up, floor, ceiling, whole, bool(region.grid))
-        return self._attack(noise, unsafe, below, starts, stop)
+        return self._attack(Noise.of(region), unsafe, below, starts, stop)
 
     def screen(self, queries: Queries, stop: Ints) -> Replies:
         with self._workspaces.lend(queries) as space:

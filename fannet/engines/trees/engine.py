@@ -5,7 +5,8 @@ from time import perf_counter
 
 import numpy as np
 
-from fannet.arrays import Floats, Ints
+from fannet.arrays import Floats, Ints, floats
+from fannet.engines.noise import Noise
 from fannet.engines.protocol import (
     Answer,
     Decided,
@@ -17,8 +18,8 @@ from fannet.engines.protocol import (
     UnsafeSets,
 )
 from fannet.engines.side_by_side import Workspaces, decide_side_by_side
-from fannet.engines.trees.heuristics.attack import Noise, Scratch, lowest_breaks
-from fannet.engines.trees.trusted.layout import Trees, floats, goals_of, lay_out
+from fannet.engines.trees.heuristics.attack import Scratch, lowest_breaks
+from fannet.engines.trees.trusted.layout import Trees, goals_of, lay_out
 from fannet.engines.trees.trusted.search import Answers, advance
 from fannet.engines.trees.trusted.state import Workspace, blank_workspace
 from fannet.model.forest.forest import Forest
@@ -62,11 +63,7 @@ class TreeEngine(Engine):
     def attack(
         self, region: Region, unsafe: UnsafeSets, below: Ints, starts: Floats, stop: Ints
     ) -> tuple[Ints, Floats]:
-        arrays = region.centre, *region.moves(slice(None)), region.floor, region.ceiling
-        centre, down, up, floor, ceiling = map(floats, arrays)
-        whole = np.array(region.whole, bool)
-        noise = Noise(centre, down, up, floor, ceiling, whole, bool(region.grid))
-        return self._attack(noise, unsafe, below, starts, stop)
+        return self._attack(Noise.of(region), unsafe, below, starts, stop)
 
     def screen(self, queries: Queries, stop: Ints) -> Replies:
         batch = _Batch(self.trees, queries)

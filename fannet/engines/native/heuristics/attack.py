@@ -10,10 +10,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fannet.arrays import Flags, Floats, Ints
+from fannet.arrays import Floats, Ints
 from fannet.compiled import fixed_memory_kernel, inner
 from fannet.engines.native.heuristics import points
 from fannet.engines.native.trusted.state import Probe
+from fannet.engines.noise import Noise
 from fannet.engines.protocol import Unsafe, UnsafeSets
 from fannet.model.network.layers import Layers
 from fannet.regions.box import BOX_ROUNDING, Box
@@ -21,18 +22,6 @@ from fannet.regions.box import BOX_ROUNDING, Box
 _JUMPS = 8
 _STEPS = 10
 _FEW_NEURONS = 32  # with more, asking for a proof at a wrong level costs more than any descent
-
-
-class Noise(NamedTuple):
-    """A `Region` for the kernel. `down` and `up` [rows, inputs] are its `moves`."""
-
-    centre: Floats
-    down: Floats
-    up: Floats
-    floor: Floats
-    ceiling: Floats
-    whole: Flags
-    grid: bool
 
 
 class Walk(NamedTuple):

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fannet.arrays import Floats, Ints
+from fannet.arrays import Floats, Ints, floats, integers
 from fannet.engines.native.heuristics.tableau import Tableau
 from fannet.engines.native.trusted import patterns, state
 from fannet.engines.native.trusted.batch import Asked, Memory, Results
@@ -61,15 +61,6 @@ class Explored(NamedTuple):
     best: Floats
     pending: Floats
     proof: bytes
-
-
-def floats(array: Floats) -> Floats:
-    """An array of the one type that the kernels are compiled for."""
-    return np.require(array, np.float64, ["C", "W"])
-
-
-def integers(array: Ints) -> Ints:
-    return np.require(array, np.int64, ["C", "W"])
 
 
 def contiguous(sets: UnsafeSets) -> UnsafeSets:

@@ -4,8 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fannet.arrays import Flags, Floats, Ints
+from fannet.arrays import Floats, Ints
 from fannet.compiled import fixed_memory_kernel, inner
+from fannet.engines.noise import Noise
 from fannet.engines.trees.heuristics.ascent import Climb, ascend, gain_at
 from fannet.engines.trees.trusted.cells import cell_of, clip, open_spans, place
 from fannet.engines.trees.trusted.layout import NEARLY_UNSAFE, Goals, Table, Trees
@@ -13,18 +14,6 @@ from fannet.engines.trees.trusted.pruning import NO_ROOM, extract, prune
 from fannet.regions.box import BOX_ROUNDING
 
 _SMALL_COPY = 2**12  # nodes; if the top level needs more, a low level is tried first
-
-
-class Noise(NamedTuple):
-    """A region's `centre` and `moves` [rows, inputs], and its other fields of the same names."""
-
-    centre: Floats
-    down: Floats
-    up: Floats
-    floor: Floats
-    ceiling: Floats
-    whole: Flags
-    grid: bool
 
 
 class Scratch(NamedTuple):

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from fannet.arrays import Flags, Floats, Ints
+from fannet.arrays import Flags, Floats, Ints, floats, integers
 from fannet.compiled import inner, kernel
 from fannet.engines.protocol import Unsafe, UnsafeSets
 from fannet.model.forest.forest import LEAF, Forest
@@ -90,19 +90,6 @@ def goals_of(trees: Trees, unsafe: UnsafeSets) -> Goals:
         np.column_stack([-rounding, -tie, tie, rounding]),
         *map(integers, (clauses.starts, unsafe.first, unsafe.end)),
     )
-
-
-def floats(array: NDArray[Any]) -> Floats:
-    """An array of the one type that the kernels are compiled for."""
-    return _writable(np.ascontiguousarray(array, np.float64))
-
-
-def integers(array: NDArray[Any]) -> Ints:
-    return _writable(np.ascontiguousarray(array, np.int64))
-
-
-def _writable(array: NDArray[Any]) -> NDArray[Any]:
-    return array if array.flags.writeable else array.copy()
 
 
 @kernel
