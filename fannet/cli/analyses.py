@@ -267,8 +267,10 @@ def compare(
     gate = None if require_lost is None else result.require_lost(require_lost)
     if out is not None:
         page = result.write(out, gate)
-        logger.info(f"Wrote {page}. changed.csv beside it names patients.")
+        logger.info(f"Wrote {page}. changed.csv beside it names the patients lost and gained.")
     print_result(result, as_json, gate)
+    if out is None and not as_json and any(pair.lost for pair in result.pairs):
+        logger.info("Add --out DIR for changed.csv, which names the patients lost and gained.")
     if gate is not None and not gate:
         raise typer.Exit(GATE_FAILED)
 

@@ -8,9 +8,9 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.svm import LinearSVC
 
 import fannet
-from fannet.comparing.result import Holding, change_among, paired_interval
+from fannet.comparing.changes import Holding, change_among, paired_interval
 from fannet.importers.writer import dense_model
-from fannet.report.document import to_html
+from fannet.report.document import TextTable, to_html
 
 VALUES = [80.0, 93, 97, 104, 108, 112, 130, 87]
 TABLE = pd.DataFrame({"a": VALUES, "b": VALUES, "site": list("ppppqqqq")}).assign(
@@ -125,8 +125,8 @@ def test_an_open_row_is_not_said_to_be_lost(tmp_path):
     result = fannet.compare(models, table, at=5, out=tmp_path)
     (pair,) = result.to_dict()["pairs"]
     assert (pair["lost"], pair["lost_at_most"], pair["open"]) == (0, 1, 1)
-    assert "It loses 0 to 1 of" in pair["verdict"]
-    assert "that is -33.3 to +0.0 (" in pair["verdict"]
+    assert "It loses 0 to 1 of 2 patients of class well." in pair["verdict"]
+    assert "that is -33.4 to +0.0 (" in pair["verdict"]
     assert pd.read_csv(tmp_path / "changed.csv").change.tolist() == ["open"]
 
 
@@ -166,3 +166,98 @@ def test_models_with_other_classes_are_refused():
     )
     with pytest.raises(fannet.InputError, match="same classes in the same order"):
         fannet.compare([MODELS["old"], swapped], TABLE, at=5)
+
+
+def cohort(*parts):
+    """Each part is so many rows, with their value, label and site."""
+    rows = [rest for count, *rest in parts for _ in range(count)]
+    return pd.DataFrame(rows, columns=["a", "label", "site"])
+
+
+def told(table, *cuts, **options):
+    models = {f"cut{cut}": above(cut, "a") for cut in cuts}
+    return fannet.compare(models, table, at=1, label="label", **options).to_dict()["pairs"][0]
+
+
+@pytest.mark.parametrize(
+    ("lost", "gained", "state"),
+    [(2, 60, "better"), (30, 0, "worse"), (57, 24, "mixed"), (3, 3, "cannot_tell")],
+)
+def test_every_verdict_names_those_who_lose_before_those_who_gain(lost, gained, state):
+    table = cohort(
+        (lost, 110.0, "ill", "p"), (100 - lost, 150.0, "ill", "p"),
+        (gained, 110.0, "well", "p"), (80 - gained, 50.0, "well", "p"),
+    )  # fmt: skip
+    pair = told(table, 100, 120)
+    before_gains = pair["verdict"].split("It gains")[0]
+    assert pair["state"] == state
+    assert f"It loses {lost} of 100 patients of class ill." in before_gains
+    assert ("for class ill" in before_gains) == (lost > 10)
+
+
+def test_a_group_that_loses_heads_a_better_verdict_unless_it_may_be_chance():
+    def pair(lost):
+        others = [(20, 150.0, "ill", f"s{k}") for k in range(20)]
+        own = [(lost, 110.0, "ill", "q"), (20 - lost, 150.0, "ill", "q")]
+        gains = [(lost, 90.0, "ill", "p"), (200, 110.0, "well", "p")]
+        table = cohort(*others, *own, *gains).assign(b=lambda t: t.a.where(t.a != 90, 150.0))
+        models = {"old": above(100, "a"), "new": above(120, "b")}
+        return fannet.compare(models, table, at=1, group="site", label="label").to_dict()["pairs"][
+            0
+        ]
+
+    clear, doubtful = pair(18), pair(6)
+    assert (clear["state"], doubtful["state"]) == ("better", "better")
+    assert "but clearly worse for site q and class ill in site q." in clear["verdict"]
+    assert "clearly" not in doubtful["verdict"]
+    assert "6 of 20 patients of class ill in site q" in doubtful["verdict"]
+
+
+def test_a_patient_with_several_rows_is_lost_once():
+    table = cohort((4, 110.0, "ill", "p"), (2, 150.0, "ill", "p"), (1, 50.0, "well", "p"))
+    pair = told(table.assign(who=list("aaabbcd")), 100, 120, id="who")
+    assert "It loses 2 of 3 patients of class ill (in 4 of 6 rows)." in pair["verdict"]
+
+
+def test_patients_who_turn_wrong_are_named_though_they_were_never_certified():
+    pair = told(cohort((3, 100.5, "ill", "p"), (2, 50.0, "well", "p")), 100, 120)
+    assert pair["lost"] == 0
+    assert "wrong where cut100 is right for 3 of 3 patients of class ill." in pair["verdict"]
+
+
+def test_models_of_one_name_are_told_apart_by_what_differs():
+    model = LogisticRegression(C=0.01).fit(TABLE[["a"]], TABLE.label)
+    other = LogisticRegression(C=1).fit(TABLE[["a"]], TABLE.label)
+
+    def opening(models, each=None):
+        return fannet.compare(models, TABLE, at=5, each=each).summary()[1].text
+
+    text = opening([model, model], [{}, {"threshold": 0.8}])
+    assert text.endswith("LogisticRegression (2) gives class well above a score of 0.8.")
+    assert opening([model, other]).count("SHA-256") == 2
+    assert opening([model, model]).endswith("are the same model.")
+
+
+def test_several_models_are_ranked_by_their_weakest_class():
+    table = cohort((50, 90.0, "well", "p"), (10, 110.0, "well", "p"), (5, 115.0, "ill", "p"))
+    cuts = {"all well": 200, "low": 100, "best": 112.5, "low again": 101}
+    models = {name: above(cut, "a") for name, cut in cuts.items()}
+    result = fannet.compare(models, table, at=1, label="label")
+    assert [model["rank"] for model in result.to_dict()["models"]] == [4, 2, 1, 2]
+    ranking = next(block for block in result.summary() if isinstance(block, TextTable))
+    assert [line[0] for line in ranking.rows] == [
+        "1. best",
+        "2. low",
+        "2. low again",
+        "4. all well",
+    ]
+
+
+def test_a_failed_gate_is_a_short_table_that_rounds_harm_up():
+    sites = [(1, 110.0, "ill", f"s{k}") for k in range(27)]
+    table = cohort(*sites, (130, 150.0, "ill", "p"), (5, 50.0, "well", "p"))
+    models = {"old": above(100, "a"), "new": above(120, "a")}
+    gate = fannet.compare(models, table, at=1, group="site", label="label").require_lost("2%")
+    _, faults, rest = gate.summary()
+    assert faults.rows[0] == ["new", "class ill", "27 of 157", "17.2%"]
+    assert len(faults.rows) == 8 and "47 other cases" in rest.text

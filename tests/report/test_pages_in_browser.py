@@ -151,3 +151,79 @@ def test_ten_thousand_rows_are_paged_and_the_button_keeps_the_focus(tmp_path):
         width=390,
     )
     assert found == ["1 to 100 of 10,000", 100, "previous", False, False]
+
+
+LONG = "St_Bartholomews_University_Hospital_Nephrology_Outpatients"
+
+
+@pytest.fixture(scope="module")
+def long_named(tmp_path_factory):
+    """An audit and a comparison of seven models, with long ids, groups and names."""
+    folder = tmp_path_factory.mktemp("long")
+    table = clinic.table(clinic.rows(3, 9, f"{LONG}_A") + clinic.rows(3, 5, f"{LONG}_B"))
+    table["who"] = [f"{'7F3A9C' * 9}{k:02}" for k in range(len(table))]
+    table["sex"] = ["male", "female"] * (len(table) // 2)
+    options = {"id": "who", "group": ["site", "sex", "site+sex"], "at": 5}
+    fannet.write_report(fannet.audit(scales.model(), table, **options), folder)
+    models = {f"{LONG}_{k}.onnx": scales.model() for k in range(7)}
+    fannet.compare(models, table, out=folder, **options)
+    return table, folder
+
+
+def on_paper(page, script=""):
+    """What `script` returns with the styles for print, across A4. Nothing may stick out."""
+    copy = page.with_name(f"paper-{page.name}")
+    source = page.read_text("utf-8").replace("@media screen", "@media speech")
+    copy.write_text(source.replace("@media print", "@media all"), "utf-8")
+    overflow, found = chromium.evaluate(
+        copy,
+        f"""const found = (() => {{ {script} }})();
+        return [document.documentElement.scrollWidth - innerWidth, found];""",
+        width=680,
+    )
+    assert overflow <= 0
+    return found
+
+
+def test_long_names_push_no_column_of_a_comparison_off_the_sheet(long_named):
+    text = on_paper(long_named[1] / "comparison.html", "return document.body.innerText")
+    assert f"{LONG}_6.onnx" in text
+
+
+def test_rows_with_long_names_print_whole_with_the_values_that_were_unfolded(long_named):
+    table, folder = long_named
+    found = on_paper(
+        folder / "rows.html",
+        ROWS
+        + """const rows = shown("Row").map(Number);
+        for (const k of [0, 2, 4]) all("summary")[k].click();
+        sortBy("Row"); dispatchEvent(new Event("beforeprint"));
+        const values = all(".values").map((line) => [line.previousSibling.cells[0].textContent,
+          line.querySelector("th").textContent, line.querySelector("td.right").textContent]);
+        return {chosen: [rows[2], rows[4]], values, ids: shown("Id")};""",
+    )
+    assert found["ids"] == table.who.tolist()
+    assert [(int(row), title, float(value)) for row, title, value in found["values"]] == [
+        (row, f"Input of row {row}", pytest.approx(table.iloc[row, 0]))
+        for row in sorted(found["chosen"])
+    ]
+
+
+def test_unfolded_values_stay_in_sight_and_the_search_takes_words_from_their_start(long_named):
+    table, folder = long_named
+    found = chromium.evaluate(
+        folder / "rows.html",
+        ROWS
+        + """const box = document.querySelector(".scroll"); box.scrollLeft = 9999;
+        const { left, right } = document.querySelector(".values table").getBoundingClientRect();
+        const inSight = box.scrollLeft > 200 && left >= 0 && right <= innerWidth;
+        const search = (text) => { get("filter").value = text;
+          get("filter").dispatchEvent(new Event("input")); return shown("sex"); };
+        const noisy = all(".values td.right")[1].textContent;
+        return {inSight, male: search("Male"), noisy: search(noisy), odd: search("(["),
+          outcome: search(" at ±6%")};""",
+        width=900,
+    )
+    assert found["inSight"] and found["noisy"] and not found["odd"]
+    assert found["male"] == ["male"] * (len(table) // 2)
+    assert len(found["outcome"]) == len(table) // 2

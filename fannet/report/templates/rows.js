@@ -5,11 +5,16 @@ const byId = (id) => document.getElementById(id);
 const { columns, inputs, examples, sorted } = JSON.parse(byId("table").textContent);
 const collator = new Intl.Collator(undefined, { numeric: true });
 const view = { column: sorted, sign: 1, first: 0, ordered: [], rows: [] };
+// The rows whose values are shown. Sorting, searching, turning the page and printing keep them.
+const unfolded = new Set();
+const LONG_WORD = /\S{21}/; // A longer name may be broken anywhere. A figure never is.
+const SHEET = 105; // The characters that fit across A4, with room between the columns.
 
 function add(parent, tag, text = "", right = false) {
   const element = parent.appendChild(document.createElement(tag));
   element.textContent = text;
-  if (right) element.className = "right";
+  if (right) element.classList.add("right");
+  if (LONG_WORD.test(text)) element.classList.add("long");
   return element;
 }
 
@@ -24,51 +29,55 @@ function changeText(before, after) {
   return (change > 0 ? "+" : "") + Number(change.toPrecision(3)) + (before ? "%" : "");
 }
 
-function addValues(cell, cause, changes) {
-  if (cause) add(cell, "p", cause);
-  const table = add(cell, "table");
-  const head = add(add(table, "thead"), "tr");
-  ["Input", "Original", "Noisy", "Change"].forEach((text, k) => add(head, "th", text, k));
-  const body = add(table, "tbody");
-  for (const [j, before, after] of changes) {
-    const cells = [inputs[j], valueText(before), valueText(after), changeText(before, after)];
-    const line = add(body, "tr");
-    cells.forEach((text, k) => add(line, "td", text, k));
-  }
-  const same = inputs.length - changes.length;
-  if (same) add(cell, "p", `Unchanged: ${same} other input${same > 1 ? "s" : ""}.`);
+function valueCells([j, before, after]) {
+  return [inputs[j], valueText(before), valueText(after), changeText(before, after)];
 }
 
-function addRow(body, row, unfolded) {
+// The values get a line of their own. Its heading names the patient on each sheet that it reaches.
+function addValues(body, row) {
+  const [, cause, changes] = examples[row];
+  const line = Object.assign(add(body, "tr"), { className: "values" });
+  const box = add(Object.assign(add(line, "td"), { colSpan: columns.length + 1 }), "div");
+  if (cause) add(box, "p", cause);
+  const table = add(box, "table");
+  const head = add(add(table, "thead"), "tr");
+  const titles = [`Input of row ${columns[0].cells[row]}`, "Original", "Noisy", "Change"];
+  titles.forEach((text, k) => add(head, "th", text, k));
+  const lines = add(table, "tbody");
+  for (const cells of changes.map(valueCells)) {
+    const own = add(lines, "tr");
+    cells.forEach((text, k) => add(own, "td", text, k));
+  }
+  const same = inputs.length - changes.length;
+  if (same) add(box, "p", `Unchanged: ${same} other input${same > 1 ? "s" : ""}.`);
+}
+
+// Each row has a body of its own, which a printer keeps on one sheet if it fits.
+function addRow(parent, row) {
+  const body = add(parent, "tbody");
   const line = add(body, "tr");
   columns.forEach((column, k) => {
     add(line, "td", column.cells[row], k && column.keys).dataset.label = column.title;
   });
   const cell = add(line, "td");
   if (!examples[row]) return;
-  const [outcome, cause, changes] = examples[row];
-  const details = add(cell, "details");
-  add(details, "summary", outcome);
-  // The values get a line of their own, as wide as the table.
-  let values;
-  const show = () => {
-    if (details.open && !values) {
-      values = Object.assign(document.createElement("tr"), { className: "values" });
-      addValues(Object.assign(add(values, "td"), { colSpan: columns.length + 1 }), cause, changes);
-      line.after(values);
+  cell.dataset.label = "Counterexample";
+  const details = Object.assign(add(cell, "details"), { open: unfolded.has(row) });
+  if (details.open) addValues(body, row);
+  add(details, "summary", examples[row][0]).addEventListener("click", () => {
+    if (unfolded.delete(row)) {
+      body.lastChild.remove();
+    } else {
+      unfolded.add(row);
+      addValues(body, row);
     }
-    if (values) values.hidden = !details.open;
-  };
-  details.addEventListener("toggle", show);
-  details.open = unfolded;
-  show();
+  });
 }
 
 function drawRows(rows) {
-  const body = document.createElement("tbody");
-  const firstExample = rows.find((row) => examples[row]);
-  rows.forEach((row) => addRow(body, row, byId("unfold").checked || row === firstExample));
-  byId("rows").tBodies[0].replaceWith(body);
+  const bodies = document.createDocumentFragment();
+  rows.forEach((row) => addRow(bodies, row));
+  byId("rows").replaceChildren(byId("rows").tHead, bodies);
 }
 
 const count = (number) => number.toLocaleString("en");
@@ -84,9 +93,20 @@ function draw() {
   byId("next").setAttribute("aria-disabled", last === view.rows.length);
 }
 
-// Paper has no pages to turn, so it gets every row that the filters keep.
+// The characters that a column needs if its lines break between words.
+function leastWidth(texts) {
+  const words = texts.flatMap((text) => String(text).split(" "));
+  return words.reduce((most, word) => Math.max(most, word.length), 0) + 2;
+}
+
+// Paper has no pages to turn, so it gets every row that the filters keep. Nor can it scroll, so a
+// table that is too wide becomes a list, with each heading beside its value.
 function drawForPrint() {
   drawRows(view.rows);
+  const texts = columns.map(({ title, cells }) => [title, ...view.rows.map((row) => cells[row])]);
+  texts.push(["Counterexample", ...view.rows.map((row) => examples[row]?.[0] ?? "")]);
+  const width = texts.reduce((sum, own) => sum + leastWidth(own), 0);
+  byId("rows").classList.toggle("listed", width > SHEET);
   const filters = chosen().map(({ column, select }) => `${column.title}: ${select.value}`);
   if (byId("filter").value.trim()) filters.push(`Search: ${byId("filter").value}`);
   const rows = `${count(view.rows.length)} of ${count(view.ordered.length)} rows`;
@@ -95,9 +115,24 @@ function drawForPrint() {
 
 const chosen = () => choices.filter(({ select }) => select.selectedIndex > 0);
 
+const searched = [];
+
+function searchedText(row) {
+  const [outcome, cause, changes] = examples[row] ?? ["", "", []];
+  const cells = columns.map((column) => column.cells[row]);
+  return [...cells, outcome, cause, ...changes.flatMap(valueCells)].join("\n");
+}
+
+// A word is found from its start only, so that "male" does not find "female".
+function searchPattern(wanted) {
+  const start = /^\p{LC}/u.test(wanted) ? "(?<!\\p{LC})" : "";
+  return new RegExp(start + wanted.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&"), "iu");
+}
+
 function filter() {
-  const wanted = byId("filter").value.trim().toLowerCase();
-  const found = (row) => columns.some((c) => String(c.cells[row]).toLowerCase().includes(wanted));
+  const wanted = byId("filter").value.trim();
+  const pattern = searchPattern(wanted);
+  const found = (row) => pattern.test((searched[row] ??= searchedText(row)));
   const picks = chosen().map(({ column, select }) => [column.cells, select.value]);
   view.rows = view.ordered.filter(
     (row) => picks.every(([cells, value]) => cells[row] === value) && (!wanted || found(row)),
@@ -159,8 +194,15 @@ for (const [id, step] of [["previous", -PAGE], ["next", PAGE]]) {
   });
 }
 byId("filter").addEventListener("input", filter);
-byId("unfold").addEventListener("change", draw);
+byId("unfold").addEventListener("change", () => {
+  unfolded.clear();
+  if (byId("unfold").checked) examples.forEach((example, row) => example && unfolded.add(row));
+  draw();
+});
 addEventListener("beforeprint", drawForPrint);
 addEventListener("afterprint", draw);
 addEventListener("pageshow", filter); // after Back, a browser may put the old text in the filter
 sort();
+const weakest = view.rows.find((row) => examples[row]);
+if (weakest !== undefined) unfolded.add(weakest);
+draw();
