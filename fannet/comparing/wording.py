@@ -63,7 +63,7 @@ def verdict(pair: Pair) -> list[str]:
     )
     if overall.open:
         total += f" The figures allow for {counted(overall.open, 'row')} whose proof is still open."
-    told = [_headline(pair), *_losses(pair), *_gains(pair), total]
+    told = [headline(pair), *losses(pair), *_gains(pair), total]
     if pair.first.study.labelled:
         told += _newly_wrong(pair)
     else:
@@ -75,7 +75,7 @@ def verdict(pair: Pair) -> list[str]:
     return told
 
 
-def _headline(pair: Pair) -> str:
+def headline(pair: Pair) -> str:
     first, other = pair.first.name, pair.other.name
     holding = terms_of(pair.first.study).holding
     worse = listed(map(side_text, pair.worse_off), _MOST_NAMED)
@@ -95,7 +95,7 @@ def _headline(pair: Pair) -> str:
     return f"These rows cannot tell whether {other} or {first} is better overall."
 
 
-def _losses(pair: Pair) -> Iterator[str]:
+def losses(pair: Pair) -> Iterator[str]:
     """By class, and then by each grouping. Groups are told within a class, as mixes differ."""
     losing = [own for own in zip(pair.sides, pair.changes, strict=True) if own[1].lost_at_most]
     if not losing:
@@ -204,7 +204,7 @@ def ranking_blocks(result: "ModelComparison") -> list[Block]:
     if len(result.models) < 3:
         return []
     everyone, lost = result.sides[0], [pair.changes[0] for pair in result.pairs]
-    losses = ["", *(_count_text(change.lost, change.lost_at_most) for change in lost)]
+    counts = ["", *(_count_text(change.lost, change.lost_at_most) for change in lost)]
     lines = []
     for k in np.argsort(result.ranks, kind="stable"):
         model = result.models[k]
@@ -212,7 +212,7 @@ def ranking_blocks(result: "ModelComparison") -> list[Block]:
         shares = (
             _share_text(model.certified(own), int(own.rows.sum())) for own in (weakest, everyone)
         )
-        lines.append([f"{result.ranks[k]}. {model.name}", weakest.label or "", *shares, losses[k]])
+        lines.append([f"{result.ranks[k]}. {model.name}", weakest.label or "", *shares, counts[k]])
     headers = ["Model", "Weakest class", "In that class", "In all", "Lost"]
     holding = terms_of(result.study).holding
     return [
@@ -264,26 +264,21 @@ def _share_text(count: Between | int, total: int) -> str:
 def models_tables(result: "ModelComparison", grouping: str | None = None) -> list[TextTable]:
     """Each model's figures for all patients, or for each group of one `grouping`.
 
-    A table has no more models than fit across a sheet or a terminal.
+    A table has one group, and no more models than fit across a sheet or a terminal.
     """
-    parts = np.array_split(
-        range(len(result.models)), math.ceil(len(result.models) / _MODELS_ACROSS)
-    )
-    return [_models_table(result, [result.models[k] for k in part], grouping) for part in parts]
-
-
-def _models_table(
-    result: "ModelComparison", models: list[ComparedModel], grouping: str | None
-) -> TextTable:
-    lines = []
-    for side in (side for side in result.sides if side.grouping == grouping):
-        own = _side_lines(result, models, side)
-        if grouping:  # A group's name stands once, beside its first line.
-            name = "" if side.label else side.group or ""
-            own = [[name, *own[0]], *(["", *line] for line in own[1:])]
-        lines += own
-    lead = [grouping, ""] if grouping else [""]
-    return TextTable([*lead, *(model.name for model in models)], lines, "<" * len(lead) + ">")
+    count = len(result.models)
+    parts = np.array_split(range(count), math.ceil(count / _MODELS_ACROSS))
+    tables = []
+    for whole in (own for own in result.sides if own.grouping == grouping and own.label is None):
+        sides = [
+            own for own in result.sides if (own.grouping, own.group) == (grouping, whole.group)
+        ]
+        for part in parts:
+            models = [result.models[k] for k in part]
+            lines = [line for side in sides for line in _side_lines(result, models, side)]
+            caption = side_text(whole) if grouping else ""
+            tables.append(TextTable(["", *(own.name for own in models)], lines, "<>", caption))
+    return tables
 
 
 def _side_lines(

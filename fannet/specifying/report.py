@@ -24,6 +24,7 @@ from fannet.study.records import study_record
 from fannet.study.study import UNLABELLED, Study
 from fannet.study.wording import (
     distribution_text,
+    noise_text,
     note_blocks,
     scope_blocks,
     size_of,
@@ -131,18 +132,20 @@ class Specification(Reported):
     def write(self, out: str | Path) -> Path:
         """Write the page to `out`, an HTML file or a folder. Returns the page's path."""
         study, path = self.study, page_path(Path(out).expanduser())
+        tried = f"the sizes above; the search stops at {noise_text(study, folder=False)}"
+        meets = {own.meets for own in self.as_stated}
         page = render(
             "specification.html",
             study.model.name,
             study.table.name,
             size=size_of(len(study), int(study.patients.max()) + 1),
             today=date.today().isoformat(),
-            look={True: "passed", False: "alert", None: ""}[self.today and self.today.meets],
+            look="alert" if False in meets else "passed" if meets == {True} else "",
             verdict=self._verdict(),
             warnings=list(self._warnings()),
             tables=self._tables(),
             charts=list(map(contour_chart, self.inputs)),
-            scope=scope_blocks(study, self._arithmetic, folder=False),
+            scope=scope_blocks(study, self._arithmetic, folder=False, noise=tried),
             hashes=[*study.model.digests.items(), *table_digests(study)],
         )
         write_file(path, page, study.files, public=True)
@@ -193,16 +196,20 @@ class Specification(Reported):
         else:
             verb = {True: "keep", False: "do not keep", None: "may or may not keep"}[today.meets]
             how = "Drawn at random" if self.study.plan.normal else "In the worst case"
+            missing = [_group(own.goal) for own in self.as_stated[1:] if own.meets is False]
+            excepted = f", but not for {listed(missing)}" if missing and today.meets else ""
             told = [
-                f"{how}, today's errors {verb} {self.goal.text}.",
+                f"{how}, today's errors {verb} {self.goal.text}{excepted}.",
                 f"They may be {cv} as large at random, and {limit} in the worst case.",
             ]
-            if missing := [_group(own.goal) for own in self.as_stated[1:] if own.meets is False]:
+            if missing and not excepted:
                 told.append(f"The goal is missed for {listed(missing)}.")
+        if stricter := list(_stricter_groups(whole)):
+            told.append(f"To meet the goal in every group, the most is {listed(stricter)}.")
         answer = min(self.by_answer, key=self.by_answer.__getitem__)
         if self.by_answer[answer] < (self.keep or 0) - 0.005:
             told.append(
-                f"{'Today' if today else 'At that random error'}, about "
+                f"{'Under random errors today' if today else 'At that random error'}, about "
                 f"{self.by_answer[answer]:.0%} of the answers {answer!r} stay."
             )
         if first := next((own for own in self.inputs if own.feature == self.improve_first), None):
@@ -320,6 +327,15 @@ def _strictest(entry: Entry) -> Iterator[str]:
             yield f"{_group(group.goal)}: {_limit(entry, group)}"
         else:
             yield f"{_group(group.goal)}: {_size(entry, SIZES[name](group), '+' * (name != 'cv'))}"
+
+
+def _stricter_groups(entry: Entry) -> Iterator[str]:
+    """The sizes that some group needs to be smaller than all patients together do."""
+    cv, limit = entry.strictest["cv"], entry.strictest["limit"]
+    if cv and cv.cv < entry.figures.cv:
+        yield f"{_size(entry, cv.cv)} at random (for {_group(cv.goal)})"
+    if limit and limit.limit < entry.figures.limit:
+        yield f"{_limit(entry, limit)} in the worst case (for {_group(limit.goal)})"
 
 
 def _today_lines(today: Today) -> Iterator[tuple[str, ...]]:

@@ -157,8 +157,9 @@ def scope_blocks(
     folder: bool = True,
     sheet: bool = True,
     decision: str | None = None,
+    noise: str | None = None,
 ) -> list[Block]:
-    """What the proofs cover, and the notes on it. `decision` replaces the model's own."""
+    """What the proofs cover, and the notes on it. `decision` and `noise` replace those facts."""
     by_reason: dict[str, list[str]] = {}
     for name, reason in study.fixed.items():
         by_reason.setdefault(reason, []).append(name)
@@ -166,7 +167,7 @@ def scope_blocks(
         f"{listed(names, NAMED_IN_SCOPE)} ({reason})" for reason, names in by_reason.items()
     )
     facts = [
-        ("Noise", noise_text(study, folder=folder)),
+        ("Noise", noise or noise_text(study, folder=folder)),
         ("Noisy", listed(study.features, NAMED_IN_SCOPE)),
         ("Held fixed", fixed or "no input"),
         ("Columns", columns_text(study.inputs)),

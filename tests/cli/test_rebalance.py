@@ -39,6 +39,7 @@ def test_it_plots_and_ends_with_the_test_rows(fannet, files, tmp_path):
     settings = ("--out", tmp_path / "new.onnx", "--plot", tmp_path / "trade.png", "--pick", 1)
     run = fannet("rebalance", *files, *NOISE, *settings, "--test", files[1])
     assert run.words.index("Candidates on held-out") < run.words.index("Models compared on")
+    assert run.words.index("It loses") < run.words.index("Candidates on held-out")
     assert (tmp_path / "trade.png").read_bytes().startswith(b"\x89PNG")
 
 

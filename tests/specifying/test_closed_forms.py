@@ -198,3 +198,17 @@ def test_the_interval_ends_where_the_limits_of_the_share_reach_the_goal():
         stays = kept(table, size * effect)
         limit = entry.figures.goal.interval(Chances(stays, stays, 0 * stays))[side]
         assert limit[0] == pytest.approx(0.95, abs=0.001)
+
+
+def test_the_verdict_names_a_group_that_misses_the_goal(tmp_path):
+    table = patients(600).assign(site=["north", "south"] * 300)
+    table.loc[table.site == "south", "a"] *= 0.6  # far from the cut
+    options = {"group": "site", "no_label": True}
+    entry = specify(table, features="a", **options).together
+    between = (entry.cv + entry.groups[0].cv) / 2
+    stated = sheet(("a", f"{between:.2f}%"), columns="feature sd")
+    result = specify(table, noise_file=stated, **options)
+    headline, _, stricter = (block.text for block in result.summary()[:3])
+    assert headline.endswith("keep 95% of the answers as they are, but not for site north.")
+    assert "at random (for site north)" in stricter
+    assert 'class="card passed"' not in result.write(tmp_path).read_text("utf-8")

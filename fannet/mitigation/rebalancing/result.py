@@ -13,6 +13,7 @@ from fannet.arrays import Floats, Ints
 from fannet.auditing.diagnostic import ClassScores, Performance
 from fannet.certifying.outcomes import Figures
 from fannet.comparing.result import ModelComparison
+from fannet.comparing.wording import headline, losses
 from fannet.data.names import counted, listed
 from fannet.files import write_file
 from fannet.mitigation.options import RebalanceOptions
@@ -234,7 +235,10 @@ class RebalanceResult(Reported):
             *warning_blocks((*_warnings(self), *study.warnings)),
             Text(f"Candidates {where(self)}, by search and not by proof", "heading"),
             tradeoff_table(self),
-            Text("Add --pick NUMBER to write another of them."),
+            Text(
+                "A candidate may also fail a guard on the whole table; --json gives each reason. "
+                "Add --pick NUMBER to write another of them."
+            ),
             Text(f"Certified accuracy on the table, {levels}", "heading"),
             certified,
             Text(_ceiling_text(self, levels)),
@@ -296,8 +300,8 @@ def _before_and_after(result: RebalanceResult) -> tuple[TextTable, TextTable]:
     for k, title in enumerate(sides.titles):
         certified.append([f"Gap by {title}", *(_points(*own.gap_of(k)) for own in shown)])
 
-    plain = [line("Accuracy", lambda own: f"{own.accuracy:.1%}")]
-    plain += [[f"Recall of {c}", *(f"{own.recall[c]:.1%}" for own in shown)] for c in classes]
+    plain = [line("Accuracy", lambda own: _percent(own.accuracy))]
+    plain += [[f"Recall of {c}", *(_percent(own.recall[c]) for own in shown)] for c in classes]
     if all(own.performance.mean_risk is not None for own in shown):
         name = f"Mean risk of {classes[1]} (observed: {result.before.performance.observed:.1%})"
         plain.append(line(name, lambda own: f"{own.performance.mean_risk:.1%}"))
@@ -324,10 +328,13 @@ def _ceiling_text(result: RebalanceResult, levels: str) -> str:
     )
 
 
+def _percent(share: float) -> str:
+    """A share of rows that do well is rounded down, wherever it stands."""
+    return f"{math.floor(1000 * share + 1e-9) / 10:.1f}%"
+
+
 def _share(low: float, high: float) -> str:
-    """What is proven is rounded down."""
-    proven = f"{math.floor(1000 * low + 1e-9) / 10:.1f}%"
-    return proven if high - low < 0.001 else f"{proven} to {high:.1%}"
+    return _percent(low) if high - low < 0.001 else f"{_percent(low)} to {high:.1%}"
 
 
 def _weakest(snapshot: CertifiedModel) -> str:
@@ -351,8 +358,9 @@ def _obstacle(result: RebalanceResult) -> str | None:
 def _verdict(result: RebalanceResult) -> list[Block]:
     """The title, and then what the repair costs and what more could be had."""
     choice, word, chosen = result.choice, side_word(result), result.chosen
+    sides = result.before.sides
+    weakest = sides.names[sides.weakest(result.before.curves[0])]
     if chosen is None:
-        weakest = result.before.sides.names[result.before.sides.weakest(result.before.curves[0])]
         title = "Found nothing better. The model is unchanged."
         items = [
             f"The weakest {word} is {weakest!r}.",
@@ -362,7 +370,7 @@ def _verdict(result: RebalanceResult) -> list[Block]:
         assert choice.chosen is not None and result.gain_interval is not None
         old, new = choice.baseline.standing, chosen.held_out.standing
         low, high = (100 * end for end in result.gain_interval)
-        title = f"Raised the weakest {word} from {old.weakest:.1%} to {new.weakest:.1%}"
+        title = f"Raised the weakest {word} from {_percent(old.weakest)} to {_percent(new.weakest)}"
         if result.options.goal == "gap":
             title = (
                 f"Narrowed the {word} gap from {100 * old.gap:.1f} to {100 * new.gap:.1f} points"
@@ -375,12 +383,18 @@ def _verdict(result: RebalanceResult) -> list[Block]:
         items = [
             f"The gain's 95% interval is {low:.1f} to {high:.1f} points. These shares count the "
             "rows that a search did not break; the proven ones follow below.",
-            f"Accuracy there goes from {choice.baseline.accuracy:.1%} to "
-            f"{chosen.held_out.accuracy:.1%}, and recall "
-            + listed([f"of {name} from {was:.1%} to {now:.1%}" for name, was, now in recalls])
+            f"Accuracy there goes from {_percent(choice.baseline.accuracy)} to "
+            f"{_percent(chosen.held_out.accuracy)}, and recall "
+            + listed(
+                [f"of {name} from {_percent(was)} to {_percent(now)}" for name, was, now in recalls]
+            )
             + ".",
+            f"On the table, your model's weakest {word} is {weakest!r}.",
             *_gaps_grown(result),
         ]
+    if result.comparison is not None:
+        (pair,) = result.comparison.pairs
+        items.append(" ".join([f"On the test rows: {headline(pair)}", *losses(pair)]))
     items += _larger_allowance(result)
     return [Text(title, "title"), *(Text(item, "item") for item in items)]
 
@@ -418,7 +432,7 @@ def _larger_allowance(result: RebalanceResult) -> list[str]:
     best, k = max(barred)
     aim = f"the gap to {-100 * best:.1f} points"
     if goal == "weakest":
-        aim = f"the weakest {side_word(result)} to {best:.1%}"
+        aim = f"the weakest {side_word(result)} to {_percent(best)}"
     obstacle = choice.obstacles[k]
     assert obstacle is not None
     return [
@@ -559,7 +573,7 @@ def tradeoff_table(result: RebalanceResult) -> TextTable:
     def cells(score: Evaluation) -> list[str]:
         weakest, gap = score.standing.weakest, 100 * score.standing.gap
         fall = 100 * recall_fall(result, score)
-        return [f"{weakest:.1%}", f"{gap:.1f}", f"{score.accuracy:.1%}", f"{fall:.1f}"]
+        return [_percent(weakest), f"{gap:.1f}", _percent(score.accuracy), f"{fall:.1f}"]
 
     lines = [["", "your model", *cells(choice.baseline)[:-1], "", ""]]
     for k in worth_showing(result):
