@@ -22,7 +22,7 @@ from fannet.model.scorer import Family, Scorer
 from fannet.proofs import record
 from fannet.proofs.combination.checker import CombinationChecker
 from fannet.proofs.forest import ForestChecker
-from fannet.proofs.network.taylor import network_checker
+from fannet.proofs.multiplied import checker_of_network
 from fannet.proofs.protocol import CELLS_AT_ONCE, Checker, Findings, Records, UnsafeSets
 from fannet.proofs.shared import SharedChecker, shared_checker
 from fannet.regions.box import Box
@@ -55,7 +55,7 @@ class CompleteRowsChecker:
 
 CHECKERS: dict[Family, Callable[[Any], Checker]] = {
     "partial black box": CompleteRowsChecker,
-    "network": network_checker,
+    "network": checker_of_network,
     "forest": lambda graph: ForestChecker(graph.forest),
     "combination": CombinationChecker,
 }

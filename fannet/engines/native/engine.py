@@ -10,6 +10,7 @@ import numpy as np
 from fannet.arrays import Floats, Ints
 from fannet.engines.driver import CompiledEngine, Noise
 from fannet.engines.native.heuristics.points import Walk, lowest_breaks
+from fannet.engines.native.multiplied import MultipliedEngine
 from fannet.engines.native.trusted import taylor
 from fannet.engines.native.trusted.state import prepare
 from fannet.engines.native.trusted.tasks import Crew, Tasks
@@ -21,8 +22,18 @@ from fannet.engines.native.trusted.workspace import (
     new_probe,
     screening_kernel,
 )
-from fannet.engines.protocol import Answer, Decided, Queries, Replies, Reply, UnsafeSets, batched
+from fannet.engines.protocol import (
+    Answer,
+    Decided,
+    Engine,
+    Queries,
+    Replies,
+    Reply,
+    UnsafeSets,
+    batched,
+)
 from fannet.model.graph.graph import Graph
+from fannet.model.graph.multiplying import multiplied_out
 from fannet.model.network.layers import KernelSum, kernel_sum, layers_of
 from fannet.regions.region import Region
 from fannet.threads import each_part, one_blas_thread, parts_of
@@ -80,7 +91,10 @@ class NativeEngine(CompiledEngine[NetworkWorkspace]):
 # The native engine, with Taylor bounds first for a network that is one sum of kernels.
 
 
-def engine_for(network: Graph, *, jobs: int = 1) -> NativeEngine:
+def engine_for(network: Graph, *, jobs: int = 1) -> Engine:
+    if multiplied := multiplied_out(network):
+        engines = (NativeEngine(graph, jobs=jobs) for graph in (multiplied, network))
+        return MultipliedEngine(multiplied, *engines)
     form = kernel_sum(layers_of(network))
     return KernelEngine(network, form, jobs=jobs) if form else NativeEngine(network, jobs=jobs)
 

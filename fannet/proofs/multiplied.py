@@ -1,0 +1,53 @@
+"""Proofs about a network whose layer normalisation is multiplied out (see `graph.multiplying`).
+
+With a multiplier `m` above 0, `row @ scores <= limit` holds exactly if
+`row @ (m * scores) - limit * m <= 0`. A guard of 0 or less is unsafe too.
+"""
+
+import numpy as np
+
+from fannet.arrays import Ints
+from fannet.model.graph.graph import Graph
+from fannet.model.graph.multiplying import multiplied_out
+from fannet.proofs.network.taylor import network_checker
+from fannet.proofs.protocol import Checker, Findings, Records, Unsafe, UnsafeSets
+from fannet.regions.box import Box
+
+
+def multiplied_sets(unsafe: UnsafeSets, outputs: int) -> UnsafeSets:
+    """The same sets, on the `outputs` of the multiplied network."""
+    guards = np.eye(outputs)[unsafe.clauses.matrix.shape[1] + 1 :]
+
+    def multiplied(one: Unsafe) -> Unsafe:
+        own = np.column_stack([one.matrix, -one.limit, np.zeros((len(one.limit), len(guards)))])
+        matrix = np.vstack([own, guards])
+        starts = np.append(one.starts[:-1], np.arange(len(own), len(matrix) + 1))
+        return Unsafe(matrix, np.zeros(len(matrix)), starts)
+
+    spans = np.column_stack([unsafe.first, unsafe.end])
+    _, distinct, same = np.unique(spans, axis=0, return_index=True, return_inverse=True)
+    if not len(distinct):
+        return unsafe
+    return UnsafeSets.of([multiplied(unsafe.one(k)) for k in distinct]).take(same.ravel())
+
+
+def checker_of_network(network: Graph) -> Checker:
+    multiplied, own = multiplied_out(network), network_checker(network)
+    return MultipliedChecker(multiplied, own) if multiplied else own
+
+
+class MultipliedChecker:
+    """A record may be about the `multiplied` network, or else be one for the network's `own`."""
+
+    def __init__(self, multiplied: Graph, own: Checker) -> None:
+        self._outputs, self._checker = multiplied.outputs, network_checker(multiplied)
+        self._own = own
+
+    def check(self, boxes: Box, unsafe: UnsafeSets, records: Records, stop: Ints) -> Findings:
+        found = self._checker.check(boxes, multiplied_sets(unsafe, self._outputs), records, stop)
+        if not found.faults:
+            return found
+        failed = np.isin(np.arange(len(unsafe.first)), list(found.faults))
+        again = self._own.check(boxes.take(failed), unsafe.take(failed), records.only(failed), stop)
+        twice = np.flatnonzero(failed)[list(again.faults)].tolist()
+        return Findings({k: found.faults[k] for k in twice}, found.claims + again.claims)
