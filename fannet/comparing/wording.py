@@ -185,10 +185,12 @@ def _settings(study: Study) -> tuple[str, ...]:
     if model.threshold:
         decision = f"gives class {model.classes[1]} above a score of {model.threshold.value}"
     return (
-        f"has the SHA-256 {_short(model.digests)}",
+        f"has a SHA-256 that starts with {_short(model.digests)}",
         decision,
         f"reads {listed(study.inputs.names, len(study.inputs.names))}",
-        f"has the scaler {_short(scaler.digests)}" if scaler else "has no scaler",
+        f"has a scaler whose SHA-256 starts with {_short(scaler.digests)}"
+        if scaler
+        else "has no scaler",
         f"derives {'; '.join(derived.formula.text.strip().splitlines())}"
         if derived
         else "derives no input",
@@ -196,7 +198,7 @@ def _settings(study: Study) -> tuple[str, ...]:
 
 
 def _short(digests: dict[str, str]) -> str:
-    return "+".join(f"{digest[:8]}…" for digest in digests.values())
+    return "+".join(digest[:8] for digest in digests.values())
 
 
 def ranking_blocks(result: "ModelComparison") -> list[Block]:
