@@ -302,6 +302,8 @@ class DiagnosticTable:
     level: the expected one, or else an eighth of the highest, as an example.
     draws: the random copies of each row that is not proven there.
     broken_by_chance: how many correct rows random noise breaks, on average.
+    worst_calls: by positive class, whether each row gets it when its noise does it most harm.
+        An open row counts as harmed.
     moves: if the classes are bands.
     """
 
@@ -309,6 +311,7 @@ class DiagnosticTable:
     draws: int
     broken_by_chance: float
     lines: tuple[GroupRates, ...]
+    worst_calls: dict[int, Flags]
     moves: Moves | None = None
 
 
@@ -324,12 +327,12 @@ def diagnostic_table(
     wrong = wrong_classes(certified, level, drawn, searcher)
     risks = _risks(study)
     everyone = [_Groups(study, grouping) for grouping in (None, *groupings)]
-    lines = []
+    lines, worst_calls = [], {}
     for k in positives if study.labelled else range(len(study.model.classes)):
         truly = study.labels == k
         # Whether each row is called positive, when its noise does it most harm.
         found = np.where(truly, figures.possible >= level, wrong.known[:, k])
-        proven = np.where(truly, figures.proven >= level, wrong.may[:, k])
+        proven = worst_calls[k] = np.where(truly, figures.proven >= level, wrong.may[:, k])
         # With no noise, with random noise and in the worst case: the worse end, and the better.
         calls = [
             (study.predicted == k, study.predicted == k),
@@ -341,7 +344,15 @@ def diagnostic_table(
             lines += [groups.line(g, k, own, risks) for g, own in enumerate(rates)]
     kept = drawn[study.correct, study.labels[study.correct]]
     moves = band_moves(certified, level, drawn, wrong, searcher) if study.model.bands else None
-    return DiagnosticTable(level, draws, float((1 - kept).sum()), tuple(lines), moves)
+    return DiagnosticTable(level, draws, float((1 - kept).sum()), tuple(lines), worst_calls, moves)
+
+
+def ratios(truly: Flags, called: Floats) -> dict[str, tuple[Floats, Floats]]:
+    """By measure, what each row adds to the numerator and to the denominator."""
+    belongs = truly.astype(float)
+    hits, passes = called * belongs, (1 - called) * (1 - belongs)
+    terms = [(hits, belongs), (passes, 1 - belongs), (hits, called), (passes, 1 - called)]
+    return dict(zip(MEASURES, terms, strict=True))
 
 
 def _risks(study: Study) -> ClassScores | None:
@@ -392,9 +403,8 @@ class _Groups:
 
     def _shares(self, truly: Flags, called: Floats) -> Floats:
         """[measures, 3, groups]: each share, and its limits."""
-        hits, passes = called * truly, (1 - called) * ~truly
-        ratios = [(hits, truly), (passes, ~truly), (hits, called), (passes, 1 - called)]
-        return np.array([self._share(part, whole.astype(float)) for part, whole in ratios])
+        terms = ratios(truly, called).values()
+        return np.array([self._share(part, whole) for part, whole in terms])
 
     def _share(self, part: Floats, whole: Floats) -> Floats:
         """The limits count patients, as if each one's rows and draws always agreed (Kish)."""

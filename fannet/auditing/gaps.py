@@ -4,8 +4,8 @@ Every gap of an audit is one call of `measure_gaps`: what differs is which rows 
 who the groups are, and whether they are compared within classes.
 """
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import cached_property
 from statistics import NormalDist
@@ -24,9 +24,13 @@ from fannet.certifying.outcomes import Between, Figures
 # shuffling the patients among the groups seldom produces a difference beyond its margin anywhere.
 
 
+ALPHA = 0.05
 SHUFFLES = 999
+_TAIL = round(ALPHA * (SHUFFLES + 1))
 _SPENT = 0.8
 """The part of alpha that shuffling spends. The rest is kept for the luck of one seed."""
+_PAST_A_TIE = 1 + 1e-4
+"""A table that only ties with a shuffle must not pass it by a rounding error."""
 _MOST_ROWS_SHUFFLED = 4_000
 _MOST_DIFFERENCES_SHUFFLED = 12_000
 
@@ -146,10 +150,15 @@ def _with_sum(values: Floats, weight: Floats) -> Floats:
 
 
 class Width(NamedTuple):
-    """Margins are taken at the normal quantile `z`, and multiplied by `stretch`."""
+    """Margins are taken at the normal quantile `z`, and multiplied by `stretch`.
+
+    tail [_TAIL]: the differences, as multiples of their margins, that chance alone reaches
+        somewhere in 1, 2, 3 and so on of `SHUFFLES + 1` tables.
+    """
 
     z: float
     stretch: float
+    tail: Floats
 
 
 def calibrate(layout: SideLayout, clusters: Clusters, ends: Ints, alpha: float, seed: int) -> Width:
@@ -166,10 +175,13 @@ def calibrate(layout: SideLayout, clusters: Clusters, ends: Ints, alpha: float, 
     levels = int(ranks.max(initial=0))
     work = levels * layout.shape[0] * layout.shape[1] ** 2
     if len(layout.patients) > _MOST_ROWS_SHUFFLED or work > _MOST_DIFFERENCES_SHUFFLED:
-        return Width(quantile(alpha / (contrasts * max(levels, 1))), 1.0)
+        tests = contrasts * max(levels, 1)
+        z = quantile(alpha / tests)
+        tail = np.array([quantile((k + 1) / (SHUFFLES + 1) / tests) for k in range(_TAIL)])
+        return Width(z, 1.0, tail / z * pairs.any())
     z = quantile(alpha / contrasts)
     if not (levels and pairs.any()):
-        return Width(z, 1.0)
+        return Width(z, 1.0, np.zeros(_TAIL))
 
     proven, possible = ranks
     # Taken in the order of their figures, so that the order of the table does not matter.
@@ -180,11 +192,10 @@ def calibrate(layout: SideLayout, clusters: Clusters, ends: Ints, alpha: float, 
     if levels > 1:
         trials.append(_evenly_spread(layout, clusters, order, ranks))
     exceeding = max(1, int(_SPENT * alpha * (SHUFFLES + 1)))
-    stretch = max(
-        np.sort(_largest_ratios(layout, clusters, sides, own, z))[-exceeding] for own in trials
-    )
-    # A table that only ties with that shuffle must not pass it by a rounding error.
-    return Width(z, max(1.0, float(stretch) * (1 + 1e-4)))
+    ratios = [np.sort(_largest_ratios(layout, clusters, sides, own, z)) for own in trials]
+    falling = np.max(ratios, axis=0)[::-1]
+    stretch = max(1.0, float(falling[exceeding - 1]) * _PAST_A_TIE)
+    return Width(z, stretch, falling[:_TAIL] / stretch)
 
 
 def _evenly_spread(layout: SideLayout, clusters: Clusters, order: Ints, ends: Ints) -> Ints:
@@ -242,9 +253,6 @@ def _largest_ratios(
 # The gap between groups in the share of rows that hold at each level, with its interval.
 
 
-ALPHA = 0.05
-
-
 class Span(NamedTuple):
     """A range of shares, each from 0 to 1."""
 
@@ -281,16 +289,27 @@ class SignificantGap(NamedTuple):
     least: float
 
 
+class Limits(NamedTuple):
+    """Confidence limits of the differences between groups. NaN marks those that do not exist.
+
+    behind [contrasts, groups, levels]: the least by which a group lies below its `stronger` one.
+    upper [contrasts, levels]: the most by which any two differ.
+    """
+
+    behind: Floats
+    stronger: Ints
+    upper: Floats
+
+
 @dataclass(frozen=True, eq=False)
 class GroupGaps:
     """The `groups`, side by side within each of the `strata`. Make one with `measure_gaps`.
 
     figures, patient_of_row [rows]: what was compared.
-    rows, patients [strata, groups]: how many each side has.
+    rows, patients, n_eff [strata, groups]: how many each side has, and its effective size.
     proven, possible [strata, groups, levels + 1]: its rows that hold, and those that may.
     at: the one level to judge at; None for every level but 0.
-    lower, upper [contrasts, levels + 1]: confidence limits of the gap; NaN where there is none.
-    pairs [contrasts, levels + 1, 2]: the stronger and weaker group behind `lower`.
+    width, judged_width: of the margins at every level, and at those that are judged.
     """
 
     groups: Grouping
@@ -299,14 +318,32 @@ class GroupGaps:
     patient_of_row: Ints
     rows: Ints
     patients: Ints
+    n_eff: Floats
     proven: Ints
     possible: Ints
     at: int | None
     alpha: float
     seed: int
-    lower: Floats
-    upper: Floats
-    pairs: Ints
+    width: Width
+    judged_width: Width
+
+    @cached_property
+    def limits(self) -> Limits:
+        rows = np.where(self.rows > 0, self.rows, np.nan)[..., np.newaxis]
+        low, high = self.proven / rows, self.possible / rows
+        limits = _limits(
+            low, high, self.n_eff, self.judged_width if self.at is None else self.width
+        )
+        if self.at is not None:
+            here = _limits(low[..., [self.at]], high[..., [self.at]], self.n_eff, self.judged_width)
+            for whole, part in zip(limits, here, strict=True):
+                whole[..., [self.at]] = part
+        return limits
+
+    @cached_property
+    def lower(self) -> Floats:
+        """[contrasts, levels + 1]: the lower confidence limit of the gap."""
+        return np.fmax.reduce(self.limits.behind, axis=1)
 
     @property
     def confidence(self) -> float:
@@ -392,15 +429,21 @@ class GroupGaps:
         return Fraction(most, rows[gap.stronger]) - Fraction(least, rows[gap.weaker])
 
     @cached_property
+    def shown(self) -> list[SignificantGap]:
+        """Each side that lies below another by more than chance, at its surest. Surest first."""
+        behind, found = np.nan_to_num(self.limits.behind[..., self.judged], nan=-1.0), []
+        for contrast, weaker in np.argwhere(behind.max(axis=2) > 0).tolist():
+            own = behind[contrast, weaker]
+            level = self.judged[own.argmax()]
+            stratum = contrast if contrast < len(self.strata) else None
+            stronger = int(self.limits.stronger[contrast, weaker, level])
+            found.append(SignificantGap(level, stratum, stronger, weaker, float(own.max())))
+        return sorted(found, key=lambda gap: -gap.least)
+
+    @property
     def evidence(self) -> SignificantGap | None:
         """The surest difference over the judged levels; None if chance could explain them all."""
-        lower = np.nan_to_num(self.lower[:, self.judged], nan=-1.0)
-        contrast, place = map(int, np.unravel_index(lower.argmax(), lower.shape))
-        if lower[contrast, place] <= 0:
-            return None
-        level, stratum = self.judged[place], contrast if contrast < len(self.strata) else None
-        stronger, weaker = self.pairs[contrast, level].tolist()
-        return SignificantGap(level, stratum, stronger, weaker, float(lower[contrast, place]))
+        return next(iter(self.shown), None)
 
     @cached_property
     def _gaps(self) -> dict[int, list[Gap]]:
@@ -417,9 +460,14 @@ class GroupGaps:
         np.fill_diagonal(spread, -np.inf)
         stronger, weaker = np.unravel_index(spread.argmax(), spread.shape)
         size = Span(max(0.0, float(low.max() - high.min())), float(spread.max()))
-        limits = np.clip([self.lower[stratum, level], self.upper[stratum, level]], 0, 1).tolist()
+        limits = np.clip([self.lower[stratum, level], self.limits.upper[stratum, level]], 0, 1)
         return Gap(
-            level, stratum, size, Span(*limits), int(present[stronger]), int(present[weaker])
+            level,
+            stratum,
+            size,
+            Span(*limits.tolist()),
+            int(present[stronger]),
+            int(present[weaker]),
         )
 
 
@@ -443,34 +491,40 @@ def measure_gaps(
     patients = np.arange(len(figures)) if patients is None else patients
     layout = SideLayout(strata.codes, groups.codes, patients, (len(strata), len(groups)))
     clusters = Clusters.of(layout)
-    rows, n_eff = layout.total(layout.sides), effective_sizes(layout, clusters)
-    proven = _holding(layout, figures.proven, figures.top)
-    possible = _holding(layout, figures.possible, figures.top)
-    low, high = np.array([proven, possible]) / np.where(rows > 0, rows, np.nan)[..., np.newaxis]
-
     ends = np.array([figures.proven, figures.possible])
-    width = calibrate(layout, clusters, ends, alpha, seed)
-    lower, upper, pairs = _limits(low, high, n_eff, width)
+    width = judged_width = calibrate(layout, clusters, ends, alpha, seed)
     if at is not None:
-        width = calibrate(layout, clusters, (ends >= at).astype(np.int64), alpha, seed)
-        here = _limits(low[..., [at]], high[..., [at]], n_eff, width)
-        lower[:, [at]], upper[:, [at]], pairs[:, [at]] = here
+        judged_width = calibrate(layout, clusters, (ends >= at).astype(np.int64), alpha, seed)
     return GroupGaps(
         groups=groups,
         strata=strata,
         figures=figures,
         patient_of_row=patients,
-        rows=rows.astype(np.int64),
+        rows=layout.total(layout.sides).astype(np.int64),
         patients=layout.total(clusters.sides).astype(np.int64),
-        proven=proven,
-        possible=possible,
+        n_eff=effective_sizes(layout, clusters),
+        proven=_holding(layout, figures.proven, figures.top),
+        possible=_holding(layout, figures.possible, figures.top),
         at=at,
         alpha=alpha,
         seed=seed,
-        lower=lower,
-        upper=upper,
-        pairs=pairs,
+        width=width,
+        judged_width=judged_width,
     )
+
+
+def together(family: Sequence[GroupGaps]) -> list[GroupGaps]:
+    """Widen all margins by one factor, until chance shows a gap in any in only `ALPHA` of tables.
+
+    The tails add up, however the comparisons depend on each other.
+    """
+    tails = np.concatenate([each.judged_width.tail for each in family])
+    factor = max(1.0, float(np.sort(tails)[-_TAIL]) * _PAST_A_TIE)
+
+    def widened(width: Width) -> Width:
+        return Width(width.z, width.stretch * factor, width.tail / factor)
+
+    return [replace(each, judged_width=widened(each.judged_width)) for each in family]
 
 
 def _holding(layout: SideLayout, levels: Ints, top: int) -> Ints:
@@ -481,19 +535,15 @@ def _holding(layout: SideLayout, levels: Ints, top: int) -> Ints:
     return at_least(tallies.reshape(*layout.shape, span))[..., 1:]
 
 
-def _limits(low: Floats, high: Floats, n_eff: Floats, width: Width) -> tuple[Floats, Floats, Ints]:
-    """`lower`, `upper` and `pairs` of a `GroupGaps`. Open rows count against each limit."""
+def _limits(low: Floats, high: Floats, n_eff: Floats, width: Width) -> Limits:
+    """From the shares that are proven and possible. Open rows count against each limit."""
     least, most = (Estimates.of(shares, n_eff, width.z) for shares in (low, high))
-    lowers, weakers = [], []
-    for difference, below, _ in differences(least, most):
-        limit = np.nan_to_num(difference - width.stretch * below, nan=-np.inf)
-        lowers.append(limit.max(axis=1))
-        weakers.append(limit.argmax(axis=1))
+    behind, stronger = np.array(-np.inf), np.array(0)
+    for group, (difference, below, _) in enumerate(differences(least, most)):
+        limit = difference - width.stretch * below
+        behind, stronger = np.fmax(behind, limit), np.where(limit > behind, group, stronger)
     uppers = [
         np.fmax.reduce(difference + width.stretch * above, axis=1)
         for difference, _, above in differences(most, least)
     ]
-    stronger, lower = np.argmax(lowers, axis=0), np.max(lowers, axis=0)
-    weaker = np.take_along_axis(np.array(weakers), stronger[np.newaxis], axis=0)[0]
-    pairs = np.stack([stronger, weaker], axis=-1)
-    return np.where(np.isinf(lower), np.nan, lower), np.fmax.reduce(uppers), pairs
+    return Limits(np.where(np.isinf(behind), np.nan, behind), stronger, np.fmax.reduce(uppers))

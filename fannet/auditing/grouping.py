@@ -22,6 +22,8 @@ MAX_GROUPS = 100
 MAX_UNCUT_NUMBERS = 12
 
 _CROSSING = re.compile(r"[+*×,]")
+_BELOW = re.compile(r"(<=?|≤|under|below|less than|up to)\s*(?=\d)")
+_ABOVE = re.compile(r"(>=?|≥|over|above|more than)\s*(?=\d)")
 
 
 class Term(NamedTuple):
@@ -157,11 +159,19 @@ def _by_value(table: Table, term: Term) -> Grouping:
             f"{table.name}: {title!r} holds {len(values):,} different values in {len(table):,} "
             "rows, too many to be groups. Merge them into fewer, in a column of their own."
         )
-    names = tuple(dict.fromkeys([*values, BLANK]))
+    ordered = values if all(map(is_number, values)) else sorted(values, key=_band_order)
+    names = tuple(dict.fromkeys([*ordered, BLANK]))
     position = {label_key(name): k for k, name in enumerate(names)}
     texts, codes = table.distinct(term.column)
     own = [position.get(label_key(text), names.index(BLANK)) for text in texts]
     return Grouping(title, names, np.array(own, np.int64)[codes])
+
+
+def _band_order(name: str) -> tuple[list[str | float], bool]:
+    """Sorts names by the numbers in them: `<5`, `5-9`, `10-64`, `over 64`."""
+    bare, below = _BELOW.subn("", name.casefold())
+    parts = re.split(r"(\d+(?:\.\d+)?)", _ABOVE.sub("", bare).lstrip("(["))
+    return [float(part) if k % 2 else part for k, part in enumerate(parts[:2])], not below
 
 
 def group_columns(groupings: Iterable[Grouping]) -> dict[str, NDArray[np.object_]]:

@@ -11,20 +11,27 @@ from fannet.data.options import Names, one_of, option
 from fannet.errors import InputError
 from fannet.study.options import RunOptions, file_path, whole_number
 
-NO_GAP_OF_BANDS = "--require-gap does not rank bands, so it needs groups. Add --group."
+REQUIRE_HELP = (
+    "Exit with status 1 unless this holds in the worst case at the expected error, for all "
+    "patients and for each group: a floor such as 'sensitivity>=80%' on sensitivity, specificity, "
+    "ppv or npv, 'loss<=10%' for each class's loss to noise, or 'gap<=10%'. May be repeated."
+)
 GROUP_HELP = (
     "Compare the patient groups in this column. Cut a number with age:50,65, and cross columns "
     "with sex+age:50. May be repeated."
 )
 
 
-def group_list(given: Any) -> Names:
-    """One text or several. Commas separate cut points, so a text is never split here."""
+def text_list(given: Any) -> Names:
+    """One text or several. Commas may separate cut points, so a text is never split here."""
     several = isinstance(given, Iterable) and not isinstance(given, str)
-    texts = [str(text).strip() for text in (given if several else [given])]
-    if not all(texts):
+    return tuple(dict.fromkeys(str(text).strip() for text in (given if several else [given])))
+
+
+def group_list(given: Any) -> Names:
+    if not all(texts := text_list(given)):
         raise InputError("--group takes a column, such as sex or age:50,65, and cannot be empty.")
-    return tuple(dict.fromkeys(texts))
+    return texts
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,11 +46,12 @@ class AuditOptions(RunOptions):
         "other files do. After an interruption, the same command goes on from its journal here.",
     )
     group: Names = option((), group_list, "COLUMN", GROUP_HELP)
+    require: Names = option((), text_list, "RULE", REQUIRE_HELP)
     min_group: int | None = option(
         None,
         whole_number(1, 10**9),
         "N",
-        "Leave a group out of --require-gap in each class where it has under N patients.",
+        "Leave a group out of a requirement that rests on under N of its patients.",
     )
     positive: str | None = option(
         None, str, "LABEL", "The class whose sensitivity is given, such as the disease."

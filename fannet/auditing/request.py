@@ -7,6 +7,7 @@ from typing import Any
 
 from fannet.auditing.grouping import Grouping, group_rows, read_terms
 from fannet.auditing.options import AuditOptions
+from fannet.auditing.requirements import check_classes, read_requirements
 from fannet.data.names import as_argument, quoted
 from fannet.data.reading import TableSource, read_table
 from fannet.data.roles import assign_roles, find_positive
@@ -35,8 +36,10 @@ def prepare_audit(model: Any, data: TableSource, options: AuditOptions) -> Reque
     """Read the model and the table, and check the groups against them."""
     if options.min_group is not None and not options.group:
         raise InputError("--min-group leaves out small groups, and there are none. Add --group.")
+    requirements = read_requirements(options.require, options)
     study = (_prepare_with_groups if options.group else prepare)(model, data, options)
     groupings = groupings_for(study, options.group)
+    check_classes(requirements, study, options)
     classes = study.model.classes
     positives = list(range(len(classes)))
     if options.positive is not None:

@@ -4,14 +4,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum, StrEnum, auto
 from functools import cached_property
-from pathlib import Path
 
 import numpy as np
 
 from fannet.arrays import Flags, Ints
 from fannet.auditing.diagnostic import DiagnosticTable
-from fannet.auditing.gaps import ALPHA, Gap, GroupGaps, SignificantGap, Span, measure_gaps
+from fannet.auditing.gaps import ALPHA, Gap, GroupGaps, SignificantGap, Span, measure_gaps, together
 from fannet.auditing.grouping import Grouping
+from fannet.auditing.options import AuditOptions
 from fannet.certifying.outcomes import Figures
 from fannet.certifying.result import ToleranceResult
 from fannet.counting import Flips, RobustnessBias
@@ -90,7 +90,8 @@ def group_bias(
     alpha: float = ALPHA,
 ) -> GroupBias:
     """`kept` says how far each row keeps the label that the model gives it, right or wrong."""
-    gap = gaps_in(study, certified, grouping, within=class_grouping(study), alpha=alpha)
+    strata = Grouping("band" if study.model.bands else "class", study.model.classes, study.labels)
+    gap = gaps_in(study, certified, grouping, within=strata, alpha=alpha)
     parity = {study.model.classes[k]: _parity(study, kept, grouping, k) for k in positives}
     frozen = np.bincount(grouping.codes, study.frozen.mean(axis=1)) / grouping.sizes
     return GroupBias(gap, parity, tuple(frozen.tolist()))
@@ -187,26 +188,36 @@ class Judgement:
         return max(gap.interval.high for gap in self._judged_gaps)
 
     @property
-    def reversed_in(self) -> list[int]:
-        """The strata in which the weaker group of `quoted` is shown to be the strongest."""
-        gap, compared = self.quoted, self.compared
-        if gap is None:
-            return []
-        strata = len(compared.strata)
-        shown = compared.lower[:strata, compared.judged] > 0
-        strongest = compared.pairs[:strata, compared.judged, 0] == gap.weaker
-        found = np.flatnonzero((shown & strongest).any(axis=1)).tolist()
-        return [stratum for stratum in found if stratum != gap.stratum]
+    def others_behind(self) -> list[SignificantGap]:
+        """The sides that are worse off by more than chance, besides that of `quoted`.
+
+        A group is named either over all classes or within some, whichever is the surer.
+        """
+        surest: dict[int, SignificantGap] = {}
+        shown = [
+            own
+            for own in self.compared.shown
+            if (surest.setdefault(own.weaker, own).stratum is None) == (own.stratum is None)
+        ]
+        return shown[1:]
 
     @property
     def _judged_gaps(self) -> list[Gap]:
         return [gap for level in self.compared.judged if (gap := self.compared.gap(level))]
 
 
-def judge(question: Question, certified: GroupGaps) -> Judgement:
-    """Answer `question` about the sides of a comparison of certified accuracy."""
-    measured = certified.among_correct if question is Question.LOSS else certified.without_noise
-    return Judgement(question, measured, measured.large_sides(FEWEST_COMPARED), certified.rows > 0)
+def judge(family: Sequence[GroupGaps], questions: Sequence[Question]) -> list[Judgement]:
+    """Answer each question about each comparison of certified accuracy, at one risk for all."""
+    asked = [(question, certified) for question in questions for certified in family]
+    measured = [
+        certified.among_correct if question is Question.LOSS else certified.without_noise
+        for question, certified in asked
+    ]
+    compared = together([each.large_sides(FEWEST_COMPARED) for each in measured]) if asked else []
+    return [
+        Judgement(question, measured[k], compared[k], certified.rows > 0)
+        for k, (question, certified) in enumerate(asked)
+    ]
 
 
 def almost_none_hold(comparison: GroupGaps) -> bool:
@@ -247,11 +258,11 @@ class Audit:
     groups: one for each grouping that was asked for.
     kept: how far each row keeps its label, right or wrong; None unless there are groups.
     sensitivity: for each noisy feature, the tolerances when it alone is noisy.
-    min_group: the fewest patients that a group needs in a class, to count in the gate.
     performance: sensitivity, specificity, PPV and NPV, for all rows and for each group.
-    about, about_file: the user's own text for the report, and where it came from.
+    about: the user's own text for the report.
     """
 
+    options: AuditOptions
     certification: ToleranceResult
     flips: Flips
     bias: RobustnessBias
@@ -259,10 +270,8 @@ class Audit:
     groups: tuple[GroupBias, ...]
     kept: Figures | None
     sensitivity: dict[str, Figures]
-    min_group: int
     performance: DiagnosticTable
     about: str = ""
-    about_file: Path | None = None
 
     @property
     def study(self) -> Study:
@@ -289,16 +298,20 @@ class Audit:
         return [self.class_gap, *(group.gap for group in self.groups)]
 
     @cached_property
+    def _judgements(self) -> list[Judgement]:
+        """The classes have one risk of a false alarm, and all the groupings share another."""
+        questions = list(Question) if self.study.labelled else [Question.LOSS]
+        return [*judge([self.class_gap], questions), *judge(self.comparisons[1:], questions)]
+
+    @property
     def losses(self) -> list[Judgement]:
         """For each of the `comparisons`, the numbers that say whom noise harms."""
-        return [judge(Question.LOSS, each) for each in self.comparisons]
+        return [each for each in self._judgements if each.question is Question.LOSS]
 
-    @cached_property
+    @property
     def baselines(self) -> list[Judgement]:
         """For each of the `comparisons`, those that say whom the model gets wrong anyway."""
-        if not self.study.labelled:
-            return []
-        return [judge(Question.BASELINE, each) for each in self.comparisons]
+        return [each for each in self._judgements if each.question is Question.BASELINE]
 
     @property
     def only_class(self) -> str | None:

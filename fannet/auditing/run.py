@@ -34,12 +34,13 @@ def audit(
     """Certify every row, count its counterexamples, and compare classes and patient groups.
 
     Takes all that `fannet.certify` takes, and `group` (a column such as "sex" or "age:50,65", or
-    a list of them), `min_group`, `positive`, `about`, `counts` and `detector`. `progress` starts
-    again at each stage. `out` keeps the journal; `fannet.write_report` adds the report's files.
+    a list of them), `require` (such as "sensitivity>=80%", or a list), `min_group`, `positive`,
+    `about`, `counts` and `detector`. `progress` starts again at each stage. `out` keeps the
+    journal; `fannet.write_report` adds the report's files.
 
         result = fannet.audit("model.onnx", "test.csv", group=["sex", "age:65"], at=5)
         print(result.verdict)
-        result.class_gap.widest(), result.bias.b_r.value, result.require_gap(0.1)
+        result.class_gap.widest(), result.bias.b_r.value, result.require("loss<=10%")
     """
     request = prepare_audit(model, data, AuditOptions.of(**options))
     check_results(request.study, request.options, ())
@@ -87,6 +88,7 @@ def finish_audit(
             for grouping in request.groupings
         ]
     return AuditResult(
+        options=request.options,
         certification=replace(certified, unfinished=budget.interrupted),
         flips=flips,
         bias=bias,
@@ -94,10 +96,8 @@ def finish_audit(
         groups=tuple(groups),
         kept=kept,
         sensitivity=alone,
-        min_group=request.options.min_group or 1,
         performance=performance,
         about=request.about,
-        about_file=request.options.about,
     )
 
 

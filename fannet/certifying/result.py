@@ -43,7 +43,7 @@ from fannet.study.study import Study
 from fannet.study.wording import (
     grid_text,
     scope_blocks,
-    terms_for,
+    terms_of,
     warning_blocks,
 )
 
@@ -127,16 +127,20 @@ class ToleranceResult(Reported):
 
         Only proven rows count, and a class with no rows has shown nothing.
         """
-        options = self.study.options
-        needed, level = read_share(share, "--require-certified"), gate_level(options, at)
+        options, flag = self.study.options, "--require-certified"
+        needed, level = read_share(share, flag), gate_level(options, flag, at)
         if not options.traits.proves:
-            return UnprovenGate()
-        short = {
-            label: figures
+            return UNPROVEN
+        requirement = (
+            f"{float(needed * 100):.15g}% of each class must be {terms_of(self.study).holding} at "
+            f"{options.levels.phrase(level)}{grid_text(options.grid)}."
+        )
+        failures = (
+            _shortfall(label, figures, needed, level)
             for label, figures in self.by_class.items()
             if figures.certified(level).low < needed * max(len(figures), 1)
-        }
-        return CertifiedGate(options, needed, level, short, self.study.labelled)
+        )
+        return Check(requirement, tuple(failures))
 
     def record(self) -> Record:
         study, figures, second = self.study, self.figures, self.cross_check
@@ -255,46 +259,67 @@ class Gate(Reported):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class CertifiedGate(Gate):
-    """A `share` of each class must be certified at `level`. The classes in `short` are not."""
+class Check(Gate):
+    """One requirement, judged. A `table` shows the failures in place of their sentences.
 
-    options: Options
-    share: Fraction
-    level: int
-    short: dict[str, Figures]
-    labelled: bool = True
+    rule: the requirement as `--require` writes it.
+    """
+
+    requirement: str = ""
+    failures: tuple[str, ...] = ()
+    table: TextTable | None = None
+    rule: str | None = None
+
+    def summary(self) -> list[Block]:
+        if self:
+            return super().summary()
+        details = [self.table] if self.table else [Text(own, "item") for own in self.failures]
+        return [Text(f"FAILED: {self.requirement}", "warning"), *details]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Checks(Gate):
+    """A gate that passes if all its `checks` do."""
+
+    checks: tuple[Check, ...]
 
     @property
     def requirement(self) -> str:
-        holding = terms_for(self.labelled, proves=True).holding
-        return (
-            f"{float(self.share * 100):g}% of each class must be {holding} at "
-            f"{self.options.levels.phrase(self.level)}{grid_text(self.options.grid)}."
-        )
+        return " ".join(check.requirement for check in self.checks)
 
     @property
     def failures(self) -> tuple[str, ...]:
-        return tuple(self._shortfall(label, figures) for label, figures in self.short.items())
+        return tuple(failure for check in self.checks for failure in check.failures)
 
-    def _shortfall(self, label: str, figures: Figures) -> str:
-        """What a class lacks, and how much of that it lacks before any noise."""
-        if not len(figures):
-            return f"Class {label} has no rows in the table."
-        needed, (low, high) = math.ceil(self.share * len(figures)), figures.certified(self.level)
-        told = f"Class {label} has {low:,} of {len(figures):,}"
-        if high > low:
-            told += f", and {high - low:,} more still open"
-        told += f". That is {needed - low:,} too few"
-        if figures.correct >= needed:
-            return f"{told}; without noise it has enough."
-        return f"{told}; even without noise it has {needed - figures.correct:,} too few."
+    def record(self) -> Record:
+        checks = [{"rule": check.rule, **check.record()} for check in self.checks]
+        return super().record() | {"checks": checks}
+
+    def summary(self) -> list[Block]:
+        return [block for check in sorted(self.checks, key=bool) for block in check.summary()]
+
+    def __str__(self) -> str:
+        return " ".join(map(str, sorted(self.checks, key=bool)))
 
 
-class UnprovenGate(Gate):
-    """Any gate, on the results of an engine that proves nothing."""
+UNPROVEN = Check(
+    "this gate asks for proofs.",
+    ("A search gives none. Use another --engine, with a model that it takes.",),
+)
 
-    requirement = "this gate asks for proofs."
-    failures = ("A search gives none. Use another --engine, with a model that it takes.",)
+
+def _shortfall(label: str, figures: Figures, share: Fraction, level: int) -> str:
+    """What a class lacks, and how much of that it lacks before any noise."""
+    if not len(figures):
+        return f"Class {label} has no rows in the table."
+    needed, (low, high) = math.ceil(share * len(figures)), figures.certified(level)
+    told = f"Class {label} has {low:,} of {len(figures):,}"
+    if high > low:
+        told += f", and {high - low:,} more still open"
+    told += f". That is {needed - low:,} too few"
+    if figures.correct >= needed:
+        return f"{told}; without noise it has enough."
+    return f"{told}; even without noise it has {needed - figures.correct:,} too few."
 
 
 def read_share(given: float | str, asked_by: str) -> Fraction:
@@ -309,10 +334,10 @@ def read_share(given: float | str, asked_by: str) -> Fraction:
     raise InputError(f"{asked_by} takes a share such as 0.9 or 90%, not {text!r}.")
 
 
-def gate_level(options: Options, at: float | None = None) -> int:
+def gate_level(options: Options, asked_by: str, at: float | None = None) -> int:
     level = options.at_level if at is None else options.levels.index_of(at)
     if level is None:
-        raise InputError("--require-certified needs the noise level to hold at. Add --at.")
+        raise InputError(f"{asked_by} needs the noise level to hold at. Add --at.")
     return level
 
 

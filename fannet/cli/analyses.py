@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 import fannet
-from fannet.auditing.options import GROUP_HELP, NO_GAP_OF_BANDS, AuditOptions
+from fannet.auditing.options import GROUP_HELP, REQUIRE_HELP, AuditOptions
 from fannet.cli import GATE_FAILED, INTERRUPTED
 from fannet.cli.shared import AsJson, Data, Model, logger, print_result, shared_options
 from fannet.comparing.options import CompareOptions
@@ -29,12 +29,13 @@ RequireCertified = Annotated[
 ]
 Group = Annotated[list[str] | None, typer.Option(metavar="COLUMN", help=GROUP_HELP)]
 Full = Annotated[bool, typer.Option("--full", help="Print the whole report, not one screen.")]
+Require = Annotated[list[str] | None, typer.Option(metavar="RULE", help=REQUIRE_HELP)]
 RequireGap = Annotated[
     str | None,
     typer.Option(
         metavar="SHARE",
-        help="Exit with status 1 if a class or group gap passes this, such as 0.1 or 10%. "
-        "It is judged at the level of --at, or without that at every level.",
+        help="Short for --require 'gap<=SHARE': no class or group gap may pass this, such as 0.1 "
+        "or 10%. It is judged at the level of --at, or without that at every level.",
     ),
 ]
 ReportOut = Annotated[Path, typer.Option(metavar="DIR", help="Where to write the report.")]
@@ -58,7 +59,7 @@ def tolerance(
 
     if require_certified is not None:  # find a mistake in the gate before the long work
         read_share(require_certified, "--require-certified")
-        gate_level(options)
+        gate_level(options, "--require-certified")
     budget = Budget(options.budget, outlives_interrupt=True)
     result = run_tolerance(prepare(model, data, options), options, progress_bar, budget)
     gate = None if require_certified is None else result.require_certified(require_certified)
@@ -89,56 +90,49 @@ def audit(
     *,
     options: AuditOptions,
     group: Group = None,
+    require: Require = None,
     require_gap: RequireGap = None,
     full: Full = False,
     as_json: AsJson = False,
 ) -> None:
     """Find out whether a class or a patient group breaks sooner than another, and through what."""
-    options = replace(options, group=tuple(group or ()))
-    _audit_and_print(model, data, options, as_json=as_json, full=full, most_gap=require_gap)
+    from fannet.auditing.requirements import gap_rule
+
+    rules = [*(require or ()), *([] if require_gap is None else [gap_rule(require_gap)])]
+    if options.min_group is not None and not rules:
+        raise InputError("--min-group leaves small groups out of a gate. Add --require.")
+    options = replace(options, group=tuple(group or ()), require=tuple(rules))
+    _audit_and_print(model, data, options, as_json=as_json, full=full)
 
 
 def _audit_and_print(
-    model: Path,
-    data: Path,
-    options: AuditOptions,
-    *,
-    as_json: bool,
-    full: bool,
-    most_gap: str | None = None,
+    model: Path, data: Path, options: AuditOptions, *, as_json: bool, full: bool
 ) -> None:
     from fannet.auditing.report.folder import check_folder, write_report
     from fannet.auditing.request import prepare_audit
     from fannet.auditing.run import run_audit
     from fannet.certifying.budget import Budget
     from fannet.certifying.progress_bar import progress_bar
-    from fannet.certifying.result import read_share
     from fannet.certifying.tolerance import AUDIT_FILES, check_results
     from fannet.report.terminal import show
 
-    if most_gap is not None:  # find mistakes before the long work
-        read_share(most_gap, "--require-gap")
-        if options.bands and not options.group:
-            raise InputError(NO_GAP_OF_BANDS)
-    elif options.min_group is not None:
-        raise InputError("--min-group leaves small groups out of a gate. Add --require-gap.")
     request = prepare_audit(model, data, options)
     if options.out is not None:
         check_folder(options.out, request.study, options.about)
     check_results(request.study, options, AUDIT_FILES)
     result = run_audit(request, progress_bar, Budget(options.budget, outlives_interrupt=True))
 
-    gate, notes = None if most_gap is None else result.require_gap(most_gap), []
+    notes = []
     if options.out is not None:
-        report = write_report(result, options.out, gate)
+        report = write_report(result, options.out)
         notes.append(f"Wrote {report} and performance.csv. The other files hold patients' values.")
     elif not (full or as_json):
         notes.append("For the whole report, add --out DIR, or --full to print it.")
     if as_json or full:
-        print_result(result, as_json, gate)
+        print_result(result, as_json)
     else:
-        show([*result.brief_summary(), *([] if gate is None else gate.summary())])
-    _conclude(result.certification, gate, as_json, *notes)
+        show(result.brief_summary())
+    _conclude(result.certification, result.gate, as_json, *notes)
 
 
 @shared_options(only=("at", "max_noise", "jobs"))

@@ -17,7 +17,7 @@ ANSWERS = "answers"
 """The measure that needs no labels: the share of answers that stay as they are."""
 UNUSED = (
     *("step", "at", "grid", "certificate", "cross_check", "scheduler"),
-    *("min_group", "about", "counts", "detector"),
+    *("require", "min_group", "about", "counts", "detector"),
 )
 """The options of an audit that mean nothing here."""
 _ABOVE_ZERO = number("a number above 0", lambda value: 1e-20 < value < 1e30)

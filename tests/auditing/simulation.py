@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fannet.auditing.gaps import measure_gaps
+from fannet.auditing.gaps import ALPHA, measure_gaps
 from fannet.auditing.grouping import Grouping
 from fannet.auditing.result import Question, State, judge
 from fannet.certifying.outcomes import Figures
@@ -99,9 +99,38 @@ def found_rate(case, runs, seed=0):
     """How often someone is said to break sooner. With a planted gap, it must be the right one."""
     random, found = np.random.default_rng(seed), 0
     for _ in range(runs):
-        loss = judge(Question.LOSS, simulate(case, random))
+        loss, _ = judge([simulate(case, random)], list(Question))
         found += loss.state is State.BIASED and (not case.gap or loss.quoted.weaker == 1)
     return found / runs
+
+
+AT_RANDOM = {
+    "214 patients, 2 groupings of 2": (214, (2, 2), 12),
+    "214 patients, 4 hospitals, every level": (214, (4,), None),
+    "1,000 patients, groupings of 2, 3 and 6": (1_000, (2, 3, 6), 12),
+    "6,000 patients, 2 groupings of 2": (6_000, (2, 2), 12),
+}
+
+
+def lead_rate(patients, groupings, at, runs, seed=0):
+    """How often the first screen names a group, when the groups are filled in at random."""
+    random, named = np.random.default_rng(seed), 0
+    for _ in range(runs):
+        labels = (random.random(patients) < 0.4).astype(np.int64)
+        levels = np.minimum(2 * random.random(patients) * MEDIANS[labels], RUNGS).astype(np.int64)
+        levels[random.random(patients) < 0.15 + 0.2 * labels] = -1
+        family = [
+            measure_gaps(
+                Figures(levels, levels, RUNGS),
+                Grouping("site", tuple("ABCDEF"[:count]), random.integers(0, count, patients)),
+                within=Grouping("class", ("well", "ill"), labels),
+                at=at,
+                alpha=ALPHA / len(groupings),
+            )
+            for count in groupings
+        ]
+        named += any(own.state is State.BIASED for own in judge(family, list(Question)))
+    return named / runs
 
 
 def coverage(curves, runs, seed=0):
@@ -124,3 +153,5 @@ if __name__ == "__main__":
             print(f"| {name} | {found_rate(case, runs):.1%} |", flush=True)
     for name, curves in CURVES.items():
         print(f"| {name} | {coverage(curves, 200):.1%} |", flush=True)
+    for name, table in AT_RANDOM.items():
+        print(f"| {name} | {lead_rate(*table, 1000):.1%} |", flush=True)

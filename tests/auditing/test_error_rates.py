@@ -1,4 +1,4 @@
-from tests.auditing.simulation import CURVES, GAP, NO_GAP, coverage, found_rate
+from tests.auditing.simulation import CURVES, GAP, NO_GAP, coverage, found_rate, lead_rate
 
 RUNS = 20
 
@@ -17,3 +17,7 @@ def test_a_gap_of_30_points_in_loss_to_noise_is_found_with_100_correct_rows_a_gr
 
 def test_the_intervals_hold_at_all_levels_when_a_small_class_falls_and_a_large_one_holds():
     assert coverage(CURVES["300 that all hold, 30 that fall"], 300) >= 0.95
+
+
+def test_the_first_screen_seldom_names_a_random_group_over_all_its_questions():
+    assert lead_rate(6_000, (2,), 12, 400) <= 0.065  # 5% for each question would give 9%

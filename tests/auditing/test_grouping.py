@@ -70,3 +70,18 @@ def test_signs_in_a_column_name_stay_part_of_it(name):
 def test_a_grouping_that_cannot_be_made_is_refused(text, message):
     with pytest.raises(InputError, match=message):
         groups(text, age=range(30, 60), name=[f"person {k}" for k in range(30)])
+
+
+@pytest.mark.parametrize(
+    "bands",
+    [
+        ["<5", "5-9", "10-19", "65+", "100+"],
+        ["under 9", "9 to 64", "Over 64"],
+        ["(0, 9]", "(9, 18]", "(18, 120]"],
+        ["-10", "-2", "3"],
+        ["site 2", "site 10", "ward"],
+    ],
+)
+def test_bands_that_are_written_as_text_are_sorted_by_their_numbers(bands):
+    table = read_table(pd.DataFrame({"age": sorted(bands), "x": 1}))
+    assert list(group_rows(table, "age").names) == bands

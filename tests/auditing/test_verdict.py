@@ -36,7 +36,7 @@ def test_a_group_that_breaks_sooner_is_named():
     assert states(result) == ["no_clear_gap", "biased"]
     assert result.verdict.biased
     assert result.verdict.findings[1].weaker == "B"
-    assert "“site B” breaks sooner than “site A”" in str(result.verdict)
+    assert "Noise harms “site B” more than “site A”" in str(result.verdict)
 
 
 def test_the_verdict_and_the_gate_look_only_at_the_level_given():
@@ -56,8 +56,8 @@ def test_a_class_with_more_ordinary_errors_does_not_break_sooner():
     assert (result.verdict.state, result.verdict.biased) == ("no_clear_gap", False)
     (baseline,) = result.verdict.baseline
     assert (baseline.state, baseline.weaker) == ("biased", "right")
-    assert baseline.headline == "Class right is misclassified more often, even without noise."
-    assert "30 of 60 (50%) for class right, against 0 of 30" in baseline.detail
+    assert baseline.headline == "The model is wrong more often for class right than for class left."
+    assert "30 of 60 (50%) for class right, against 30 of 30" in baseline.detail
     assert result.class_gap.widest().size.high == 0.5
 
 
@@ -67,11 +67,12 @@ def test_each_question_names_its_own_group_everywhere():
     verdict = result.to_dict()["verdict"]
     harmed, wronged = verdict["findings"][1], verdict["baseline"][1]
     assert harmed.keys() == wronged.keys() == {"subject", "state", "headline", "detail", "weaker"}
-    assert harmed["headline"] == "The group “site B” breaks sooner than “site A”."
+    assert harmed["headline"] == "Noise harms “site B” more than “site A”."
     assert "are 25 of 50 (50%) for “site B”, against 0 of 25 (0%)" in harmed["detail"]
     assert wronged["weaker"] == "A"
     assert result.to_dict()["groups"][0]["group_gap_among_correct"]["gap"] == [0.5, 0.5]
     for page in (words(result), audit_page(result)):
+        page = page[page.index("Whom does noise harm?") :]
         told = ["Whom does noise harm?", harmed["headline"]]
         told += ["Whom does the model get wrong anyway?", wronged["headline"]]
         assert sorted(told, key=page.index) == told
@@ -80,14 +81,14 @@ def test_each_question_names_its_own_group_everywhere():
 def test_noise_that_breaks_nothing_finds_no_bias():
     result = audit(rows(40, 9, "A") + rows(25, 3, "B") + rows(40, WRONG, "B"), group="site", at=1)
     assert not result.verdict.biased
-    assert "breaks sooner" not in words(result) + audit_page(result)
+    assert "oise harms" not in words(result) + audit_page(result)
 
 
 def test_a_group_that_is_worse_off_in_one_class_and_better_in_another_is_told_so():
     left = rows(40, 9, "A", ["left"]) + rows(40, 3, "B", ["left"])
     right = rows(25, 3, "A", ["right"]) + rows(25, 9, "B", ["right"])
     detail = audit(left + right, group="site").verdict.findings[1].detail
-    assert "Within class right, though, “site B” is the better off." in detail
+    assert "Also worse off than another: “site A” in class right." in detail
 
 
 @pytest.mark.parametrize("lone", [0, WRONG])
@@ -116,14 +117,13 @@ def test_a_model_that_gives_every_row_one_class_gets_no_verdict():
     assert not verdict.biased
     for page in (str(verdict), words(result), audit_page(result)):
         assert page.count("No verdict: the model gives every row the class left.") == 1
-        assert "breaks sooner" not in page
+        assert "oise harms" not in page
 
 
 def test_open_rows_make_no_finding():
     result = with_open_rows(rows(30, 10, "A") + rows(30, 3, "B"), range(60, 120), group="site")
     assert states(result)[1] == "open_rows"
     assert "0 to 30 of 30" in result.verdict.findings[1].detail
-    assert "lowest: “site B”, depending on the open rows" in words(result)
     assert not result.verdict.biased
 
 
@@ -138,8 +138,8 @@ def test_open_rows_on_the_stronger_side_count_against_a_finding():
 @pytest.mark.parametrize(
     ("first", "second", "told"),
     [
-        ([], rows(10, 3, "B"), "None of that gap is there without noise."),
-        ([], rows(5, WRONG, "B") + rows(5, 3, "B"), "Of that gap, 25 points are there without"),
+        ([], rows(10, 3, "B"), "None of that gap is there without noise"),
+        ([], rows(5, WRONG, "B") + rows(5, 3, "B"), "Part of that gap is there without"),
         (rows(1, 3, "A"), rows(10, WRONG, "B"), "All of that gap is there without noise"),
     ],
 )
@@ -193,15 +193,6 @@ def test_open_rows_count_against_the_gate():
     assert result.class_gap.widest().size == pytest.approx((0, 0.2))
     assert result.verdict.state == "open_rows"
     assert not result.require_gap(0.1)
-
-
-def test_a_change_of_the_weaker_class_is_told():
-    left, right = (
-        rows(1, 2, labels=["left"]) + rows(3, 10, labels=["left"]),
-        rows(4, 6, "A", ["right"]),
-    )
-    told = "class left at ±3% to ±6% and class right at ±7% to ±10%"
-    assert told in words(audit(left + right))
 
 
 @pytest.mark.parametrize(

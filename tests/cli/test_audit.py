@@ -1,4 +1,5 @@
 import json
+import shlex
 
 import onnx
 import pytest
@@ -20,8 +21,8 @@ def test_one_screen_gives_the_answer_then_the_verdicts_and_full_gives_the_rest(f
     brief, full = (
         fannet("audit", *files, "--group", "site", "--at", 5, *more) for more in ([], ["--full"])
     )
-    order = ["42 of 84 right answers (50%) can turn wrong", "Sensitivity", "Worst for", "Noisy"]
-    order += ["“site B” breaks sooner", "Whom does the model get wrong anyway?"]
+    order = ["Noise harms “site B”", "42 of 84 right answers (50%) can turn wrong", "Sensitivity"]
+    order += ["Noisy", "Whom does the model get wrong anyway?"]
     assert sorted(order, key=brief.words.index) == order
     assert len(brief.out.splitlines()) <= 35
     order += ["PPV", "What was checked", "Appendix", "B_R"]
@@ -78,7 +79,7 @@ def test_min_group_reaches_the_gate_and_is_refused_where_it_would_do_nothing(fan
     group, gate, least = ("--group", "site"), ("--require-gap", 1), ("--min-group", 22)
     assert fannet("audit", *files, *group, *gate).status == 0
     assert fannet("audit", *files, *group, *gate, *least).status == 1
-    for given, missing in [(group, "--require-gap"), (gate, "--group")]:
+    for given, missing in [(group, "--require"), (gate, "--group")]:
         run = fannet("audit", *files, *given, *least)
         assert run.status == 2
         assert f"Add {missing}" in run.err
@@ -108,9 +109,29 @@ def test_a_file_is_not_a_folder(fannet, files):
 def test_the_demo_writes_its_report(fannet, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     words = fannet("demo", "--max-noise", 100).words
-    assert all(told in words for told in ("1× the stated error", "“sex ", "“age ", "Verdict:"))
+    assert all(told in words for told in ("1× the stated error", "for “sex female”", "by age"))
     assert "Example only" in (tmp_path / "fannet-demo" / "report.html").read_text("utf-8")
     written = {
         path.name for path in (tmp_path / "fannet-demo").iterdir() if path.suffix != ".journal"
     }
     assert written == set(AUDIT_FILES)
+
+
+def test_require_repeats_beside_the_older_option(fannet, files):
+    given = (*files, "--group", "site", "--at", 5, "--positive", "right", "--require-gap", 1)
+    assert fannet("audit", *given, "--require", "loss<=100%").status == 0
+    run = fannet("audit", *given, "--require", "npv>=40%", "--require", "loss<=100%")
+    assert (run.status, run.words.count("Passed:")) == (1, 2)
+    assert "site B 0 of 21 (0%) 21 of 21 (100%)" in run.words
+    run = fannet("audit", *given, "--require", "npv")
+    assert (run.status, run.out, "in quotes" in run.err) == (2, "", True)
+
+
+def test_the_command_that_the_page_gives_checks_its_certificate(fannet, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    onnx.save(scales.model(), "model.onnx")
+    clinic.table(clinic.rows(2, 3)).drop(columns="site").to_csv("rows.csv", index=False)
+    files = tmp_path / "model.onnx", tmp_path / "rows.csv"
+    words = fannet("audit", *files, "--max-noise", 5, "--certificate", tmp_path / "a b.cert").words
+    command = shlex.split(words.split("To check it: fannet")[1])[:4]
+    assert command[1] == "a b.cert" and fannet(*command).status == 0

@@ -97,7 +97,7 @@ def test_the_report_fits_a_phone_and_keeps_names_as_text(audited):
     assert (found["markup"], found["overflow"] > 0) == (0, False)
     assert all(text in found["text"] for text in (SCRIPT, IMAGE, FORMULA, "<b>site"))
     assert f"Version 2\n\n{IMAGE} <i>intended use" in found["text"]
-    assert len(found["lines"]) == 11
+    assert len(found["lines"]) == 8
     assert min(found["lines"]) > 300
 
 

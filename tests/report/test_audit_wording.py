@@ -90,26 +90,21 @@ def test_a_gap_is_the_difference_of_its_printed_shares_and_has_one_interval():
     rows = clinic.rows(7, 3, labels=["left"]) + clinic.rows(11, 9, labels=["left"])
     result = clinic.audit(rows + clinic.rows(10, 9, labels=["right"]), max_noise=8)
     detail = result.verdict.findings[0].detail
-    assert "(38.8%)" in detail and "(0%)" in detail
-    assert (
-        size_text(result.losses[0].compared, result.losses[0].quoted, failing=True) == "38.8 points"
-    )
+    assert "(38.9%)" in detail and "(0%)" in detail
+    assert size_text(result.losses[0].compared, result.losses[0].quoted) == "38.9 points"
     gate = str(result.require_gap(0))
     assert "is 38.9 points" in gate and "(61.1%)" in gate and "(100%)" in gate
-    assert (
-        len(re.findall(r"interval \d|\d to \d+ points", audit_page(result))) == 2
-    )  # one a verdict
+    assert len(re.findall(r"\d to \d+ points", audit_page(result))) == 2  # one a verdict
 
 
-def test_tied_classes_are_named_together_and_two_classes_have_no_flip_matrix():
+def test_the_appendix_is_folded_with_one_b_r_and_two_classes_have_no_flip_matrix():
     cells = [[110, 100, 1]] * 2 + [[100, 110, 1], [100, 104, 1], [1, 1, 9], [1, 1, 9]]
     cells[0] = [104, 100, 1]
     cells[3:4] = [[100, 102, 1]]
     table = pd.DataFrame(cells, columns=list("abc")).assign(label=[0, 0, 1, 1, 2, 2])
     model = dense_model([np.eye(3)], [np.zeros(3)], feature_names=list("abc"))
     page = audit_page(fannet.audit(model, table, max_noise=8))
-    assert "lowest: class 0 and class 1" in page
-    assert "By rows that can be broken, the weaker class changes" not in page
+    assert re.search(r"<details>\s*<summary><h2>Appendix", page) and page.count("B_R</th>") == 1
     assert "Which class flips into which" in page
     assert "Which class flips into which" not in audit_page(clinic.audit(ROWS))
 

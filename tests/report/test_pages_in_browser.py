@@ -69,14 +69,15 @@ def coded(tmp_path_factory):
 def test_the_first_screen_answers_the_question_and_the_words_are_explained(coded):
     found = layout(coded[1] / "report.html", width=1200)
     assert found["answerEnds"] < 900
-    order = ["130 rows from 65 patients", "can turn wrong", "Sensitivity (class 1)", "Worst for"]
-    order += ["Taken as exact\tc", "Missing values", "FAILED", "Whom does noise harm?", "Contents"]
-    order += ["with no missing cell", "Decided, borderline", "Class gap", "DRDP", "B_R"]
+    order = ["130 rows from 65 patients", "can turn wrong", "FAILED", "Sensitivity (class 1)"]
+    order += ["Taken as exact\tc", "Missing values", "Whom does noise harm?", "Contents"]
+    order += ["with no missing cell", "Decided, borderline"]
     assert sorted(order, key=found["text"].index) == order
+    assert "DRDP" not in found["text"]  # it is folded away
     glossary = found["text"].split("Words used here")[-1].split("Appendix")[0].lower()
     assert all(word in glossary for word in ("row\t", "open\t", "points\t", "decided, borderline"))
     names = [name for legend in found["legends"] for name, _ in legend]
-    assert all(name.startswith(("class ", "sex ", "B_R")) for name in names)
+    assert all(name.startswith(("class ", "sex ")) for name in names)
 
 
 def test_a_phone_shows_warnings_open_rows_and_an_unfinished_run(tmp_path):

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, TextIO
 
@@ -19,19 +20,22 @@ from fannet.auditing.report.gaps import (
     group_keys,
     group_section,
 )
-from fannet.auditing.report.overview import overview_blocks
+from fannet.auditing.report.gates import check
+from fannet.auditing.report.overview import meaning_of_noise, overview
 from fannet.auditing.report.scope import (
     glossary_section,
     scope_section,
     skipped_blocks,
     skipped_keys,
 )
-from fannet.auditing.report.verdicts import Finding, Verdict, require_gap
+from fannet.auditing.report.verdicts import Finding, Verdict
+from fannet.auditing.requirements import check_classes, gap_rule, read_requirements
 from fannet.auditing.result import Audit, Judgement
-from fannet.certifying.result import Gate, UnprovenGate
-from fannet.report.document import Block, Text
+from fannet.certifying.result import Checks
+from fannet.errors import InputError
+from fannet.report.document import Block, Text, TextTable
 from fannet.report.pages import Charts
-from fannet.reported import FORMATS, Record, Reported, encode
+from fannet.reported import FORMATS, Record, Reported, encode, gate_keys
 from fannet.study.wording import note_blocks, warning_blocks
 
 if TYPE_CHECKING:
@@ -44,11 +48,13 @@ class Section(NamedTuple):
     blocks: its words, tables and charts. `report.html` is handed on, so they hold totals only, and
         no patient's values. A section with no blocks is left out.
     keys: what it adds to the JSON.
+    folded: whether a page shows only its title, until that is clicked.
     """
 
     title: str
     blocks: Callable[[Audit], Sequence[Block | Charts]]
     keys: Sequence[Callable[[Audit], Record]] = ()
+    folded: bool = False
 
 
 def _appendix(result: Audit) -> list[Block | Charts]:
@@ -71,7 +77,7 @@ SECTIONS = [
     Section("Rows left out as incomplete", skipped_blocks, [skipped_keys]),
     Section("What this does and does not show", scope_section),
     Section("Words used here", glossary_section),
-    Section("Appendix: the research figures", _appendix, [count_keys]),
+    Section("Appendix: the research figures", _appendix, [count_keys], folded=True),
 ]
 
 
@@ -89,37 +95,50 @@ class AuditResult(Audit, Reported):
 
         return Verdict(findings(self.losses), findings(self.baselines))
 
-    def require_gap(self, most: float | str, min_group: int | None = None) -> Gate:
-        """A gate that is true if no class or group gap passes `most`, such as 0.1.
+    @cached_property
+    def gate(self) -> Checks | None:
+        """The gate that the option `require` asked for, if it did. It is true if it passes."""
+        return self.require(*self.options.require) if self.options.require else None
 
-        A group is left out of each class in which it has under `min_group` patients.
+    def require(self, *rules: str, min_group: int | None = None) -> Checks:
+        """A gate that is true if every rule holds, such as "sensitivity>=80%" or "loss<=10%".
+
+        A group is left out of a rule that rests on under `min_group` of its patients.
         """
-        if not self.study.options.traits.proves:
-            return UnprovenGate()
-        fewest = AuditOptions.of(min_group=min_group).min_group or self.min_group
-        groupings = [group.gap for group in self.groups]
-        return require_gap(self.class_gap, groupings, self.study, most, fewest)
+        given = AuditOptions.of(require=rules, min_group=min_group)
+        if not (requirements := read_requirements(given.require, self.options)):
+            raise InputError("A gate needs a rule, such as 'sensitivity>=80%'.")
+        check_classes(requirements, self.study, self.options)
+        fewest = given.min_group or self.options.min_group
+        return Checks(tuple(check(self, own, fewest) for own in requirements))
+
+    def require_gap(self, most: float | str, min_group: int | None = None) -> Checks:
+        """A gate that is true if no class or group gap passes `most`, such as 0.1."""
+        return self.require(gap_rule(most), min_group=min_group)
 
     def brief_summary(self) -> list[Block]:
         """About one screen: the answer, the verdicts, and what qualifies them."""
         second = self.certification.cross_check
+        answers: list[Block] = []
+        for question, findings in self.verdict.answers:
+            answers += [Text(question, "heading"), *(Text(own.brief, "item") for own in findings)]
         return [
             *_opening(self),
-            *self.verdict.summary(brief=True),
+            *answers,
             *note_blocks(self.study.notes),
             *([] if second is None else second.summary()),
         ]
 
     def summary(self) -> list[Block]:
         """All that the page says, in its order, without the charts."""
-        blocks = [*_opening(self), *self.verdict.summary()]
+        blocks = [*_opening(self), *(self.verdict.summary() if self.verdict.answers else [])]
         if self.about:
             blocks += [
                 Text("About this model", "title"),
                 *map(Text, filter(None, self.about.splitlines())),
             ]
-        for title, own in sections_of(self):
-            blocks += [Text(title, "title"), *(b for b in own if not isinstance(b, Charts))]
+        for section, own in sections_of(self):
+            blocks += [Text(section.title, "title"), *(b for b in own if not isinstance(b, Charts))]
         return blocks
 
     def record(self) -> Record:
@@ -130,7 +149,7 @@ class AuditResult(Audit, Reported):
         record["about"] = self.about or None
         for keys in (keys for section in SECTIONS for keys in section.keys):
             record |= keys(self)
-        return record | {"rows": rows}
+        return record | gate_keys(self.gate) | {"rows": rows}
 
     def write_json(self, file: TextIO, **added: Any) -> None:
         """The rows come last, each on a line of its own."""
@@ -158,21 +177,46 @@ class AuditResult(Audit, Reported):
         )
 
 
-def sections_of(result: Audit) -> list[tuple[str, Sequence[Block | Charts]]]:
-    """The title and the blocks of each section that has any."""
-    return [(own.title, blocks) for own in SECTIONS if (blocks := own.blocks(result))]
+def sections_of(result: Audit) -> list[tuple[Section, list[Block | Charts]]]:
+    """Each section that has any blocks, with them."""
+    filled = ((own, own.blocks(result)) for own in SECTIONS)
+    return [(own, list(chain(*map(_said_once, blocks)))) for own, blocks in filled if blocks]
+
+
+def _said_once(block: Block | Charts) -> list[Block | Charts]:
+    """A column that reads the same on every line becomes a note under its table.
+
+    Tables with captions come in sets, which keep one shape.
+    """
+    if (
+        not isinstance(block, TextTable)
+        or block.caption
+        or not block.headers
+        or len(block.rows) < 3
+    ):
+        return [block]
+    columns = list(zip(*block.rows, strict=True))
+    same = [k for k in range(1, len(columns)) if len(set(columns[k])) == 1]
+    if not same:
+        return [block]
+    kept = [k for k in range(len(columns)) if k not in same]
+    headers, *rows = ([line[k] for k in kept] for line in (block.headers, *block.rows))
+    align = "".join("<" if block.justify[k] == "left" else ">" for k in kept)
+    note = " ".join(f"{block.headers[k]}: {columns[k][0].rstrip('.')}." for k in same)
+    return [TextTable(headers, rows, align), Text(f"The same on every line. {note}", "item")]
 
 
 def title_of(result: Audit) -> str:
     return "Robustness audit" if result.study.options.traits.proves else "Robustness search"
 
 
-def _opening(result: Audit) -> list[Block]:
+def _opening(result: AuditResult) -> list[Block]:
     model, data = (Path(own.name).name for own in (result.study.model, result.study.table))
     return [
         Text(f"{title_of(result)} of {model} on {data}", "title"),
+        Text(meaning_of_noise(result.study), "item"),
         *warning_blocks(result.certification.warnings),
-        *overview_blocks(result),
+        *(block for card in overview(result, result.verdict, result.gate) for block in card.blocks),
     ]
 
 

@@ -8,11 +8,9 @@ from typing import Any
 
 from fannet.auditing.report.audit import AuditResult, row_columns, sections_of, title_of
 from fannet.auditing.report.diagnostic import performance_table
-from fannet.auditing.report.overview import overview
+from fannet.auditing.report.overview import meaning_of_noise, overview
 from fannet.auditing.report.rows import rows_page
-from fannet.auditing.report.verdicts import WORDS, Finding
-from fannet.auditing.result import Question
-from fannet.certifying.result import Gate, row_records
+from fannet.certifying.result import Check, Checks, Gate, row_records
 from fannet.certifying.tolerance import AUDIT_FILES
 from fannet.data.writing import write_table
 from fannet.files import check_output, check_writable, write_file
@@ -34,21 +32,20 @@ def audit_page(result: AuditResult, gate: Gate | None = None) -> str:
         size=size_of(len(study), int(study.patients.max()) + 1),
         labelled=study.labelled,
         warnings=result.certification.warnings,
-        overview=overview(result),
-        answers=_answers(result),
-        gate=gate,
+        noise=meaning_of_noise(study),
+        cards=overview(result, result.verdict, _all_gates(result, gate)),
+        answers=result.verdict.answers,
         about=result.about,
         sections=sections_of(result),
     )
 
 
-def _answers(result: AuditResult) -> list[tuple[str | None, tuple[Finding, ...]]]:
-    """Each question, and its findings. That there is no verdict is said once."""
-    verdict = result.verdict
-    if result.only_class is not None:
-        return [(None, verdict.findings[:1])]
-    answers = {Question.LOSS: verdict.findings, Question.BASELINE: verdict.baseline}
-    return [(WORDS[question].question, own) for question, own in answers.items() if own]
+def _all_gates(result: AuditResult, gate: Gate | None) -> Gate | None:
+    """A `gate` that is handed in joins the result's own, so that neither hides the other."""
+    if gate is None or result.gate is None:
+        return result.gate if gate is None else gate
+    more = gate.checks if isinstance(gate, Checks) else [Check(gate.requirement, gate.failures)]
+    return Checks(tuple({str(own): own for own in (*result.gate.checks, *more)}.values()))
 
 
 def check_folder(folder: Path, study: Study, about: Path | None) -> None:
@@ -67,11 +64,11 @@ def write_report(
     owner can read them.
     """
     study, folder = result.study, Path(folder).expanduser()
-    check_folder(folder, study, result.about_file)
+    check_folder(folder, study, result.options.about)
     report, performance, rows_html, rows_csv, examples_csv, audit_json = (
         folder / name for name in AUDIT_FILES
     )
-    save_json(result, audit_json, study.files, gate)
+    save_json(result, audit_json, study.files, _all_gates(result, gate))
     records, added = list(row_records(study, result.certification.outcomes)), row_columns(result)
     broken = [row for row, record in enumerate(records) if record["counterexample"]]
     originals = dict(zip(broken, _originals(study, broken), strict=True))

@@ -8,7 +8,7 @@ import numpy as np
 from fannet.arrays import Flags
 from fannet.auditing.gaps import Gap, GroupGaps, Span
 from fannet.auditing.grouping import Grouping
-from fannet.auditing.result import FEWEST_COMPARED, Audit, GroupBias, Parity
+from fannet.auditing.result import Audit, GroupBias, Parity
 from fannet.certifying.summary import class_blocks, headline, search_blocks
 from fannet.certifying.wording import figures_record
 from fannet.data.names import counted, listed
@@ -24,19 +24,15 @@ def points(share: float) -> str:
     return f"{round(100 * share, 1):g}"
 
 
-def size_text(comparison: GroupGaps, gap: Gap, *, failing: bool = False) -> str:
+def size_text(comparison: GroupGaps, gap: Gap) -> str:
     """`48.6 points`, or `40 to 48.6 points` while rows are open.
 
-    An exact gap is the difference of the two shares as they are printed: those of the rows that
-    hold, or of those that are `failing`.
+    An exact gap is the difference of the two shares as they are printed.
     """
     if gap.size.low < gap.size.high:
         return " to ".join(dict.fromkeys(map(points, gap.size))) + " points"
-    count = comparison.failing if failing else comparison.holding
-    first, second = (
-        1000 * count(gap.stratum, k, gap.level).low // int(comparison.rows[gap.stratum, k])
-        for k in (gap.stronger, gap.weaker)
-    )
+    proven, rows = comparison.proven[gap.stratum, :, gap.level], comparison.rows[gap.stratum]
+    first, second = (1000 * int(proven[k]) // int(rows[k]) for k in (gap.stronger, gap.weaker))
     tenths = abs(first - second)
     return "1 point" if tenths == 10 else f"{tenths / 10:g} points"
 
@@ -56,13 +52,19 @@ def holding_text(comparison: GroupGaps, stratum: int, group: int, level: int) ->
     return f"{out_of(count, rows)} ({percent(count.low, rows)})"
 
 
+def harm_share(count: tuple[int, int], rows: int) -> str:
+    """`57.2%`, or `57.2% to 64.3%` while rows are open. A share of harm is rounded up."""
+    return " to ".join(dict.fromkeys(f"{-(-1000 * end // rows) / 10:g}%" for end in count))
+
+
+def harm_text(count: tuple[int, int], rows: int) -> str:
+    """`8 of 14 (57.2%)`."""
+    return f"{out_of(count, rows)} ({harm_share(count, rows)})"
+
+
 def failing_text(comparison: GroupGaps, stratum: int, group: int, level: int) -> str:
-    """`8 of 14 (57.1%)`, or `8 to 9 of 14 (at least 57.1%)` while rows are open."""
-    rows, count = int(comparison.rows[stratum, group]), comparison.failing(stratum, group, level)
-    share = percent(count.low, rows)
-    if count.high > count.low:
-        share = f"at least {share}"
-    return f"{out_of(count, rows)} ({share})"
+    rows = int(comparison.rows[stratum, group])
+    return harm_text(comparison.failing(stratum, group, level), rows)
 
 
 def pair_text(
@@ -74,7 +76,7 @@ def pair_text(
 ) -> str:
     """`WHEN, within class a, ROWS are 1 of 9 for “sex F”, against 8 of 9 for “sex M”.`"""
     if len(comparison.strata) > 1:
-        when += f", within class {comparison.strata.names[gap.stratum]}"
+        when += f", within {stratum_name(comparison, gap.stratum)}"
     weaker, stronger = (
         f"{count_text(comparison, gap.stratum, group, gap.level)} for {member(comparison, group)}"
         for group in (gap.weaker, gap.stronger)
@@ -94,11 +96,15 @@ def who_text(comparison: GroupGaps) -> str:
     return f"the groups by {comparison.groups.title}" if comparison.groups.terms else "the classes"
 
 
-def side(comparison: GroupGaps, stratum: int, group: int) -> str:
+def stratum_name(comparison: GroupGaps, stratum: int) -> str:
+    return group_name(comparison.strata, comparison.strata.names[stratum])
+
+
+def side(comparison: GroupGaps, stratum: int | None, group: int) -> str:
     """`class benign`, or `“sex F” in class benign`."""
-    if len(comparison.strata) == 1:
+    if stratum is None or len(comparison.strata) == 1:
         return member(comparison, group)
-    return f"{member(comparison, group)} in class {comparison.strata.names[stratum]}"
+    return f"{member(comparison, group)} in {stratum_name(comparison, stratum)}"
 
 
 def sides_text(comparison: GroupGaps, chosen: Flags, kind: str = "") -> str:
@@ -133,45 +139,21 @@ def why_undefined(comparison: GroupGaps, stratum: int | None = None, kind: str =
     rows = comparison.rows.sum(axis=0) if stratum is None else comparison.rows[stratum]
     if (rows > 0).sum() > 1:
         return f"no class has {kind}rows in two of the groups"
-    within = "" if stratum is None else f" of class {comparison.strata.names[stratum]}"
+    within = "" if stratum is None else f" of {stratum_name(comparison, stratum)}"
     found = listed(member(comparison, k) for k, count in enumerate(rows) if count)
     return f"only {found} has {kind}rows{within}" if found else f"there are no {kind}rows{within}"
 
 
 def shown_level(result: Audit, comparison: GroupGaps) -> int:
-    """The level that tells most about one of the result's comparisons: that of its finding."""
-    loss = result.losses[result.comparisons.index(comparison)]
-    found = loss.quoted or loss.measured.widest() or comparison.widest()
-    return found.level if found else comparison.judged[0]
-
-
-def lowest(comparison: GroupGaps, gap: Gap) -> list[int]:
-    """The weaker group of `gap`, and any that tie with it."""
-    rows, proven = comparison.rows[gap.stratum], comparison.proven[gap.stratum, :, gap.level]
-    tied = (rows > 0) & (proven * rows[gap.weaker] == proven[gap.weaker] * rows)
-    return np.flatnonzero(tied).tolist()
+    """The level of the first screen, unless a gap in loss to noise is shown at another."""
+    evidence = result.losses[result.comparisons.index(comparison)].compared.evidence
+    return evidence.level if evidence else result.performance.level
 
 
 def _widest_text(comparison: GroupGaps, levels: Levels) -> str:
-    gap = comparison.widest()
-    if gap is None:
+    if (gap := comparison.widest()) is None:
         return f"undefined: {why_undefined(comparison)}"
-    if not gap.size.high:
-        return size_text(comparison, gap)
-    where = f"at {levels.text(gap.level)}"
-    if len(comparison.judged) > 1:
-        where = f"largest {where}"
-    if len(comparison.strata) > 1:
-        where += f" in class {comparison.strata.names[gap.stratum]}"
-    weakest = listed((member(comparison, k) for k in lowest(comparison, gap)), 4)
-    told = f"{size_text(comparison, gap)}, {where}; lowest: {weakest}"
-    if gap.size.low < gap.size.high:
-        told += ", depending on the open rows"
-    smaller = min(gap.weaker, gap.stronger, key=lambda k: comparison.patients[gap.stratum, k])
-    if comparison.patients[gap.stratum, smaller] < FEWEST_COMPARED:
-        rows = counted(comparison.rows[gap.stratum, smaller], "row")
-        told += f". That rests on only {rows} of {member(comparison, smaller)}"
-    return told
+    return f"{size_text(comparison, gap)}, at {levels.text(gap.level)}"
 
 
 def group_table(result: Audit, group: GroupBias) -> TextTable:
@@ -217,7 +199,7 @@ def _parity_table(result: Audit, group: GroupBias) -> TextTable:
 
 
 def gap_blocks(result: Audit) -> list[Block]:
-    """The gaps that `--require-gap` rests on, and those of Franco, Oneto and Anguita."""
+    """The gaps that a gate rests on, and those of Franco, Oneto and Anguita."""
     study = result.study
     names = ["Class gap", *(f"Group gap by {group.grouping.title}" for group in result.groups)]
     sizes = (_widest_text(each, study.levels) for each in result.comparisons)
@@ -226,7 +208,7 @@ def gap_blocks(result: Audit) -> list[Block]:
         Text("Class and group gaps", "heading"),
         Text(
             f"These are gaps in the share of all rows that are {terms_of(study).holding}{mixed}. "
-            "The gate --require-gap rests on them.",
+            "A gate on the gap rests on them. They may be chance.",
             "item",
         ),
         TextTable((), list(zip(names, sizes, strict=True)), "<<"),
@@ -348,14 +330,16 @@ def class_section(result: Audit) -> list[Block | Charts]:
         charts.append(_chart(result, among, 0, "The same, of the correct rows only"))
         intro += (
             " A line that starts lower has more ordinary errors. What a line of the second chart "
-            "falls by is its loss to noise, on which the first verdict rests."
+            "falls by is its loss to noise."
         )
     if not study.options.traits.proves:
         return [Text(intro), Charts(charts), *search_blocks(study, certified.figures)]
+    # The first screen counts the open and tied rows, at its own level.
+    facts = dict(headline(study, certified.outcomes, certified.figures))
     return [
         Text(intro),
         Charts(charts),
-        TextTable((), headline(study, certified.outcomes, certified.figures), "<<"),
+        TextTable((), [("Tolerance", facts["Tolerance"])], "<<"),
         *class_blocks(study, certified.figures),
     ]
 

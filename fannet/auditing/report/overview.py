@@ -1,12 +1,12 @@
-"""The first screen of an audit: can the expected error change the model's answers, and whose?"""
+"""The first screen of an audit: who is worse off, and what the expected error can change."""
 
-from fractions import Fraction
+import shlex
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from fannet.auditing.diagnostic import GroupRates
-from fannet.auditing.gaps import GroupGaps
 from fannet.auditing.report.bands import move_blocks
 from fannet.auditing.report.diagnostic import (
     TITLES,
@@ -15,44 +15,90 @@ from fannet.auditing.report.diagnostic import (
     value_text,
     worst_title,
 )
-from fannet.auditing.report.gaps import failing_text, side
-from fannet.auditing.result import FEWEST_COMPARED, Audit
+from fannet.auditing.report.gaps import harm_share
+from fannet.auditing.report.verdicts import Verdict
+from fannet.auditing.result import FEWEST_COMPARED, Audit, State
 from fannet.certifying.outcomes import Status
+from fannet.certifying.result import Gate
 from fannet.certifying.summary import CAVEAT
 from fannet.certifying.wording import breaking
 from fannet.data.names import counted, listed
 from fannet.report.document import Block, Text, TextTable
+from fannet.study.study import Study
 from fannet.study.wording import NAMED_IN_SCOPE, grid_text, out_of, percent, terms_of, time_option
 
 _CLASSES_SHOWN = 3
 
 
-class Overview(NamedTuple):
-    """`state` is "holds" only if every answer is proven to; else "breaks" or "unsettled"."""
+class Card(NamedTuple):
+    """A part of the first screen. A page colours it by its `look`, and has no box without one."""
 
-    state: str
-    headline: str
-    remarks: list[str]
-    figures: list[Block]
+    look: str
+    blocks: list[Block]
 
 
-def overview(result: Audit) -> Overview:
-    study, figures = result.study, result.certification.figures
+def overview(result: Audit, verdict: Verdict, gate: Gate | None) -> list[Card]:
+    """What is more than chance comes first. No other class or group is named, except by a gate."""
+    cards = [_worst_case(result), _who(result, verdict)]
+    if verdict.worse_off or result.only_class is not None:
+        cards.reverse()
+    if gate is not None:
+        blocks = gate.summary()
+        if result.groups and not gate:
+            blocks.append(Text("A gate makes no allowance for chance.", "item"))
+        cards.append(Card("passed" if gate else "alert", blocks))
+    rates: list[Block] = [_rates_table(result)] if result.study.labelled else []
+    return [*cards, Card("", [*rates, *move_blocks(result), TextTable((), _facts(result), "<<")])]
+
+
+def meaning_of_noise(study: Study) -> str:
+    told = "“Noise” is error in the measurements."
+    if study.levels.kind == "file":
+        told += " “1× the stated error” is the size that the error sheet gives; 2× is twice that."
+    return told
+
+
+def _who(result: Audit, verdict: Verdict) -> Card:
+    if result.only_class is not None:
+        finding = verdict.findings[0]
+        return Card("alert", [Text(finding.headline, "heading"), Text(finding.detail, "item")])
+    blocks: list[Block] = []
+    for finding in verdict.worse_off:
+        blocks += [Text(finding.headline, "heading"), Text(finding.figures, "item")]
+    asked = [own for own in verdict.findings + verdict.baseline if not own.of_bands]
+    unsure = sum(own.state not in (State.BIASED, State.NO_CLEAR_GAP) for own in asked)
+    told = []
+    if blocks:
+        told.append(f"{'That' if len(verdict.worse_off) == 1 else 'Each'} is more than chance.")
+        if len(verdict.worse_off) < len(asked):
+            told.append("No other gap is clear, which does not show fairness.")
+    elif unsure < len(asked):
+        blocks.append(Text("No class or group is shown to be worse off than another.", "heading"))
+        told.append("No gap is more than chance could explain, which does not show fairness.")
+    else:
+        blocks.append(Text("These rows cannot tell whether anyone is worse off.", "heading"))
+    if unsure:
+        told.append(f"Of the comparisons below, {out_of(unsure, len(asked))} cannot tell.")
+    if any(own.judgement.left_out.any() for own in asked):
+        told.append(f"Where there are under {FEWEST_COMPARED} patients, nothing is compared.")
+    if not result.groups:
+        told.append("No groups of patients were compared: --group names them.")
+    blocks.append(Text(" ".join(told), "item"))
+    return Card("biased" if verdict.worse_off else "unsettled", blocks)
+
+
+def _worst_case(result: Audit) -> Card:
+    """Its look is "holds" only if every answer is proven to."""
+    figures = result.certification.figures
     broken = breaking(figures, result.performance.level)
-    state = "breaks" if broken.low or not figures.correct else "unsettled"
-    proven = figures.correct and not broken.high and study.options.traits.proves
+    look = "breaks" if broken.low or not figures.correct else "unsettled"
+    proven = figures.correct and not broken.high and result.study.options.traits.proves
     if proven and result.only_class is None:  # a model with one answer is trivially stable
-        state = "holds"
-    grids: list[Block] = [_rates_table(result)] if study.labelled else []
-    grids += move_blocks(result)
-    return Overview(
-        state, _headline(result), _remarks(result), [*grids, TextTable((), _facts(result), "<<")]
-    )
-
-
-def overview_blocks(result: Audit) -> list[Block]:
-    _, headline, remarks, figures = overview(result)
-    return [Text(headline, "heading"), *(Text(remark, "item") for remark in remarks), *figures]
+        look = "holds"
+    blocks: list[Block] = [Text(_headline(result), "heading")]
+    if remarks := _remarks(result):
+        blocks.append(Text(" ".join(remarks), "item"))
+    return Card(look, blocks)
 
 
 def _headline(result: Audit) -> str:
@@ -68,9 +114,8 @@ def _headline(result: Audit) -> str:
         return f"{when}, {found} were found to {terms.harm}. More may."
     if not broken.high:
         return f"{when}, none of the {counted(figures.correct, terms.answer)} can {terms.harm}."
-    share = percent(broken.low, figures.correct)
-    share = f" ({share})" if broken.low == broken.high else ""
-    return f"{when}, {out_of(broken, figures.correct)} {answers}{share} can {terms.harm}."
+    share = harm_share(broken, figures.correct)
+    return f"{when}, {out_of(broken, figures.correct)} {answers} ({share}) can {terms.harm}."
 
 
 def _remarks(result: Audit) -> list[str]:
@@ -96,7 +141,7 @@ def _worst_case_remarks(result: Audit) -> list[str]:
     remarks, broken = [], breaking(figures, level)
     if broken.low:
         changed = _changed_by_chance(result)
-        remarks.append(f"The figure above is the worst case; random errors change {changed}.")
+        remarks.append(f"That is the worst case; random errors change {changed}.")
     outcomes = result.certification.outcomes
     still_open = (figures.proven < level) & (figures.possible >= level)
     if still_open.any():
@@ -144,9 +189,6 @@ def _worst_sensitivity(line: GroupRates) -> float:
 
 def _facts(result: Audit) -> list[tuple[str, str]]:
     study, facts = result.study, []
-    ranked = result.comparisons[1:] if study.model.bands else result.comparisons
-    worst = list(filter(None, (_worst_side(result, each) for each in ranked)))
-    facts += [("" if k else "Worst for", told) for k, told in enumerate(worst)]
     facts.append(("Noisy inputs", listed(study.features, NAMED_IN_SCOPE)))
     facts.append(("Taken as exact", listed(study.fixed, NAMED_IN_SCOPE) or "none"))
     if (positive := default_positive(result)) is not None:
@@ -158,29 +200,17 @@ def _facts(result: Audit) -> list[tuple[str, str]]:
     if incomplete := int((~study.complete).sum()):
         rows = out_of(incomplete, len(study))
         facts.append(("Missing values", f"in {rows} rows. A missing value gets no noise."))
+    if (certificate := result.options.certificate) and not result.certification.unfinished:
+        facts.append(("Certificate", _certificate_text(study, certificate.name)))
     return facts
 
 
-def _worst_side(result: Audit, comparison: GroupGaps) -> str | None:
-    """The sides that lose the largest share of their correct rows. Groups must be large enough."""
-    correct, level = comparison.among_correct, result.performance.level
-    fewest = FEWEST_COMPARED if correct.groups.terms else 1
-    shares = {
-        (stratum, group): Fraction(
-            correct.failing(stratum, group, level).low, int(correct.rows[stratum, group])
-        )
-        for stratum, group in np.argwhere(correct.patients >= fewest).tolist()
-    }
-    if not any(shares.values()):
-        return None
-    highest = max(shares.values())
-    worst = [place for place, share in shares.items() if share == highest]
-    told = listed(
-        (f"{side(correct, *place)}: {failing_text(correct, *place, level)}" for place in worst), 3
-    )
-    terms = terms_of(result.study)
-    can = "can" if result.study.options.traits.proves else "found to"
-    told += f" {can} {terms.harm}"
-    if len(shares) < np.count_nonzero(correct.rows):
-        told += f", among groups of {FEWEST_COMPARED} or more"
-    return told
+def _certificate_text(study: Study, name: str) -> str:
+    """Files are named without their folders, since the page is handed on."""
+    if study.options.traits.real_only:
+        return f"{name} holds no proofs to check: --engine {study.options.engine} keeps none."
+    call = f"fannet.check({name!r}, model, data)"
+    if study.model.files and study.table.path:
+        files = [name, Path(study.model.name).name, study.table.path.name]
+        call = shlex.join(["fannet", "check", *files])
+    return f"{name} backs each row's tolerance. To check it: {call}"

@@ -12,28 +12,24 @@ from fannet.study.wording import scope_blocks, table_digests, terms_of, time_tex
 # Whom `--skip-incomplete` left out of an audit, group by group.
 
 
-def _by_group(result: Audit) -> dict[str, dict[str, list[int]]]:
+def skipped_by_group(result: Audit) -> dict[str, dict[str, list[int]]]:
     skipped = result.study.inputs.skipped
     if skipped is None:
         return {}
-    texts = getattr(result.study.options, "group", ())
-    groupings = (group_rows(skipped.whole, text) for text in texts)
+    groupings = (group_rows(skipped.whole, text) for text in result.options.group)
     return {each.title: skipped.among(each.names, each.codes) for each in groupings}
 
 
 def skipped_keys(result: Audit) -> Record:
-    counts = _by_group(result)
+    counts = skipped_by_group(result)
     return {"skipped_by_group": counts} if counts else {}
 
 
 def skipped_blocks(result: Audit) -> list[Block]:
-    return [Text(f"By {k}: {shares_text(v)}.") for k, v in _by_group(result).items()]
+    return [Text(f"By {k}: {shares_text(v)}.") for k, v in skipped_by_group(result).items()]
 
 
 # What an audit does and does not show, how it was run, and what its words mean.
-
-
-_DETECTORS = {"verifier": "the verifier", "fgsm": "the fast gradient sign method (FGSM)"}
 
 
 def scope_section(result: Audit) -> list[Block]:
@@ -50,11 +46,9 @@ def scope_section(result: Audit) -> list[Block]:
         + ("That the true classes are correct." if study.labelled else "That any answer is right.")
     )
     claims = [("Proven", shown) if options.traits.proves else ("Shown", CAVEAT)]
-    counts = f"{result.flips.method.value}; examples from {_DETECTORS[result.bias.detector]}"
     settings = [
         ("Verdict", f"judged {judged_text(result.class_gap, study.levels)}"),
         ("Engine", f"{options.engine}, {time_text(options)}, seed {options.seed}"),
-        *([("Counts", counts)] if options.traits.proves else []),
     ]
     heading, facts, *notes = scope_blocks(study, certified.arithmetic, folder=False, sheet=False)
     assert isinstance(facts, TextTable)
@@ -92,7 +86,7 @@ def glossary_section(result: Audit) -> list[Block]:
         }
     words |= {
         "Gap, points": "A gap is the highest share minus the lowest, in percentage points: 80% "
-        "against 70% is 10 points. Shares are rounded down.",
+        "against 70% is 10 points. Shares of harm are rounded up, and others down.",
         "Interval": "The range in which a figure lies for other patients like these, with 95% "
         "confidence. Several rows of one patient count as one patient.",
     }

@@ -1,15 +1,11 @@
-"""An audit's verdict and its gate, in sentences."""
+"""An audit's verdict in sentences. `fannet.auditing.result` decides what they may say."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
-from enum import Enum, auto
-from fractions import Fraction
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
-from fannet.auditing.gaps import ALPHA, Gap, GroupGaps, Span
-from fannet.auditing.options import NO_GAP_OF_BANDS
+from fannet.auditing.gaps import ALPHA, Gap, Span
 from fannet.auditing.report.gaps import (
     almost_none_text,
     failing_text,
@@ -21,27 +17,16 @@ from fannet.auditing.report.gaps import (
     side,
     sides_text,
     size_text,
+    stratum_name,
     who_text,
     why_undefined,
 )
-from fannet.auditing.result import (
-    FEWEST_COMPARED,
-    FEWEST_TO_REASSURE,
-    Judgement,
-    Question,
-    State,
-    almost_none_hold,
-)
-from fannet.certifying.result import Gate, read_share
+from fannet.auditing.result import FEWEST_COMPARED, FEWEST_TO_REASSURE, Judgement, Question, State
 from fannet.data.names import counted, listed
-from fannet.errors import InputError
 from fannet.regions.levels import Levels
 from fannet.report.document import Block, Text
 from fannet.reported import Record, Reported
-from fannet.study.study import Study
-from fannet.study.wording import at_text, grid_text, terms_of
-
-# The verdict in sentences. `fannet.auditing.result` decides what they may say.
+from fannet.study.wording import at_text, terms_for
 
 
 class Words(NamedTuple):
@@ -101,6 +86,23 @@ class Finding(Reported):
         """The figures behind the headline, in sentences."""
         return _sentences(self)[1]
 
+    @property
+    def figures(self) -> str:
+        """For a gap that is more than chance: the shares compared, and who else is worse off."""
+        judgement, gap = self.judgement, self.judgement.quoted
+        assert gap is not None
+        others = (side(judgement.compared, o.stratum, o.weaker) for o in judgement.others_behind)
+        also = listed(others, 6)
+        return _pair(self, gap) + (also and f" Also worse off than another: {also}.")
+
+    @property
+    def brief(self) -> str:
+        """The headline, with how large a gap may have gone unseen."""
+        if self.state is not State.NO_CLEAR_GAP:
+            return self.headline
+        most = interval_text(Span(0, self.judgement.largest_possible))
+        return f"{self.headline} It could be {most} points."
+
     def record(self) -> Record:
         headline, detail = _sentences(self)
         return {
@@ -147,40 +149,39 @@ class Verdict(Reported):
             "baseline": [finding.record() for finding in self.baseline],
         }
 
-    def summary(self, *, brief: bool = False) -> list[Block]:
-        """If `brief`, only a gap that is more than chance comes with its figures."""
+    @property
+    def worse_off(self) -> list[Finding]:
+        """The findings that are more than chance, on either question: groups first, then classes.
+
+        Among those, the gap that is surely the largest comes first.
+        """
+
+        def rank(finding: Finding) -> tuple[bool, float]:
+            compared = finding.judgement.compared
+            return not compared.groups.terms, -compared.shown[0].least
+
+        every = self.findings + self.baseline
+        return sorted((own for own in every if own.state is State.BIASED), key=rank)
+
+    @property
+    def answers(self) -> list[tuple[str, tuple[Finding, ...]]]:
+        """Each question with its findings. A model that gives every row one class has none."""
         if self.findings[0].only_class is not None:
-            finding = self.findings[0]
-            return [Text(finding.headline, "warning"), Text(finding.detail, "item")]
+            return []
+        answers = {Question.LOSS: self.findings, Question.BASELINE: self.baseline}
+        return [(WORDS[question].question, own) for question, own in answers.items() if own]
+
+    def summary(self) -> list[Block]:
         blocks: list[Block] = []
-        for question, prefix, findings in [
-            (Question.LOSS, "Verdict", self.findings),
-            (Question.BASELINE, "Baseline", self.baseline),
-        ]:
-            if findings:
-                blocks.append(Text(WORDS[question].question, "heading" if brief else "title"))
-            for finding in findings:
-                told, biased = f"{prefix}: {finding.headline}", finding.state is State.BIASED
-                if brief:
-                    blocks.append(Text(_briefly(finding, told), "item"))
-                else:
-                    blocks += [
-                        Text(told, "warning" if biased else "plain"),
-                        Text(finding.detail, "item"),
-                    ]
-        return blocks
+        for question, findings in self.answers:
+            blocks.append(Text(question, "title"))
+            for own in findings:
+                role: Literal["warning", "plain"] = "warning" if own.weaker else "plain"
+                blocks += [Text(own.headline, role), Text(own.detail, "item")]
+        return blocks or [Text(str(self), "warning")]
 
     def __str__(self) -> str:
         return " ".join(dict.fromkeys(map(str, self.findings + self.baseline)))
-
-
-def _briefly(finding: Finding, told: str) -> str:
-    if finding.state is State.BIASED:
-        return f"{told} {finding.detail}"
-    if finding.state is State.NO_CLEAR_GAP:
-        most = interval_text(Span(0, finding.judgement.largest_possible))
-        return f"{told} It could be {most} points."
-    return told
 
 
 def _words(finding: Finding) -> Words:
@@ -240,29 +241,22 @@ def _sentences(finding: Finding) -> tuple[str, str]:
 
 def _worse_off(judgement: Judgement, gap: Gap) -> str:
     compared = judgement.compared
-    told = "is misclassified more often, even without noise"
+    weaker, stronger = member(compared, gap.weaker), member(compared, gap.stronger)
+    told = f"the model is wrong more often for {weaker} than for {stronger}"
     if judgement.question is Question.LOSS:
-        told = f"breaks sooner than {member(compared, gap.stronger)}"
-    weaker = member(compared, gap.weaker)
-    if compared.groups.terms:
-        return f"The group {weaker} {told}."
-    return f"{weaker[0].upper()}{weaker[1:]} {told}."
+        told = f"noise harms {weaker} more than {stronger}"
+    if len(compared.strata) > 1 and compared.shown[0].stratum is not None:
+        return f"Among patients of {stratum_name(compared, gap.stratum)}, {told}."
+    return f"{told[0].upper()}{told[1:]}."
 
 
 def _shown_gap(finding: Finding, gap: Gap) -> str:
-    judgement = finding.judgement
-    compared = judgement.compared
-    on_average = compared.evidence is not None and compared.evidence.stratum is None
-    detail = (
-        f"{_pair(finding, gap)} "
-        f"{'Over all classes together, that' if on_average else 'That'} is more than chance: with "
-        f"{1 - ALPHA:.0%} confidence, the gap in patients like these is "
-        f"{interval_text(gap.interval)} points."
+    on_average = finding.judgement.compared.shown[0].stratum is None
+    start = "Over all classes together, the" if on_average else "The"
+    return (
+        f"{finding.figures} {start} gap is more than chance: with {1 - ALPHA:.0%} confidence, it "
+        f"is {interval_text(gap.interval)} points in patients like these."
     )
-    if strata := judgement.reversed_in:
-        classes = listed(f"class {compared.strata.names[stratum]}" for stratum in strata)
-        detail += f" Within {classes}, though, {member(compared, gap.weaker)} is the better off."
-    return detail
 
 
 def _unclear_gap(finding: Finding, gap: Gap) -> str:
@@ -270,7 +264,7 @@ def _unclear_gap(finding: Finding, gap: Gap) -> str:
     compared = judgement.compared
     if gap.size.high:
         largest = "The largest gap" if len(compared.judged) > 1 else "The gap"
-        detail = f"{largest} is {size_text(compared, gap, failing=True)}. {_pair(finding, gap)}"
+        detail = f"{largest} is {size_text(compared, gap)}. {_pair(finding, gap)}"
         if gap.size.low == gap.size.high:
             detail += " Chance could explain that."
     elif judgement.question is Question.LOSS:
@@ -283,12 +277,15 @@ def _unclear_gap(finding: Finding, gap: Gap) -> str:
 
 def _pair(finding: Finding, gap: Gap) -> str:
     judgement = finding.judgement
-    if judgement.question is Question.LOSS:
-        broken = "found to break" if finding.searched else "that can be broken"
-        when, rows = at_text(gap.level, finding.levels), f"the {_words(finding).kind}rows {broken}"
-    else:
-        when, rows = "Without noise", "the misclassified rows"
-    return pair_text(judgement.compared, gap, when, rows, failing_text)
+    if judgement.question is Question.BASELINE:
+        return pair_text(
+            judgement.compared, gap, "Without noise", "the right answers", holding_text
+        )
+    terms = terms_for(finding.labelled, not finding.searched)
+    rows = f"the {terms.answer}s {'found to' if finding.searched else 'that can'} {terms.harm}"
+    return pair_text(
+        judgement.compared, gap, at_text(gap.level, finding.levels), rows, failing_text
+    )
 
 
 def _small_sides(judgement: Judgement, kind: str) -> list[str]:
@@ -303,120 +300,3 @@ def _small_sides(judgement: Judgement, kind: str) -> list[str]:
         sides = listed((side(measured, stratum, group) for stratum, group in few), 3)
         told.append(f"Fewer than {FEWEST_TO_REASSURE} patients: {sides}.")
     return told
-
-
-# The gate on the gaps: what it asks for, and each way in which it is not met.
-
-
-class GapFault(Enum):
-    """Why a comparison fails the gate."""
-
-    UNDEFINED = auto()
-    GROUPS_TOO_SMALL = auto()
-    """It is undefined only because the small groups were left out."""
-    TOO_WIDE = auto()
-    ALMOST_NONE_HOLD = auto()
-
-
-class GapCheck(NamedTuple):
-    """The gate on one comparison. `gated` is the `whole` of it, less the groups left out."""
-
-    whole: GroupGaps
-    gated: GroupGaps
-    fault: GapFault | None
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class GapGate(Gate):
-    """No gap may pass `allowed`. `checks` has that of any classes, then one for each grouping."""
-
-    study: Study
-    allowed: Fraction
-    min_group: int
-    checks: tuple[GapCheck, ...]
-
-    @property
-    def requirement(self) -> str:
-        study = self.study
-        requirement = (
-            f"no gap in these rows may pass {float(self.allowed * 100):g} points "
-            f"{judged_text(self.checks[0].whole, study.levels)}{grid_text(study.options.grid)}."
-        )
-        left_out = [
-            sides_text(whole, small)
-            for whole, gated, _ in self.checks
-            if (small := whole.rows > gated.rows).any()
-        ]
-        if left_out:
-            fewest = self.min_group
-            requirement += f" Left out, having under {fewest:,} patients: {'; '.join(left_out)}."
-        return requirement
-
-    @property
-    def failures(self) -> tuple[str, ...]:
-        told = (_fault_text(self, check) for check in self.checks if check.fault)
-        return tuple(dict.fromkeys(told))
-
-
-def require_gap(
-    classes: GroupGaps,
-    groupings: Sequence[GroupGaps],
-    study: Study,
-    most: float | str,
-    min_group: int,
-) -> GapGate:
-    """The gaps in these rows must be at most `most`, however the open rows turn out.
-
-    A group is left out of each class in which it has fewer than `min_group` patients. No class
-    is left out of the class gap, since the rare class is often the one that matters.
-    """
-    allowed = read_share(most, "--require-gap")
-    pairs = [(whole, whole.large_sides(min_group)) for whole in groupings]
-    if not study.model.bands:
-        pairs.insert(0, (classes, classes))
-    elif not pairs:
-        raise InputError(NO_GAP_OF_BANDS)
-    checks = (GapCheck(whole, gated, _fault(whole, gated, allowed)) for whole, gated in pairs)
-    return GapGate(study, allowed, min_group, tuple(checks))
-
-
-def _fault(whole: GroupGaps, gated: GroupGaps, allowed: Fraction) -> GapFault | None:
-    if whole.comparable and not gated.comparable:
-        return GapFault.GROUPS_TOO_SMALL
-    gap = gated.widest()
-    if gap is None:
-        return GapFault.UNDEFINED
-    if gated.exactly(gap) > allowed:
-        return GapFault.TOO_WIDE
-    if allowed < 1 and almost_none_hold(gated):
-        return GapFault.ALMOST_NONE_HOLD
-    return None
-
-
-def _fault_text(gate: GapGate, check: GapCheck) -> str:
-    gated, levels = check.gated, gate.study.levels
-    who, gap = who_text(gated), gated.widest()
-    if check.fault is GapFault.GROUPS_TOO_SMALL:
-        return (
-            f"The gap between {who} is undefined: no class has two groups of "
-            f"{gate.min_group:,} patients. Lower --min-group."
-        )
-    if gap is None:
-        return f"The gap between {who} is undefined: {why_undefined(gated)}."
-    if check.fault is GapFault.ALMOST_NONE_HOLD:
-        return almost_none_text(gated, levels)
-    rows = f"the {terms_of(gate.study).holding} rows"
-    pair = pair_text(gated, gap, at_text(gap.level, levels), rows, holding_text)
-    told = f"The gap between {who} is {size_text(gated, gap)}. {pair}"
-    return f"{told} {_without_noise_text(gated, gap)}" if gate.study.labelled else told
-
-
-def _without_noise_text(comparison: GroupGaps, gap: Gap) -> str:
-    """How much of `gap` lies between the same two sides before any noise."""
-    before = comparison.exactly(gap._replace(level=0))
-    if before <= 0:
-        return "None of that gap is there without noise."
-    size = size_text(comparison, gap._replace(level=0, size=Span(0, 0)))
-    if before >= comparison.exactly(gap):
-        return f"All of that gap is there without noise, where it is {size}."
-    return f"Of that gap, {size} are there without noise."
