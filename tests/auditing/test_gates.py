@@ -62,7 +62,7 @@ def test_each_group_must_pass_and_a_rare_class_is_not_averaged_away():
     assert all("site B" in failure for failure in gate.failures)
 
 
-@pytest.mark.parametrize("rule", ["sensitivity>=0", "ppv>=0", "loss<=100%"])
+@pytest.mark.parametrize("rule", ["sensitivity>=0", "ppv>=0", "npv>=0", "loss<=100%"])
 def test_a_group_with_no_positives_fails(rule):
     (failure,) = gated(rows(9, 9) + rows(9, 9, "B", WELL), group="site").require(rule).failures
     assert "site B" in failure and "undefined" in failure
@@ -75,7 +75,7 @@ def test_a_group_that_is_left_out_is_named_and_wrong_answers_cannot_excuse_it():
     assert "lower --min-group" in result.require("sensitivity>=1", min_group=10).failures[0]
     assert "“site B” in class right (0 rows)" in str(result.require_gap(0))
     missed = gated(rows(9, 9) + rows(9, WRONG, "B", ILL), group="site", min_group=5)
-    assert not any(map(missed.require, ["sensitivity>=0.1", "ppv>=0", "npv>=0.1", "loss<=100%"]))
+    assert not any(map(missed.require, ["sensitivity>=0.1", "npv>=0.1", "loss<=100%"]))
 
 
 def test_a_group_whose_rows_were_all_skipped_fails():
@@ -142,3 +142,9 @@ def test_a_floor_needs_labels_and_is_never_about_a_guessed_class(mixed):
         fannet.audit(scales.model(), frame, no_label=True, at=5, require="npv>=50%")
     with pytest.raises(fannet.InputError, match="needs a rule"):
         mixed.require()
+
+
+def test_with_no_true_classes_only_the_answers_that_a_group_gets_can_be_lost():
+    frame = table(rows(3, 9) + rows(3, 9, "B", WELL) + rows(1, 3, "B", WELL)).drop(columns="label")
+    result = fannet.audit(scales.model(), frame, no_label=True, group="site", at=5, max_noise=5)
+    assert result.require("loss<=25%") and not result.require("loss<=24%")

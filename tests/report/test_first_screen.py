@@ -1,6 +1,5 @@
 """Whom the top of an audit names, and what the rest no longer repeats."""
 
-
 import numpy as np
 import pandas as pd
 

@@ -109,7 +109,7 @@ class AuditResult(Audit, Reported):
         if not (requirements := read_requirements(given.require, self.options)):
             raise InputError("A gate needs a rule, such as 'sensitivity>=80%'.")
         check_classes(requirements, self.study, self.options)
-        fewest = given.min_group or self.options.min_group
+        fewest = given.min_group or self.options.min_group or 0
         return Checks(tuple(check(self, own, fewest) for own in requirements))
 
     def require_gap(self, most: float | str, min_group: int | None = None) -> Checks:

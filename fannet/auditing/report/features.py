@@ -67,7 +67,9 @@ def _amount(size: float) -> str:
 def _tolerance(study: Study, name: str, bounds: Between | None) -> str:
     """`0.5× (±2 ms)`, where the units are those of the proven end."""
     told = tolerance_text(bounds, study.levels).replace(" the stated error", "")
-    if bounds is None or not (units := _in_units(study, name, max(bounds.low, 1))):
+    if bounds is None or bounds.low == study.levels.top:
+        return told
+    if not (units := _in_units(study, name, max(bounds.low, 1))):
         return told
     if bounds.low == bounds.high == 0:
         return f"{told} (under {units})"

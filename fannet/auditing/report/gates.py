@@ -7,9 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fannet.arrays import Flags
+from fannet.arrays import Ints
 from fannet.auditing.diagnostic import ratios
 from fannet.auditing.gaps import GroupGaps
+from fannet.auditing.grouping import Grouping
 from fannet.auditing.report.diagnostic import TITLES, default_positive
 from fannet.auditing.report.gaps import (
     almost_none_text,
@@ -27,6 +28,7 @@ from fannet.auditing.report.scope import skipped_by_group
 from fannet.auditing.requirements import GAP, LOSS, Requirement
 from fannet.auditing.result import Audit, almost_none_hold
 from fannet.certifying.result import UNPROVEN, Check
+from fannet.certifying.wording import breaking
 from fannet.data.names import counted, listed
 from fannet.report.document import TextTable
 from fannet.study.wording import at_text, grid_text, out_of, percent, terms_of
@@ -34,35 +36,32 @@ from fannet.study.wording import at_text, grid_text, out_of, percent, terms_of
 _SHORTFALLS_SHOWN = 6
 
 
-def check(result: Audit, requirement: Requirement, fewest: int | None) -> Check:
+def check(result: Audit, requirement: Requirement, fewest: int) -> Check:
     """Judge one requirement. A group is left out where it has under `fewest` patients."""
     study, certified = result.study, result.certification
-    found = UNPROVEN
-    if study.options.traits.proves:
-        found = (_check_gap if requirement.measure == GAP else _check_share)(
-            result, requirement, fewest or 0
-        )
-    asked, failures = found.requirement, found.failures
+    judge = _check_gap if requirement.measure == GAP else _check_share
+    found = judge(result, requirement, fewest) if study.options.traits.proves else UNPROVEN
     if skipped := study.inputs.skipped:
-        asked += f" Not covered, as incomplete: {counted(skipped.rows.sum(), 'row')}."
+        note = f"Not covered, as incomplete: {counted(skipped.rows.sum(), 'row')}."
+        found = replace(found, requirement=f"{found.requirement} {note}")
     if certified.contradicted:
-        found, failures = replace(found, table=None), (*failures, str(certified.cross_check))
-    return replace(found, rule=str(requirement), requirement=asked, failures=failures)
+        found = replace(found, failures=(*found.failures, str(certified.cross_check)), table=None)
+    return replace(found, rule=str(requirement))
 
 
 class Tally(NamedTuple):
-    """`part` of `whole` rows in the worst case, among the patients `who`, and the same `at_best`.
+    """A measure among the patients `who`, in a group of `grouping` or else in the whole table.
 
-    at_best: with no noise; or for a loss, the part that is known to break.
-    grouping, patients: for a group, its grouping's title and the size that `--min-group` goes by.
+    patients: those whose wrong answers would count against it.
+    share: in the worst case. None if no rows could show that it meets anything.
+    cells: in words, the worst case and any figure without noise.
     """
 
     who: str
-    part: int
-    whole: int
-    at_best: tuple[int, int]
-    grouping: str | None
+    grouping: Grouping | None
     patients: int
+    share: Fraction | None
+    cells: list[str]
 
 
 def _positives(result: Audit) -> list[int]:
@@ -73,93 +72,77 @@ def _positives(result: Audit) -> list[int]:
 
 def _tallies(result: Audit, measure: str) -> Iterator[Tally]:
     """For each class in question: all patients, then each group."""
-    study, table, figures = result.study, result.performance, result.certification.figures
-    classes, everyone = study.model.classes, np.ones(len(study), bool)
-    positives = _positives(result)
-    for k in range(len(classes)) if measure == LOSS else positives:
-        truly = study.labels == k
-        if measure == LOSS:
-            right = truly & study.correct
-            terms = [right & (own < table.level) for own in (figures.proven, figures.possible)]
-            terms = [terms[0], right, terms[1], right]
-        else:
-            calls = table.worst_calls[k], study.predicted == k
-            terms = [
-                own > 0 for called in calls for own in ratios(truly, called.astype(float))[measure]
-            ]
-        # A group's size never depends on the answers, so that wrong ones cannot excuse it.
-        sized = {LOSS: truly, "sensitivity": truly, "specificity": ~truly}.get(measure, everyone)
-        of_class = f", class {classes[k]}" if measure == LOSS or len(positives) > 1 else ""
-        for grouping, who, rows in _groups(result):
-            # With no true classes, an answer that a group never gets has nothing to lose.
-            never = rows.any() and not truly[rows].any()
-            if never and not study.labelled and (grouping or study.model.bands):
+    study, groups = result.study, list(_groups(result))
+    classes = range(len(study.model.classes)) if measure == LOSS else _positives(result)
+    for k in classes:
+        # This never depends on the answers, so that wrong ones cannot excuse a group.
+        at_risk = (study.labels == k) ^ (measure in ("specificity", "ppv"))
+        of_class = f", class {study.model.classes[k]}" if len(classes) > 1 else ""
+        for grouping, who, rows in groups:
+            patients = len(np.unique(study.patients[rows][at_risk[rows]]))
+            if patients:
+                figure = (
+                    _loss(result, k, rows) if measure == LOSS else _rate(result, measure, k, rows)
+                )
+            elif study.labelled or not len(rows) or not (grouping or study.model.bands):
+                outside = "outside" if measure in ("specificity", "ppv") else "of"
+                figure = None, [f"undefined: no patient {outside} class {study.model.classes[k]}"]
+            else:  # with no true classes, an answer that a group never gets has nothing to lose
                 continue
-            part, whole, *at_best = (int(np.count_nonzero(own & rows)) for own in terms)
-            patients = len(np.unique(study.patients[rows & sized]))
-            yield Tally(who + of_class, part, whole, (at_best[0], at_best[1]), grouping, patients)
+            yield Tally(who + of_class, grouping, patients, *figure)
 
 
-def _groups(result: Audit) -> Iterator[tuple[str | None, str, Flags]]:
+def _loss(result: Audit, label: int, rows: Ints) -> tuple[Fraction | None, list[str]]:
+    figures = result.certification.figures.among(rows[result.study.labels[rows] == label])
+    if not figures.correct:
+        return None, ["undefined: no right answer"]
+    broken = breaking(figures, result.performance.level)
+    return Fraction(broken.high, figures.correct), [harm_text(broken, figures.correct)]
+
+
+def _rate(
+    result: Audit, measure: str, positive: int, rows: Ints
+) -> tuple[Fraction | None, list[str]]:
+    study, shares, cells = result.study, [], []
+    for called in result.performance.worst_calls[positive][rows], study.predicted[rows] == positive:
+        terms = ratios(study.labels[rows] == positive, called.astype(float))[measure]
+        part, whole = (int(own.sum()) for own in terms)
+        shares.append(Fraction(part, whole) if whole else None)
+        cells.append(f"{out_of(part, whole)} ({percent(part, whole) if whole else 'undefined'})")
+    return shares[0], cells
+
+
+def _groups(result: Audit) -> Iterator[tuple[Grouping | None, str, Ints]]:
     """Each group's grouping, name and rows. One whose rows were all skipped is still a group."""
-    yield None, "all patients", np.ones(len(result.study), bool)
-    skipped = skipped_by_group(result)
+    yield None, "all patients", np.arange(len(result.study))
+    skipped = {whole.terms: counts for whole, counts in skipped_by_group(result)}
     for grouping in (group.grouping for group in result.groups):
-        gone = [
-            name for name, (left, had) in skipped.get(grouping.title, {}).items() if left == had
-        ]
+        gone = [name for name, (out, of) in skipped.get(grouping.terms, {}).items() if out == of]
         for code, name in enumerate([*grouping.names, *gone]):
-            yield grouping.title, group_name(grouping, name), grouping.codes == code
+            yield grouping, group_name(grouping, name), np.flatnonzero(grouping.codes == code)
 
 
 def _check_share(result: Audit, requirement: Requirement, fewest: int) -> Check:
-    measure, share = requirement
-    every = list(_tallies(result, measure))
+    measure, limit = requirement
+    every, sign = list(_tallies(result, measure)), -1 if measure == LOSS else 1
     small = [own for own in every if own.grouping and own.patients < fewest]
     judged = [own for own in every if not own.grouping or own.patients >= fewest]
-
-    def shortfall(own: Tally) -> Fraction:
-        return (Fraction(own.part, own.whole) - share) * (1 if measure == LOSS else -1)
-
-    short = [own for own in judged if own.whole and shortfall(own) > 0]
-    short.sort(key=lambda own: (own.grouping is not None, -shortfall(own)))
-    short += [own for own in judged if not own.whole]  # no rows show that these meet anything
-    lines = [_line(result, measure, own) for own in short]
-    for title in dict.fromkeys(own.grouping for own in small):
-        if all(own.grouping != title for own in judged):
-            lines.append([f"the groups by {title}", "all left out; lower --min-group", ""])
+    short = [own for own in judged if own.share is None or sign * own.share < sign * limit]
+    short.sort(key=lambda own: (bool(own.grouping), own.share is None, sign * (own.share or 0)))
+    lines = [[own.who, *own.cells] for own in short]
+    for grouping in (group.grouping for group in result.groups):
+        if all(own.grouping is not grouping for own in judged):
+            lines.append([f"the groups by {grouping.title}", "all left out; lower --min-group"])
+    title = TITLES.get(measure, "Loss to noise")
     failures = tuple(
-        f"{_title(measure)} for {who}: {worst}." + (f" Without noise: {clean}." if clean else "")
-        for who, worst, clean in lines
+        f"{title} for {who}: {'. Without noise: '.join(cells)}." for who, *cells in lines
     )
     if len(lines) > _SHORTFALLS_SHOWN + 1:
-        lines[_SHORTFALLS_SHOWN:] = [[f"and {len(lines) - _SHORTFALLS_SHOWN:,} more", "", ""]]
-    headers = ["Not met for", "Worst case", "No noise"][: 2 if measure == LOSS else 3]
-    table = TextTable(headers, [line[: len(headers)] for line in lines]) if lines else None
+        lines[_SHORTFALLS_SHOWN:] = [[f"and {len(lines) - _SHORTFALLS_SHOWN:,} more"]]
+    headers = ["Not met for", "Worst case", "No noise"][: max(map(len, lines), default=0)]
+    table = TextTable(headers, [line + [""] * (len(headers) - len(line)) for line in lines])
     left_out = [f"{own.who} ({counted(own.patients, 'patient')})" for own in small]
     return Check(_asked(result, requirement) + _left_out_text(left_out, fewest), failures, table)
-
-
-def _title(measure: str) -> str:
-    return TITLES.get(measure, "Loss to noise")
-
-
-def _line(result: Audit, measure: str, own: Tally) -> list[str]:
-    def text(part: int, whole: int) -> str:
-        return f"{out_of(part, whole)} ({percent(part, whole)})" if whole else "undefined"
-
-    if not own.whole:
-        lacking = {
-            "sensitivity": "no positive patient",
-            "specificity": "no negative patient",
-            "ppv": "no sure positive answer",
-            "npv": "no sure negative answer",
-            LOSS: f"no {terms_of(result.study).answer}",
-        }
-        return [own.who, f"undefined, with {lacking[measure]}", ""]
-    if measure == LOSS:
-        return [own.who, harm_text((own.at_best[0], own.part), own.whole), ""]
-    return [own.who, text(own.part, own.whole), text(*own.at_best)]
 
 
 def _asked(result: Audit, requirement: Requirement) -> str:

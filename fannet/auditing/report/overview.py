@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fannet.auditing.diagnostic import GroupRates
+from fannet.auditing.gaps import Span
 from fannet.auditing.report.bands import move_blocks
 from fannet.auditing.report.diagnostic import (
     TITLES,
@@ -15,7 +16,7 @@ from fannet.auditing.report.diagnostic import (
     value_text,
     worst_title,
 )
-from fannet.auditing.report.gaps import harm_share
+from fannet.auditing.report.gaps import harm_share, interval_text
 from fannet.auditing.report.verdicts import Verdict
 from fannet.auditing.result import FEWEST_COMPARED, Audit, State
 from fannet.certifying.outcomes import Status
@@ -71,10 +72,16 @@ def _who(result: Audit, verdict: Verdict) -> Card:
     if blocks:
         told.append(f"{'That' if len(verdict.worse_off) == 1 else 'Each'} is more than chance.")
         if len(verdict.worse_off) < len(asked):
-            told.append("No other gap is clear, which does not show fairness.")
+            told.append("No other gap is clear, though one may exist.")
     elif unsure < len(asked):
         blocks.append(Text("No class or group is shown to be worse off than another.", "heading"))
-        told.append("No gap is more than chance could explain, which does not show fairness.")
+        most = max(
+            own.judgement.largest_possible for own in asked if own.state is State.NO_CLEAR_GAP
+        )
+        told.append(
+            "Chance could explain the gaps in these rows. That does not show fairness: in other "
+            f"patients like these, a gap could be {interval_text(Span(0, most))} points."
+        )
     else:
         blocks.append(Text("These rows cannot tell whether anyone is worse off.", "heading"))
     if unsure:

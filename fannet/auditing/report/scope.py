@@ -1,6 +1,6 @@
 """What an audit covers, and what it leaves out."""
 
-from fannet.auditing.grouping import group_rows
+from fannet.auditing.grouping import Grouping, group_rows
 from fannet.auditing.report.gaps import judged_text
 from fannet.auditing.result import Audit
 from fannet.certifying.summary import CAVEAT
@@ -12,21 +12,22 @@ from fannet.study.wording import scope_blocks, table_digests, terms_of, time_tex
 # Whom `--skip-incomplete` left out of an audit, group by group.
 
 
-def skipped_by_group(result: Audit) -> dict[str, dict[str, list[int]]]:
+def skipped_by_group(result: Audit) -> list[tuple[Grouping, dict[str, list[int]]]]:
+    """Each grouping of the whole table, and by group, the rows left out and all rows."""
     skipped = result.study.inputs.skipped
     if skipped is None:
-        return {}
+        return []
     groupings = (group_rows(skipped.whole, text) for text in result.options.group)
-    return {each.title: skipped.among(each.names, each.codes) for each in groupings}
+    return [(each, skipped.among(each.names, each.codes)) for each in groupings]
 
 
 def skipped_keys(result: Audit) -> Record:
-    counts = skipped_by_group(result)
+    counts = {each.title: own for each, own in skipped_by_group(result)}
     return {"skipped_by_group": counts} if counts else {}
 
 
 def skipped_blocks(result: Audit) -> list[Block]:
-    return [Text(f"By {k}: {shares_text(v)}.") for k, v in skipped_by_group(result).items()]
+    return [Text(f"By {each.title}: {shares_text(own)}.") for each, own in skipped_by_group(result)]
 
 
 # What an audit does and does not show, how it was run, and what its words mean.
