@@ -14,7 +14,8 @@ from fannet.compiled import inner
 from fannet.compiled_switch import switch
 from fannet.model.network.functions import FUNCTIONS, LINEAR, RELU
 
-_BISECTIONS = 26  # the gap left is the square of the bracket, which is then below rounding
+_MOST_SECANTS = 64  # about six are needed, but more where a function is nearly straight
+_NEAR_ENOUGH = 1e-12  # how far a bound may lie under the least, as a share of the weight
 _KINDS = len(FUNCTIONS)
 
 
@@ -98,27 +99,41 @@ def least(kind: int, a: float, b: float, low: float, high: float) -> tuple[float
         return (inside, z) if inside < best[0] else best
 
     # On each convex or concave piece, the least is at an end unless the slope rises through zero.
-    start = low
+    start, at_start = low, a * slope(kind, low) - b
     while start < high:
         end = inflection_within(kind, start, high)
-        z, overshoot = end, 0.0
-        if a * slope(kind, start) < b < a * slope(kind, end):
-            falling = start
-            for _ in range(_BISECTIONS):
-                middle = falling / 2 + z / 2
-                if a * slope(kind, middle) < b:
-                    falling = middle
-                else:
-                    z = middle
-            # The minimum is between `falling` and `z`, and above the tangent at `z`.
-            overshoot = (a * slope(kind, z) - b) * (z - falling)
+        z, overshoot, at_end = end, 0.0, a * slope(kind, end) - b
+        if at_start < 0.0 < at_end:
+            z, overshoot = _near_minimum(kind, a, b, start, end, at_start, at_end)
         inside = a * value(kind, z) - b * z - overshoot
         if math.isnan(inside):
             return -math.inf, z
         if inside < best[0]:
             best = (inside, z)
-        start = end
+        start, at_start = end, at_end
     return best
+
+
+@inner
+def _near_minimum(
+    kind: int, a: float, b: float, left: float, right: float, falls: float, rises: float
+) -> tuple[float, float]:
+    """A `z` near the least of `a * value(z) - b * z`, and the most by which that lies lower.
+
+    The term is convex here, with the slopes `falls` at `left` and `rises` at `right`. The least
+    stays between those two, and above the tangent at `z`. Each step follows the secant through the
+    last two slopes, or halves the bracket if that leads outside.
+    """
+    earlier, before, z, here = left, falls, right, rises
+    for _ in range(_MOST_SECANTS):
+        ahead = z - here * (z - earlier) / (here - before) if here != before else z
+        earlier, before = z, here
+        z = ahead if left < ahead < right else left / 2 + right / 2
+        here = a * slope(kind, z) - b
+        left, right = (z, right) if here < 0.0 else (left, z)
+        if abs(here) * (right - left) <= _NEAR_ENOUGH * abs(a):
+            break
+    return z, abs(here) * (right - left)
 
 
 @inner

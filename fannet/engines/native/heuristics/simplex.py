@@ -355,12 +355,14 @@ def _smooth_facet(kind: int, z: float, h: float, low: float, high: float, scale:
     """The line between (z, h) and a smooth function that is nearest to the function at `z`."""
     z = min(max(z, low), high)
     at_z = functions.value(kind, z)
-    side = 1.0 if h < at_z else -1.0
-    slope = side * functions.slope(kind, z)
-    offset, touch = functions.least(kind, side, slope, low, high)
     rise = abs(functions.value(kind, high) - at_z) + abs(at_z - functions.value(kind, low))
     # There is always another tangent. Stop when it would cut off little of the neuron's range.
     slight = 1e-3 * min(high - low, 1.0) * rise + 1e-12
+    if abs(h - at_z) < slight:
+        return 0.0, 0.0, 0.0
+    side = 1.0 if h < at_z else -1.0
+    slope = side * functions.slope(kind, z)
+    offset, touch = functions.least(kind, side, slope, low, high)
     if not offset + slope * z > side * at_z - slight / 2:
         # The tangent crosses the function. Move a chord's ends to where its parallel touches.
         left, right = low, high
