@@ -337,13 +337,15 @@ def choose_neuron(lp: Tableau, node: Node, dual: Dual, score: Floats) -> Split:
 
 @inner
 def _smooth_split(kind: int, z: float, above: float, low: float, high: float) -> float:
-    """At an inflection that is well inside, else near the vertex and where the function bends.
+    """At a function's only inflection, if that is well inside, else near the vertex and the bend.
 
-    The vertex is at `z`, and `above` the function by this much.
+    The vertex is at `z`, and `above` the function by this much. GELU and SiLU have two inflections,
+    and bend most between them.
     """
     margin = min(0.3, (high - low) / 4)
-    inflection = functions.inflection_within(kind, low + margin, high)
-    if inflection < high - margin:
+    inflection = functions.inflection_within(kind, -math.inf, math.inf)
+    only = functions.inflection_within(kind, inflection, math.inf) == math.inf
+    if only and low + margin < inflection < high - margin:
         return inflection
     side = 1.0 if above > 0.0 else -1.0
     farthest = functions.least(kind, side, side * functions.chord(kind, low, high), low, high)[1]
