@@ -5,7 +5,7 @@ import time
 from importlib import import_module
 from typing import Any
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 
 IMPORTED_AT = time.time()  # code is not cached for a source file that is newer than this
 

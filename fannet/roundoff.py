@@ -67,20 +67,20 @@ PATTERNS_ROUNDING = 32 * 2**11 * PER_TERM
 QUADRATIC_ENGINE_PER_TERM = 4 * PER_TERM
 """In the semidefinite bound, where the checker allows `PER_TERM`."""
 
-# Sums of kernels, bounded by a Taylor expansion.
+# Sums of kernels.
 
 
-def taylor_checker_rounding(values: int) -> float:
-    """No sum has more terms than there are `values`, and a term has a few rounded factors."""
+def kernel_rounding(values: int) -> float:
+    """No sum has more terms than there are `values`. The numbers of a term's parabola come to under
+    ten times the term's greatest size, and each has a few rounded factors."""
     return 32 * PER_TERM * (values + 64)
 
 
-def taylor_engine_rounding(values: int) -> float:
-    return 8 * taylor_checker_rounding(values)
-
-
-TAYLOR_CHECKER_HEADROOM, TAYLOR_ENGINE_HEADROOM = 1.001, 1.01
-"""As `LAYERS_HEADROOM`, for an allowance or a remainder."""
+KERNEL_HEADROOM = 1.001
+"""As `LAYERS_HEADROOM`."""
+KERNEL_SEARCH_HEADROOM = 1.02
+"""The search starts from the checker's own margins, since the parabolas depend on them. It raises
+only their allowances, and the two bounds differ by far less than the worst case of rounding."""
 
 # Trees and combinations.
 

@@ -51,6 +51,13 @@ def test_the_certificate_checks(version):
         assert now[count] == then[count]
 
 
+def test_a_certificate_with_taylor_bounds_is_proven_again():
+    folder = STORED.with_name("3")
+    result = fannet.check(folder / "rbf.cert", folder / "rbf.onnx", FAMILIES / "rows.csv").to_dict()
+    assert result["passed"]
+    assert result["proven_again"]["tolerances"]
+
+
 @pytest.mark.parametrize(
     ("resumed", "folder"), [("1", "1"), ("2", "2"), ("3", "2")], indirect=["resumed"]
 )

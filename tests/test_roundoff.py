@@ -40,8 +40,6 @@ def test_the_limits_of_a_model_keep_within_the_allowances():
         (roundoff.ENGINE_QUADRATIC_UNDERFLOW, roundoff.CHECKER_QUADRATIC_UNDERFLOW),
         (roundoff.QUADRATIC_ENGINE_PER_TERM, roundoff.PER_TERM),
         (roundoff.layers_engine_rounding(10_000), 3 * 10_000 * roundoff.PER_TERM),
-        (roundoff.taylor_engine_rounding(100), roundoff.taylor_checker_rounding(100)),
-        (roundoff.TAYLOR_ENGINE_HEADROOM - 1, roundoff.TAYLOR_CHECKER_HEADROOM - 1),
         (roundoff.TREES_ENGINE_ROUNDING, MAX_TREES * roundoff.PER_TERM),
         (roundoff.COMBINATION_ENGINE_ROUNDING, roundoff.COMBINATION_CHECKER_ROUNDING),
     ],

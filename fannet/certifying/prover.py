@@ -47,7 +47,6 @@ _SCREENED_PIECES = 64  # for each scenario of a query
 _SCREENED_IN_VAIN = 64  # boxes of a query that the engine leaves open, which are the dear ones
 _DEPTH_WHEN_STUCK = 4  # to which a witness is sought, once a query cannot be proven
 _CORNERS = 16
-_MARGINS_AT_ONCE = 1024
 _TOO_FINE = "a shared error could not be split finely enough"
 
 _PRECEDENCE = [
@@ -176,7 +175,7 @@ class Coverer:
         at = nearest_members(region, each, np.minimum(found, region.top), at)
         if self.engine.scorer is not None:
             # An event or a bias that is unsafe by itself is shown with no other noise.
-            alone = _margins(unsafe, self.engine.scorer.evaluate(region.centre)) < 0
+            alone = unsafe.margins(self.engine.scorer.evaluate(region.centre)) < 0
             found, at[alone] = np.where(alone, 1, found), region.centre[alone]
         return found, at
 
@@ -185,17 +184,6 @@ def _screened(engine: Engine, queries: Queries, stop: Ints) -> Replies:
     """`Engine.screen`. Nothing rests on a call that was cut short."""
     replies = engine.screen(queries, stop)
     return Replies.open(*queries.boxes.centre.shape) if stop[0] else replies
-
-
-def _margins(unsafe: UnsafeSets, scores: Floats) -> Floats:
-    """`Unsafe.margin` of each set, for its own row of `scores`."""
-    matrix, limit, _ = unsafe.clauses
-    margins = np.empty(len(scores))
-    for part in parts_of(len(scores), _MARGINS_AT_ONCE):
-        own = unsafe.take(part).constraints()
-        slack = np.einsum("rcko,ro->rck", matrix[own], scores[part]) - limit[own]
-        margins[part] = slack.max(axis=2).min(axis=1)
-    return margins
 
 
 def _first_of_each(owners: Ints, *keys: Ints) -> Ints:

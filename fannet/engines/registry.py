@@ -36,6 +36,8 @@ def open_engine(name: str, scorer: "Scorer", *, jobs: int = 1, seed: int = 0) ->
 
     place = PLACES[name].get(proven_as(scorer)) or PLACES[name][scorer.family]
     engine: Engine = _load(place)(scorer, jobs=jobs)
+    if name == "native":
+        engine = _load("fannet.engines.native.kernels:kernels_first")(scorer, engine)
     engine.scorer, engine.seed = scorer, seed
     return engine
 

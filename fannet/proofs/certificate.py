@@ -31,7 +31,7 @@ from fannet.proofs import record
 from fannet.proofs.protocol import CELLS_AT_ONCE, Records
 from fannet.threads import parts_of
 
-FORMAT = 3
+FORMAT = 4
 
 ROW = np.dtype([(name, "<i4") for name in ("row", "label", "proven", "broken", "predicted")])
 """Row `row`, of class `label`, is safe up to level `proven`; -1 says that it is misclassified.

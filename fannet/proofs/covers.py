@@ -22,6 +22,8 @@ from fannet.model.scorer import Family, Scorer
 from fannet.proofs import record
 from fannet.proofs.combination.checker import CombinationChecker
 from fannet.proofs.forest import ForestChecker
+from fannet.proofs.kernels.checker import KernelChecker
+from fannet.proofs.kernels.form import kernel_sum
 from fannet.proofs.multiplied import checker_of_network
 from fannet.proofs.protocol import CELLS_AT_ONCE, Checker, Findings, Records, UnsafeSets
 from fannet.proofs.shared import SharedChecker, shared_checker
@@ -64,7 +66,8 @@ CHECKERS: dict[Family, Callable[[Any], Checker]] = {
 def checker_for(scorer: Scorer) -> Checker:
     if scorer.family not in CHECKERS:
         raise InputError(f"fannet check has no checker for a {scorer.family}.")
-    return CHECKERS[proven_as(scorer)](scorer)
+    general, form = CHECKERS[proven_as(scorer)](scorer), kernel_sum(scorer)
+    return KernelChecker(form, general) if form else general
 
 
 # The checker's front: is this record a proof that a row's region gives no unsafe scores?

@@ -9,7 +9,7 @@ import numpy as np
 from fannet.arrays import Ints
 from fannet.model.graph.graph import Graph
 from fannet.model.graph.multiplying import multiplied_out
-from fannet.proofs.network.taylor import network_checker
+from fannet.proofs.network.checker import NetworkChecker
 from fannet.proofs.protocol import Checker, Findings, Records, Unsafe, UnsafeSets
 from fannet.regions.box import Box
 
@@ -32,7 +32,7 @@ def multiplied_sets(unsafe: UnsafeSets, outputs: int) -> UnsafeSets:
 
 
 def checker_of_network(network: Graph) -> Checker:
-    multiplied, own = multiplied_out(network), network_checker(network)
+    multiplied, own = multiplied_out(network), NetworkChecker(network)
     return MultipliedChecker(multiplied, own) if multiplied else own
 
 
@@ -40,7 +40,7 @@ class MultipliedChecker:
     """A record may be about the `multiplied` network, or else be one for the network's `own`."""
 
     def __init__(self, multiplied: Graph, own: Checker) -> None:
-        self._outputs, self._checker = multiplied.outputs, network_checker(multiplied)
+        self._outputs, self._checker = multiplied.outputs, NetworkChecker(multiplied)
         self._own = own
 
     def check(self, boxes: Box, unsafe: UnsafeSets, records: Records, stop: Ints) -> Findings:

@@ -8,6 +8,9 @@ import numpy as np
 from fannet.arrays import Flags, Floats, Ints, Selection
 from fannet.proofs import record
 from fannet.regions.box import Box
+from fannet.threads import parts_of
+
+_MARGINS_AT_ONCE = 1024
 
 # The scores that a proof rules out. Engines search for them, and checkers confirm the proofs.
 
@@ -75,6 +78,16 @@ class UnsafeSets(NamedTuple):
         clauses = np.minimum(first + np.arange((end - first).max()), end - 1)[..., np.newaxis]
         longest = np.arange((starts[clauses + 1] - starts[clauses]).max())
         return np.minimum(starts[clauses] + longest, starts[clauses + 1] - 1)
+
+    def margins(self, scores: Floats) -> Floats:
+        """`Unsafe.margin` of each set, for its own row of `scores`."""
+        matrix, limit, _ = self.clauses
+        margins = np.empty(len(scores))
+        for part in parts_of(len(scores), _MARGINS_AT_ONCE):
+            own = self.take(part).constraints()
+            slack = np.einsum("rcko,ro->rck", matrix[own], scores[part]) - limit[own]
+            margins[part] = slack.max(axis=2).min(axis=1)
+        return margins
 
     def contiguous(self) -> "UnsafeSets":
         """The same, in the one layout that compiled loops take."""

@@ -39,9 +39,8 @@ PRODUCT = 11
 CLOSE_BY_PRODUCTS = 12
 """Claim: the margin of clause `index` exceeds the weighted products just before it, none of which
 is negative. So the clause is closed, as by `CLOSE`. Its factors are then forgotten."""
-CLOSE_BY_TAYLOR = 15
-"""Claim: a Taylor expansion of a sum of kernels closes the only clause. A record with this has
-no other entries but `BELOW` on inputs, whose numbers are values even on a stepped input."""
+BOUND_AGAIN, CLOSE_BY_PARABOLAS = 13, 14
+"""Only for a sum of kernels, whose records `fannet.proofs.kernels.checker` describes."""
 
 MAX_FACTORS = 8192
 MAX_VARIABLES = 1200

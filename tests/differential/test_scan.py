@@ -14,7 +14,8 @@ from sklearn.svm import SVC
 
 import fannet
 from fannet.engines.combination.engine import CombinationEngine
-from fannet.engines.native.engine import KernelEngine, NativeEngine
+from fannet.engines.native.engine import NativeEngine
+from fannet.engines.native.kernels import KernelEngine
 from fannet.engines.protocol import Answer, Queries, Query, Replies, Unsafe
 from fannet.engines.search import CompleteRowsEngine
 from fannet.engines.trees.engine import TreeEngine

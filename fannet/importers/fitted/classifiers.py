@@ -198,7 +198,9 @@ def _kernel_values(writer: OnnxWriter, machine: Any, x: Tensor) -> Tensor:
         return x
     support, gamma = _dense(machine.support_vectors_), private.kernel_gamma(machine)
     if machine.kernel == "rbf":
+        # A column far from 0 would lose digits. The others' squares are the same in every machine.
         centre = support.mean(axis=0)
+        centre[np.abs(centre) <= np.ptp(support, axis=0)] = 0.0
         x, support = writer.add("Sub", x, centre), support - centre
         weight = gamma * np.vstack([2 * support.T, -np.ones_like(support.T)])
         terms = writer.join([x, writer.add("Mul", x, x)])

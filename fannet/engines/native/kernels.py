@@ -1,0 +1,108 @@
+"""The engine for a sum of kernels. What its bounds cannot take, it leaves `UNKNOWN`."""
+
+from functools import cache, partial
+
+import numpy as np
+
+from fannet.arrays import Ints, floats
+from fannet.engines.driver import CompiledEngine, Expired
+from fannet.engines.fallback import WithFallback
+from fannet.engines.native.trusted.kernel_search import Outcomes, Path, advance
+from fannet.engines.native.trusted.parabolas import Terms
+from fannet.engines.protocol import Answer, Decided, Engine, Queries, Replies
+from fannet.model.scorer import Scorer
+from fannet.proofs import record
+from fannet.proofs.kernels.form import KernelSum, kernel_sum
+from fannet.proofs.kernels.margins import MarginMaker, Margins
+from fannet.threads import parts_of
+
+_WORK_A_TURN = 10_000_000  # products of two numbers: about two milliseconds
+_WORK_OF_A_TERM = 200  # besides its part in the quadratic
+_SLOPES_AT_ONCE = 2**20  # [queries, terms, inputs]
+
+
+class KernelEngine(CompiledEngine[Path]):
+    def __init__(self, scorer: Scorer, form: KernelSum, *, jobs: int = 1) -> None:
+        self._terms = Terms.of(form)
+        super().__init__(scorer, advance, partial(Path.blank, self._terms), jobs)
+        self._maker = cache(partial(MarginMaker, form))
+        terms, inputs = form.maps.on_inputs.shape
+        self._turn = max(2, _WORK_A_TURN // (terms * (inputs**2 // 2 + _WORK_OF_A_TERM)))
+        self._at_once = max(1, _SLOPES_AT_ONCE // (terms * inputs))
+
+    def _screen(self, space: Path, queries: Queries, stop: Ints) -> Replies:
+        replies = Replies.open(*queries.boxes.centre.shape)
+        for part in parts_of(len(queries), self._at_once):
+            if not stop[0]:
+                replies.put(
+                    part, self._search(space, queries.take(part), self._turn, lambda: bool(stop[0]))
+                )
+        return replies
+
+    def decide(self, queries: Queries) -> Decided:
+        replies = Replies.open(*queries.boxes.centre.shape)
+
+        def search(space: Path, position: int, expired: Expired) -> None:
+            one = slice(position, position + 1)
+            replies.put(one, self._search(space, queries.take(one), 2**62, expired))
+
+        return self._side_by_side(queries, replies, search)
+
+    def _search(self, path: Path, queries: Queries, most_nodes: int, expired: Expired) -> Replies:
+        made = self._maker(not queries.real).margins(queries.boxes, queries.unsafe)
+        margins = Margins(made.owner, *map(floats, made[1:]))
+        boxes = np.stack([queries.boxes.lower, queries.boxes.upper], axis=1, dtype=float)
+        count, pieces, state = len(margins.owner), [], path.state
+        answers, entries = np.full(count, Answer.TIMEOUT, np.int64), np.zeros(count, np.int64)
+        outcomes = Outcomes(answers, np.zeros((count, boxes.shape[2])), entries)
+        state["margin"] = state["nodes"] = 0
+        while True:
+            state["written"] = 0
+            advance(self._terms, margins, boxes, path, outcomes, most_nodes, self._turn)
+            if queries.record:
+                written = state["written"]
+                pieces.append(record.pack(path.codes[:written], path.numbers[:written]))
+            if state["margin"] == count or expired():
+                break
+
+        replies = self._replies(queries, margins.owner, outcomes)
+        if queries.record:
+            whole, lengths = b"".join(pieces), np.bincount(margins.owner, entries, len(queries))
+            ends = np.cumsum([0, *lengths], dtype=np.int64) * record.ENTRY_BYTES
+            for k in np.flatnonzero(replies.answer == Answer.PROVEN).tolist():
+                replies.proof[k] = whole[ends[k] : ends[k + 1]]
+        return replies
+
+    def _replies(self, queries: Queries, owner: Ints, outcomes: Outcomes) -> Replies:
+        """A query takes the answer of its worst margin."""
+        replies = Replies.open(*queries.boxes.centre.shape)
+        replies.answer[:] = Answer.UNKNOWN
+        for answer in (Answer.PROVEN, Answer.CLOSE, Answer.TIMEOUT, Answer.UNKNOWN, Answer.WITNESS):
+            chosen = outcomes.answer == answer
+            replies.answer[owner[chosen]], replies.point[owner[chosen]] = (
+                answer,
+                outcomes.point[chosen],
+            )
+        found = np.flatnonzero(np.isin(replies.answer, (Answer.WITNESS, Answer.CLOSE)))
+        if not len(found):
+            return replies
+
+        # The point may lie between a grid's steps, or lose one vote and then tie or still win.
+        points = queries.boxes.take(found).nearest(replies.point[found])
+        margin = queries.unsafe.take(found).margins(self.scorer.evaluate(points))
+        close, moved = (
+            replies.answer[found] == Answer.CLOSE,
+            (points != replies.point[found]).any(axis=1),
+        )
+        replies.point[found] = points
+        replies.answer[found] = np.select(
+            [~close & (margin < 0), np.where(close, ~moved, margin == 0)],
+            [Answer.WITNESS, Answer.CLOSE],
+            Answer.UNKNOWN,
+        )
+        return replies
+
+
+def kernels_first(scorer: Scorer, general: Engine) -> Engine:
+    form = kernel_sum(scorer)
+    return WithFallback(KernelEngine(scorer, form, jobs=general.jobs), general) if form else general
