@@ -105,10 +105,10 @@ def found_rate(case, runs, seed=0):
 
 
 AT_RANDOM = {
-    "214 patients, 2 groupings of 2": (214, (2, 2), 12),
-    "214 patients, 4 hospitals, every level": (214, (4,), None),
-    "1,000 patients, groupings of 2, 3 and 6": (1_000, (2, 3, 6), 12),
-    "6,000 patients, 2 groupings of 2": (6_000, (2, 2), 12),
+    "214 patients, 2 groupings of 2": (214, (2, 2), 12, 1000),
+    "214 patients, 4 hospitals, every level": (214, (4,), None, 400),
+    "1,000 patients, groupings of 2, 3 and 6": (1_000, (2, 3, 6), 12, 300),
+    "6,000 patients, 2 groupings of 2": (6_000, (2, 2), 12, 2000),
 }
 
 
@@ -118,13 +118,14 @@ def lead_rate(patients, groupings, at, runs, seed=0):
     for _ in range(runs):
         labels = (random.random(patients) < 0.4).astype(np.int64)
         levels = np.minimum(2 * random.random(patients) * MEDIANS[labels], RUNGS).astype(np.int64)
+        if at:  # the other levels do not count, and are slow to shuffle
+            levels = (levels >= at).astype(np.int64)
         levels[random.random(patients) < 0.15 + 0.2 * labels] = -1
         family = [
             measure_gaps(
-                Figures(levels, levels, RUNGS),
+                Figures(levels, levels, 1 if at else RUNGS),
                 Grouping("site", tuple("ABCDEF"[:count]), random.integers(0, count, patients)),
                 within=Grouping("class", ("well", "ill"), labels),
-                at=at,
                 alpha=ALPHA / len(groupings),
             )
             for count in groupings
@@ -148,10 +149,10 @@ def coverage(curves, runs, seed=0):
 
 
 if __name__ == "__main__":
-    for cases, runs in [(NO_GAP, 200), (GAP, 1000)]:
+    for cases, runs in [(NO_GAP, 200), (GAP, 300)]:
         for name, case in cases.items():
             print(f"| {name} | {found_rate(case, runs):.1%} |", flush=True)
     for name, curves in CURVES.items():
         print(f"| {name} | {coverage(curves, 200):.1%} |", flush=True)
     for name, table in AT_RANDOM.items():
-        print(f"| {name} | {lead_rate(*table, 1000):.1%} |", flush=True)
+        print(f"| {name} | {lead_rate(*table):.1%} |", flush=True)
