@@ -215,7 +215,19 @@ KINDS: dict[str, Fit] = {
     "forest-stacking": scaled(ensemble.StackingClassifier(_with_forest(), cv=3)),
     "bagged-trees": fitted(ensemble.BaggingClassifier(random_state=0)),
     "pca-forest": scaled(PCA(4), _forest()),
+    "forest": fitted(_forest()),
     "log-forest": fitted(preprocessing.FunctionTransformer(np.log1p), _forest()),
+    "root-forest": fitted(preprocessing.FunctionTransformer(np.sqrt), StandardScaler(), _forest()),
+    "power-forest": scaled(preprocessing.PowerTransformer(), _forest()),
+    "quantile-forest": fitted(preprocessing.QuantileTransformer(), _forest()),
+    "normal-forest": fitted(
+        SimpleImputer(), preprocessing.QuantileTransformer(output_distribution="normal"), _forest()
+    ),
+    "log-bins": fitted(
+        preprocessing.FunctionTransformer(np.log1p),
+        preprocessing.KBinsDiscretizer(),
+        LogisticRegression(),
+    ),
     "product-forest": fitted(preprocessing.PolynomialFeatures(), _forest()),
 }
 

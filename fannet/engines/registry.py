@@ -15,7 +15,7 @@ PLACES: dict[str, dict["Family", str]] = {
         "network": "fannet.engines.native.engine:engine_for",
         "partial black box": "fannet.engines.search:CompleteRowsEngine",
         "forest": "fannet.engines.trees.engine:TreeEngine",
-        "combination": "fannet.engines.combination.engine:CombinationEngine",
+        "combination": "fannet.engines.traced:engine_for",
     },
     "smt": dict.fromkeys(("network", "forest"), "fannet.engines.smt.engine:SmtEngine"),
     "smv": dict.fromkeys(("network", "forest"), "fannet.engines.smv.engine:SmvEngine"),

@@ -20,13 +20,13 @@ from fannet.errors import InputError
 from fannet.model.graph.structure import proven_as
 from fannet.model.scorer import Family, Scorer
 from fannet.proofs import record
-from fannet.proofs.combination.checker import CombinationChecker
 from fannet.proofs.forest import ForestChecker
 from fannet.proofs.kernels.checker import KernelChecker
 from fannet.proofs.kernels.form import kernel_sum
 from fannet.proofs.multiplied import checker_of_network
 from fannet.proofs.protocol import CELLS_AT_ONCE, Checker, Findings, Records, UnsafeSets
 from fannet.proofs.shared import SharedChecker, shared_checker
+from fannet.proofs.traced import checker_of_combination
 from fannet.regions.box import Box
 from fannet.regions.region import MAX_DEPTH, Pieces, Region
 from fannet.threads import parts_of
@@ -59,7 +59,7 @@ CHECKERS: dict[Family, Callable[[Any], Checker]] = {
     "partial black box": CompleteRowsChecker,
     "network": checker_of_network,
     "forest": lambda graph: ForestChecker(graph.forest),
-    "combination": CombinationChecker,
+    "combination": checker_of_combination,
 }
 
 

@@ -48,7 +48,7 @@ def write_function(graph: Exporter, step: Any, x: Values) -> Values:
         raise InputError("FunctionTransformer is not supported with kw_args. Leave them out.")
     x = x.as_array() if x.polars else x
     dtypes = tuple(_result_type(step.func, dtype) for dtype in x.dtypes)
-    result = FUNCTIONS[step.func](graph, graph.narrow(graph.numbers(x)))
+    result = FUNCTIONS[step.func](graph, graph.cast(graph.numbers(x), graph.precision(x, *dtypes)))
     rounded = graph.rounded(_fails_as_one(graph, result, x.width), x.width, x.dtype)
     return Values(rounded.source, dtypes, x.sparse)
 
@@ -89,8 +89,9 @@ def write_power(graph: Exporter, step: Any, x: Values) -> Values:
     if scaler is not None:
         centred = graph.add("Sub", result, scaler.mean_ / shrink)
         result = graph.add("Div", centred, scaler.scale_ / shrink)
+    result = graph.cast(result, graph.precision(x, x.arithmetic, step.lambdas_.dtype))
     if step.method == "box-cox":
-        result = _fails_as_one(graph, graph.narrow(result), x.width)
+        result = _fails_as_one(graph, result, x.width)
     return graph.rounded(result, x.width, x.arithmetic)
 
 
@@ -107,7 +108,8 @@ def _box_cox(writer: OnnxWriter, x: Tensor, exponents: Floats, shrink: Floats) -
 
 def write_polynomial(graph: Exporter, step: Any, values: Values) -> Values:
     """`PolynomialFeatures`. Each term is a lower one times a column, one degree at a time."""
-    x, width = graph.narrow(graph.numbers(values)), values.width
+    x = graph.cast(graph.numbers(values), graph.precision(values, values.arithmetic))
+    width = values.width
     terms = [tuple(np.repeat(range(width), powers).tolist()) for powers in step.powers_]
     places: dict[tuple[int, ...], int] = {(column,): column for column in range(width)}
     known = x
@@ -176,9 +178,8 @@ def write_splines(graph: Exporter, step: Any, values: Values) -> Values:
         t = graph.add("Clip", graph.add("Div", t, group.lengths), *group.limits)
         terms += [t, *(graph.add("Pow", t, k + 1.0) for k in range(1, len(group.weights)))]
     weight = np.vstack([power for group in groups for power in group.weights])
-    return graph.rounded(
-        graph.affine(graph.join(terms), weight, base), len(base), values.arithmetic
-    )
+    splines = graph.narrow(graph.affine(graph.join(terms), weight, base))
+    return graph.rounded(splines, len(base), values.arithmetic)
 
 
 def _check(step: Any, groups: list[_Stretches], base: Floats) -> None:

@@ -319,9 +319,16 @@ class Exporter(OnnxWriter):
             return replace(x, source=self.pick(x.source, places), dtypes=dtypes, carried=carried)
         return replace(x, source=tuple(x.source[place] for place in places), dtypes=dtypes)
 
+    def precision(self, x: Values, *others: Any) -> np.dtype:
+        """The type in which to write a step whose last bits the graph cannot repeat.
+
+        It is float64 only before thresholds, and if the object meets no float32: neither in `x`,
+        nor among these `others`, which are the types of its constants or its results.
+        """
+        return FLOAT32 if self.widened or FLOAT32 in (*x.dtypes, *others) else self.real
+
     def rounded(self, x: Tensor, width: int, dtype: np.dtype) -> Values:
-        """The result of a step whose last bits the graph cannot repeat, so that it is float32."""
-        x = self.narrow(x)
+        """The result of such a step, in its `precision`. The object holds it as a `dtype`."""
         return Values.of(self.inexact(x) if self.real == FLOAT64 else x, width, dtype)
 
     def both(self, second: Tensor, method: Method) -> Tensor:

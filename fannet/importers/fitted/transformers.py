@@ -172,7 +172,7 @@ def write_indicator(graph: Exporter, step: Any, x: Values) -> Values:
 def write_projection(graph: Exporter, step: Any, x: Values) -> Values:
     """`PCA`, `IncrementalPCA` and `TruncatedSVD`."""
     axes, mean = step.components_.T, getattr(step, "mean_", None)
-    numbers = graph.narrow(graph.numbers(x))
+    numbers = graph.cast(graph.numbers(x), graph.precision(x, x.arithmetic, axes.dtype))
     if mean is None:
         x = x.as_array()
         projected = graph.add("MatMul", numbers, axes)

@@ -26,6 +26,9 @@ WEIGHT, SLOPE, MULTIPLIER = 9, 10, 11
 """Scalar `index` has this weight in the sum; function `index` is bounded by a line of this slope;
 side `index % 2` of tree node `index // 2` has this multiplier, where 0 is the left."""
 
+TRACED = 12
+"""As a record's first entry: the rest is a record about the graph that `tracing` makes."""
+
 DETAILS = (SLICE, WEIGHT, SLOPE, MULTIPLIER)
 """The entries that belong to the next claim."""
 MOST_ENTRIES, MOST_SLICES = 2**17, 32

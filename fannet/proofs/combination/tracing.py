@@ -1,0 +1,198 @@
+"""Traces the cuts on one-input functions, such as a logarithm, back to their inputs.
+
+A library's function is known only to within its allowance, and need not be monotone in its last
+bits. So such a cut has no exact place. It has a **band**: intervals show that the split goes one
+way up to the band's lower end, and the other way from its upper end on. The traced graph has a cut
+inside each band, in the order of the original cuts.
+
+An input is traced only if it reaches the scores through the splits on one scalar alone. Whatever
+that scalar is as deployed, the splits then go as the traced ones do at some value of the input: its
+own, or another in a band that it lies in. So the traced graph **covers** a box that holds the whole
+of each band that it meets, and that stays where no step fails. It says nothing of any other box.
+"""
+
+from dataclasses import replace
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from fannet.arrays import Flags, Floats, Ints
+from fannet.compiled import kernel
+from fannet.model.forest.forest import LEAF, Forest
+from fannet.model.graph.graph import Builder, Graph
+from fannet.model.graph.steps import Step
+from fannet.model.graph.structure import as_combination, dependence
+from fannet.model.graph.summing import summed_trees
+from fannet.proofs.combination.curves import NO_INPUT, Curves, needed_for
+from fannet.regions.box import Box
+from fannet.regions.steps import proof_margin, step_below, step_value
+
+
+class Traced(NamedTuple):
+    """domain [2, inputs]: the ends between which no traced function fails or overflows.
+
+    bands [2, bands]: their ends, which are not part of them, and which both rise within an input.
+        Those of input `j` are `first[j]:first[j + 1]`.
+    """
+
+    graph: Graph
+    domain: Floats
+    bands: Floats
+    first: Ints
+
+    def covers(self, boxes: Box) -> Flags:
+        """[boxes]: whether what is proven of `graph` there holds for the deployed model."""
+        return _covered(self.domain, self.bands, self.first, boxes.contiguous())
+
+
+@kernel
+def _covered(domain: Floats, bands: Floats, first: Ints, boxes: Box) -> Flags:
+    covered = np.ones(len(boxes.lower), np.bool_)
+    for k in range(len(covered)):
+        box = Box(boxes.centre[k], boxes.lower[k], boxes.upper[k], boxes.stride[k], boxes.whole)
+        for j in range(len(box.lower)):
+            lower, upper = box.lower[j], box.upper[j]
+            margin = 2 * proof_margin(lower, upper, box.whole[j])
+            covered[k] &= domain[0, j] <= lower - margin and upper + margin <= domain[1, j]
+            band = first[j] + np.searchsorted(bands[1, first[j] : first[j + 1]], lower - margin)
+            while band < first[j + 1] and bands[0, band] < upper + margin:
+                low, high, band = bands[0, band] - margin, bands[1, band] + margin, band + 1
+                covered[k] &= not (low < lower < high or low < upper < high)
+                if box.stride[j] > 0:
+                    step = step_value(box, j, step_below(box, j, np.nextafter(high, -np.inf)))
+                    covered[k] &= step <= low or step >= high
+    return covered
+
+
+@lru_cache(maxsize=1)  # An engine and a checker are often made for one model in turn.
+@np.errstate(all="ignore")
+def trace_cuts(scorer: Graph) -> Traced | None:
+    """None unless every split on a value that is computed without trees can be traced."""
+    graph = as_combination(scorer)
+    reach = dependence(graph)
+    forests = {
+        value: step
+        for value, step in enumerate(graph.steps, 1)
+        if isinstance(step, Forest) and step.sources[1:] and not reach[step.sources[1]][:, -1].any()
+    }
+    read = [forest.sources[1] for forest in forests.values()]
+    if not read or (curves := Curves.of(graph, read)) is None:
+        return None
+
+    # Each split on a computed value, as the scalar that it tests and its cut.
+    tests = []
+    for forest in forests.values():
+        own = forest.feature >= graph.inputs
+        scalars = curves.origins[forest.sources[1]][forest.feature[own] - graph.inputs]
+        tests.append(scalars + 1j * forest.cut[own])
+    distinct, test_of = np.unique(np.concatenate(tests), return_inverse=True)
+    tested, counts = np.unique(distinct.real.astype(np.int64), return_counts=True)
+    inputs = curves.owners[tested]
+    if not len(inputs) or NO_INPUT in inputs or len(np.unique(inputs)) < len(inputs):
+        return None
+    if _read_otherwise(graph, reach, forests)[inputs].any():
+        return None
+    domain, rises = curves.domain(tested)
+    if curves.may_fail(domain):
+        return None
+
+    # A falling curve meets its cuts from the highest down.
+    curve = np.repeat(np.arange(len(tested)), counts)
+    order = np.lexsort((np.where(rises[curve], distinct.imag, -distinct.imag), inputs[curve]))
+    curve, place = curve[order], np.argsort(order)[test_of]
+    bands = _bands(curves, tested[curve], distinct.imag[order], rises[curve], domain)
+    owners, cuts = inputs[curve], np.empty(len(curve), np.int64)
+    for own in inputs:
+        cuts[owners == own], bands[:, owners == own] = _cuts_in(*bands[:, owners == own])
+
+    places = np.split(place, np.cumsum([len(own) for own in tests])[:-1])
+    for (value, forest), own in zip(forests.items(), places, strict=True):
+        forests[value] = _moved(forest, graph.inputs, owners[own], cuts[own], rises[curve[own]])
+    wide = bands[0] + 1 < bands[1]
+    first = np.searchsorted(owners[wide], np.arange(graph.inputs + 1))
+    return Traced(_with_forests(graph, forests), domain, _float_at(bands[:, wide]), first)
+
+
+def _read_otherwise(graph: Graph, reach: list[Flags], forests: dict[int, Forest]) -> Flags:
+    """[inputs]: those that reach the scores other than through what `forests` compute on."""
+    read = reach[-1][:, :-1].any(axis=0)
+    for value, step in enumerate(graph.steps, 1):
+        if isinstance(step, Forest):
+            tested = np.unique(step.feature[step.feature != LEAF])
+            if value in forests:
+                tested = tested[tested < graph.inputs]
+            read |= np.vstack([reach[source] for source in step.sources])[tested, :-1].any(axis=0)
+    return read
+
+
+def _rank_of(x: Floats) -> Ints:
+    """Floats are ordered as their bits are, given a sign. Neighbours differ by 1."""
+    return np.where(x < 0, -1, 1) * np.abs(x).view(np.int64)
+
+
+def _float_at(rank: Ints) -> Floats:
+    return np.ascontiguousarray(np.sign(rank) * np.abs(rank).view(np.float64))
+
+
+def _middle(low: Ints, high: Ints) -> Ints:
+    """Their mean, rounded up. Their sum may overflow."""
+    return (low >> 1) + (high >> 1) + ((low | high) & 1)
+
+
+def _bands(curves: Curves, scalars: Ints, cuts: Floats, rises: Flags, domain: Floats) -> Ints:
+    """[2, cuts]: the ranks of the ends of each one's band. The cuts are in order of their inputs.
+
+    Bisection moves an end only to where all the domain beyond it is shown to be on one side.
+    """
+    owners, (tested, columns) = curves.owners[scalars], np.unique(scalars, return_inverse=True)
+    rows = np.arange(len(owners)) - np.searchsorted(owners, owners)  # Inputs go side by side.
+    ends = np.tile(domain[:, np.newaxis, np.newaxis], (1, 2, rows.max() + 1, 1))
+    limits = domain[:, owners]
+    outside = _rank_of(limits) + np.array([[-1], [1]])
+    shown, unshown = outside, outside[::-1]
+    is_below = np.array([rises, ~rises])
+    while (searching := (shown + 1 < unshown) | (unshown + 1 < shown)).any():
+        tried = _middle(shown, unshown)
+        ends[1, 0, rows, owners], ends[0, 1, rows, owners] = _float_at(tried).clip(*limits)
+        found, fails = curves.bounds(ends.reshape(2, -1, ends.shape[-1]), tested)
+        low, high = found.reshape(*ends.shape[:3], -1)[:, :, rows, columns]
+        holds = np.where(is_below, high < cuts, low >= cuts) & ~fails.any()
+        shown = np.where(searching & holds, tried, shown)
+        unshown = np.where(searching & ~holds, tried, unshown)
+    return shown
+
+
+def _cuts_in(low: Ints, high: Ints) -> tuple[Ints, Ints]:
+    """For one input's bands, in ranks: rising cuts, and bands that hold them and rise too.
+
+    Two splits share a cut only if both turn exactly there. Else a scalar may lie between them.
+    """
+    is_exact = low + 1 == high
+    shared = is_exact[1:] & is_exact[:-1] & (high[1:] == high[:-1])
+    apart = np.cumsum(np.append(0, ~shared))
+    cuts = np.maximum.accumulate(_middle(low, high) - apart) + apart
+    low, high = np.minimum.accumulate(low[::-1])[::-1], np.maximum.accumulate(high)
+    return cuts, np.array([low, np.maximum(high, cuts)])
+
+
+def _moved(forest: Forest, inputs: int, owners: Ints, cuts: Ints, rises: Flags) -> Forest:
+    """The forest on the inputs alone. The arrays are for its splits on computed values."""
+    moved = np.flatnonzero(forest.feature >= inputs)
+    feature, cut, left, right = (np.array(own) for own in forest.nodes[1:])
+    feature[moved], cut[moved], falls = owners, _float_at(cuts), moved[~rises]
+    left[falls], right[falls] = forest.right[falls], forest.left[falls]
+    nodes = {"feature": feature, "cut": cut, "left": left, "right": right}
+    return replace(forest, sources=(0,), inputs=inputs, **nodes)
+
+
+def _with_forests(graph: Graph, forests: dict[int, Forest]) -> Graph:
+    """The graph with these steps replaced, and without those that nothing reads any more."""
+    steps = tuple(forests.get(value, step) for value, step in enumerate(graph.steps, 1))
+    graph = replace(graph, steps=steps)
+    needed = needed_for(graph, [len(steps)])
+
+    def rule(builder: Builder, step: Step, value: int) -> int:
+        return builder.add(step) if value in needed else 0
+
+    return summed_trees(graph.rewritten(rule))

@@ -1,0 +1,47 @@
+"""The `Checker` for a combination whose records may be about its traced graph."""
+
+import numpy as np
+
+from fannet.arrays import Flags, Ints
+from fannet.model.graph.graph import Graph
+from fannet.proofs.combination.checker import CombinationChecker
+from fannet.proofs.combination.entries import TRACED
+from fannet.proofs.combination.tracing import Traced, trace_cuts
+from fannet.proofs.forest import ForestChecker
+from fannet.proofs.protocol import Checker, Findings, Records, UnsafeSets
+from fannet.regions.box import Box
+
+_NOT_COVERED = "it relies on traced cuts, which do not hold throughout this box"
+
+
+def checker_of_combination(scorer: Graph) -> Checker:
+    whole, traced = CombinationChecker(scorer), trace_cuts(scorer)
+    return TracedChecker(whole, traced) if traced else whole
+
+
+class TracedChecker:
+    """A record that does not start with `TRACED` goes to the checker of the `whole` graph."""
+
+    def __init__(self, whole: Checker, traced: Traced) -> None:
+        self._whole, self._traced, graph = whole, traced, traced.graph
+        is_forest = graph.family == "forest"
+        self._quick = ForestChecker(graph.forest) if is_forest else CombinationChecker(graph)
+
+    def check(self, boxes: Box, unsafe: UnsafeSets, records: Records, stop: Ints) -> Findings:
+        headed, records = _without_headings(records)
+        covered = self._traced.covers(boxes)
+        faults, claims = dict.fromkeys(np.flatnonzero(headed & ~covered).tolist(), _NOT_COVERED), 0
+        for checker, chosen in ((self._quick, headed & covered), (self._whole, ~headed)):
+            if len(own := np.flatnonzero(chosen)):
+                found = checker.check(boxes.take(own), unsafe.take(own), records.only(chosen), stop)
+                faults |= {int(own[place]): reason for place, reason in found.faults.items()}
+                claims += found.claims
+        return Findings(faults, claims)
+
+
+def _without_headings(records: Records) -> tuple[Flags, Records]:
+    """Which records start with `TRACED`, and all of them without that entry."""
+    starts, headed = records.starts, np.diff(records.starts) > 0
+    headed[headed] = records.operations[starts[:-1][headed]] == TRACED
+    operations, indices, numbers = (np.delete(own, starts[:-1][headed]) for own in records[:3])
+    return headed, Records(operations, indices, numbers, starts - np.cumsum([0, *headed]))
