@@ -17,6 +17,7 @@ import numpy as np
 from fannet.arrays import Flags, Floats, Ints, rows_of
 from fannet.certifying import schedule
 from fannet.certifying.budget import PART_SECONDS, Budget, Paced
+from fannet.certifying.edges import ends_on_cut
 from fannet.certifying.outcomes import Outcomes, Status
 from fannet.certifying.prover import Prover, replies_with_points
 from fannet.certifying.schedule import Brackets, Round, Went
@@ -274,7 +275,11 @@ class _Search:
         if not close and self.model.predict_as_onnx(reply.point)[0] not in (target, -1):
             self.model.check_agreement(reply.point)  # a fitted object rounds unlike its export
             close = True
-        brackets.cap(place, level, Status.BORDERLINE if close else Status.UNKNOWN)
+        status = Status.BORDERLINE if close else Status.UNKNOWN
+        row, region = brackets.row[place], self.prover.region
+        if close and ends_on_cut(self.model, region, row, level, reply.point, self.targets[row])[0]:
+            status = Status.TIE
+        brackets.cap(place, level, status)
         if close:
             brackets.close[place[0]] = reply.point[0].copy()  # a view would keep its whole batch
         else:

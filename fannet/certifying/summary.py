@@ -51,7 +51,7 @@ def headline(study: Study, outcomes: Outcomes, figures: Figures) -> list[tuple[s
     if study.labelled:
         facts.insert(0, ("Accuracy", accuracy_text(figures)))
     if ties := int(outcomes.are(Status.TIE).sum()):
-        stopped = f"the tolerance of {counted(ties, 'row')} ends at a tied vote"
+        stopped = f"the tolerance of {counted(ties, 'row')} ends at a tied vote or on a cut"
         facts.append(("Ties", f"{stopped}, which may fall either way and so is not safe"))
     if still_open := _open_text(study, outcomes):
         facts.append(("Open rows", still_open))
@@ -128,7 +128,7 @@ def weakest_blocks(study: Study, outcomes: Outcomes, figures: Figures) -> list[B
         found = "found to break." if outcome.broken else "not found to break."
         told += f"tolerance {tolerance}." if study.options.traits.proves else found
         if point is not None:
-            tie = "tie the vote" if outcome.status == Status.TIE else "nearly tie"
+            tie = "tie" if outcome.status == Status.TIE else "nearly tie"
             told += f" At {levels.text(outcome.proven + 1)} these values {tie}:"
         elif outcome.broken:
             level, point, predicted = outcome.broken

@@ -11,7 +11,7 @@ from fannet.regions.draws import Deviates, noisy_copies
 from fannet.regions.region import Region
 from fannet.regions.reporting import Reporting
 from fannet.regions.sources import Shifts
-from fannet.roundoff import MEMBER_ROUNDING
+from fannet.roundoff import BOX_ROUNDING, MEMBER_ROUNDING
 from fannet.threads import row_parts
 
 _SHORT_OF_ONE = 1 - 2.0**-20  # a move that leaves a whole number where it is
@@ -71,6 +71,20 @@ def nearest_members(region: Region, rows: Ints, levels: Ints, points: Floats) ->
         )
     lower, upper = region.ends(rows, levels)
     return np.minimum(np.maximum(points, lower, out=lower), upper)
+
+
+def just_outside(region: Region, rows: Ints, levels: Ints, points: Floats) -> Floats:
+    """Members of the regions, with each value that is at an end moved past it by its rounding.
+
+    No value passes a physical limit. Whole numbers and reported decimals are exact, and stay.
+    """
+    centre = region.centre[rows]
+    moves = points - centre
+    past = points + np.sign(moves) * BOX_ROUNDING * (np.abs(centre) + np.abs(moves))
+    past = np.clip(past, region.floor, region.ceiling)
+    exact = region.whole | (region.reporting.step > 0 if region.reporting else False)
+    past = np.where(exact | (moves == 0), points, past)
+    return np.where(nearest_members(region, rows, levels, past) == past, points, past)
 
 
 def _nearest_in(box: Box, centre: Floats, reporting: Reporting | None, points: Floats) -> Floats:

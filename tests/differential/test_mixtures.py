@@ -32,7 +32,7 @@ MIXED = [("forest", FOREST), ("linear", make_pipeline(SCALE, LINEAR)), ("bayes",
 
 
 def on_two(step):
-    return make_column_transformer((step, ["a", "c"]), remainder="passthrough")
+    return make_column_transformer((step, [0, 2]), remainder="passthrough")
 
 
 KINDS = {
@@ -63,6 +63,24 @@ KINDS = {
     "stacked-labels": [en.StackingClassifier(MIXED, cv=2, stack_method="predict")],
     "pca-trees": [SCALE, PCA(2), BOOSTED],
     "log-trees": [pre.FunctionTransformer(np.log1p), SCALE, FOREST],
+    "root-trees": [SimpleImputer(), on_two(pre.FunctionTransformer(np.sqrt)), BOOSTED],
+    "power-trees": [SCALE, pre.PowerTransformer(), en.HistGradientBoostingClassifier(max_iter=4)],
+    "box-cox-trees": [pre.MinMaxScaler((1, 9)), pre.PowerTransformer("box-cox"), FOREST],
+    "falling-trees": [pre.MinMaxScaler((1, 2)), pre.FunctionTransformer(np.reciprocal), FOREST],
+    "square-trees": [SCALE, pre.FunctionTransformer(np.square), FOREST],
+    "rank-trees": [pre.QuantileTransformer(n_quantiles=40), FOREST],
+    "normal-trees": [
+        SCALE,
+        pre.QuantileTransformer(n_quantiles=40, output_distribution="normal"),
+        en.AdaBoostClassifier(n_estimators=4),
+    ],
+    "log-bins": [pre.FunctionTransformer(np.log1p), pre.KBinsDiscretizer(), NETWORK],
+    "log-calibrated": [pre.FunctionTransformer(np.log1p), CalibratedClassifierCV(FOREST, cv=2)],
+    "tied-member": [
+        en.VotingClassifier(
+            [("even", clone(FOREST).set_params(n_estimators=2, max_depth=None)), *MIXED[1:]]
+        )
+    ],
     "product-trees": [
         pre.PolynomialFeatures(),
         DecisionTreeClassifier(max_depth=4, random_state=0),
@@ -78,6 +96,8 @@ def fitted(kind, seed):
     cells = np.abs(random.normal(3 + labels[:, None] * [1.2, -0.6, 1.0], 1.2))
     cells[:, 2] = cells[:, 2].round() * (random.random(120) > 0.15)
     table = pd.DataFrame(cells.round(2), columns=["a", "b", "c"])
+    if kind.endswith("-trees") and seed % 3 == 2:
+        table = table.astype("float32")
     with warnings.catch_warnings(action="ignore"):
         return clone(make_pipeline(*KINDS[kind])).fit(table, labels), table
 
@@ -88,9 +108,9 @@ def test_proofs_hold_in_the_object_and_pass_the_check(seed, tmp_path):
     model, table = fitted(kind, seed + seed // len(KINDS))
     rows = table[:6]
     labels = model.predict(rows)
-    file, cells = tmp_path / "model.onnx", tmp_path / "rows.csv"
+    file, cells = tmp_path / "model.onnx", tmp_path / "rows.parquet"
     fannet.to_onnx(model, file, sample=rows)
-    rows.assign(label=labels).to_csv(cells, index=False)
+    rows.assign(label=labels).to_parquet(cells)
     options = {"label": "label", "max_noise": 30, "jobs": 1, "grid": seed % 5 == 4}
     result = fannet.certify(file, cells, certificate=tmp_path / "proof", **options).to_frame()
     assert fannet.check(tmp_path / "proof", file, cells, jobs=1)

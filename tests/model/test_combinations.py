@@ -35,6 +35,7 @@ from fannet.model.forest.forest import LEAF, Forest
 from fannet.model.graph.graph import Graph
 from fannet.model.graph.steps import Affine
 from fannet.proofs import record
+from fannet.proofs.combination.tracing import trace_cuts
 from fannet.regions.box import Box
 from tests.differential.scan import check_proofs
 from tests.proofs.checking import check_all
@@ -243,3 +244,48 @@ def test_the_solvers_refuse_a_combination(engine):
 def test_what_is_left_is_refused_by_name(model, message):
     with pytest.raises(InputError, match=f"{message}.*--engine search"):
         load_model(model.fit(CELLS, THREE))
+
+
+@pytest.mark.parametrize("first", [None, FunctionTransformer(np.log)])
+@pytest.mark.parametrize(("age", "ends_at"), [(25.0, 20), (40.0, 25)])
+def test_a_level_that_ends_on_the_edge_of_a_bin_is_a_tie(first, age, ends_at, tmp_path):
+    ages = pd.DataFrame({"age": np.arange(10.0, 51)})
+    bins = KBinsDiscretizer(2, encode="onehot-dense")
+    model = make_pipeline(first, bins, LogisticRegression()).fit(ages, 1 * (ages["age"] >= 30))
+    row = pd.DataFrame({"age": [age], "label": [int(age >= 30)]})
+    (found,) = fannet.certify(model, row, certificate=tmp_path / "proof").to_frame().itertuples()
+    assert (found.status, found.tolerance) == ("tie", ends_at - 1)
+    checked = fannet.check(tmp_path / "proof", model, row)
+    assert checked and checked.figures.possible.tolist() == [ends_at - 1]
+
+
+def test_a_limit_on_the_edge_of_a_bin_is_no_tie():
+    ages = pd.DataFrame({"age": np.arange(10.0, 51)})
+    model = make_pipeline(KBinsDiscretizer(2), LogisticRegression()).fit(ages, ages["age"] >= 30)
+    row = pd.DataFrame({"age": [32.0], "label": [True]})
+    sheet = pd.DataFrame({"feature": ["age"], "noise": ["50%"], "min": [30]})
+    (found,) = fannet.certify(model, row, noise_file=sheet).to_frame().itertuples()
+    assert found.status != "tie"
+
+
+def test_a_member_whose_own_vote_ties_makes_a_tie(tmp_path):
+    table = pd.DataFrame({"a": np.arange(1.0, 21)})
+    trees = RandomForestClassifier(2, max_depth=1, bootstrap=False)
+    model = vote(trees, LogisticRegression(), weights=[2, 1]).fit(table, 1 * (table["a"] > 10))
+    model.estimators_[0].estimators_[0].tree_.threshold[0] = 6.02  # They disagree up to 10.5.
+    row = pd.DataFrame({"a": [5.0], "label": [0]})
+    result = fannet.certify(model, row, max_noise=60, certificate=tmp_path / "proof")
+    (found,) = result.to_frame().itertuples()
+    assert (found.status, found.tolerance) == ("tie", 20)
+    assert fannet.check(tmp_path / "proof", model, row).figures.possible == found.tolerance
+
+
+@pytest.mark.parametrize("blank", [False, True])
+def test_trees_after_an_imputer_and_a_logarithm_are_traced(blank):
+    model = make_pipeline(SimpleImputer(), FunctionTransformer(np.log), forest()).fit(CELLS, TWO)
+    rows = CELLS[:6].assign(b=np.nan) if blank else CELLS[:6]
+    loaded = load_model(model)
+    traced, points = trace_cuts(loaded.scorer), loaded.encode(rows.to_numpy())
+    assert traced.graph.family == "forest"
+    assert (traced.covers(Box.between(0.9 * points, points)) != blank).all()
+    assert check_proofs(model, model.predict, rows, ["a"], features=["a"], max_noise=60) >= 6

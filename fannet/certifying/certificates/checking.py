@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fannet.arrays import Flags, Floats, Ints, Table
-from fannet.certifying.certificates.claims import Claims, ties_vote
+from fannet.certifying.certificates.claims import Claims, is_tie
 from fannet.certifying.outcomes import Figures
 from fannet.certifying.wording import figures_record, tolerance_text
 from fannet.data.names import counted
@@ -391,7 +391,7 @@ class Ledger:
         tied = inside & (claimed["predicted"] == study.labels[rows])
         if tied.any():
             study.model.check_agreement(points[tied])
-            tied[tied] = ties_vote(study, rows[tied], points[tied])
+            tied[tied] = is_tie(study, rows[tied], levels[tied], points[tied])
         above_proof = (claimed["proven"] >= 0) & (claimed["proven"] < levels)
         holds = (tied | (changed & as_claimed)) & above_proof
         self.possible[rows[holds]] = levels[holds] - 1

@@ -39,6 +39,9 @@ _ONE_SIDED = 0.03
 _WORTH_A_SPLIT = 0.02
 """The share of an ascent's shortfall that a doubt must pass, to replace the survey's split."""
 _OFF_THE_EDGE = 0.1
+_FEW, _HALVING_GAIN = 3, 3.0
+"""The doubt about a feature of so few inputs, such as a product, counts this many times for halving
+them, since that narrows their other features too. A vote, which has one cut, is split itself."""
 
 
 class Guide(NamedTuple):
@@ -229,11 +232,6 @@ def follow_ascent(
             cut = 0.0
         if given.low < cut <= given.high:
             _offer(choice, scalar.source, cut, z < cut, loss)
-    for j in range(len(moving)):
-        low, high = node[0, moving[j]], node[1, moving[j]]
-        half = low / 2 + high / 2
-        if low < half:
-            _offer(choice, moving[j], half, usual[moving[j]] < half, space.looseness[j])
     _weigh_doubts(program, ascent)
     cuts, first = ascent.dual.cuts[: ascent.dual.counts[2]], 0
     while first < len(cuts):
@@ -246,7 +244,25 @@ def follow_ascent(
         _offer(choice, feature, cuts[middle].cut, cuts[middle].often < 0.5, doubt)
         if feature < program.inputs:
             space.trial[feature] = _within_usual_cell(cuts[first:end], usual[feature])
+        elif scalars[feature].cuts > 1 and _inputs_moving(known, feature, len(moving)) <= _FEW:
+            _blame(known, space.looseness, feature, _HALVING_GAIN * doubt, len(moving))
         first = end
+    for j in range(len(moving)):
+        low, high = node[0, moving[j]], node[1, moving[j]]
+        half = low / 2 + high / 2
+        if low < half:
+            _offer(choice, moving[j], half, usual[moving[j]] < half, space.looseness[j])
+
+
+@inner
+def _inputs_moving(known: Enclosure, scalar: int, count: int) -> int:
+    """How many of the `count` moving inputs are in the scalar's form."""
+    if known.owners[scalar] != MIXED:
+        return 1
+    found = 0
+    for j in range(count):
+        found += known.forms[scalar, j] != 0
+    return found
 
 
 @inner

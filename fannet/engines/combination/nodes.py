@@ -23,7 +23,7 @@ NODE_ENTRIES = MOST_ENTRIES
 
 _SPLIT = named_fields("scalar second", "low high next_low next_high")
 _STATE = named_fields(
-    "query depth entries first_entry nodes work answer patience random ascents",
+    "query depth entries first_entry nodes work answer patience random ascents member_tied",
     "slack nearest lowest",
 )
 

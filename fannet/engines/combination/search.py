@@ -18,6 +18,7 @@ from fannet.engines.combination.bounds import (
     enclose,
     find_owners,
     lower_bound,
+    middle_of,
 )
 from fannet.engines.combination.guide import (
     Guide,
@@ -30,6 +31,7 @@ from fannet.engines.combination.guide import (
 from fannet.engines.combination.jointly import Ascent, blank_ascent, rules_out_jointly
 from fannet.engines.combination.nodes import DEEPEST, NODE_ENTRIES, Path, blank_path
 from fannet.engines.protocol import Answer, Unsafe, UnsafeSets
+from fannet.model.forest.forest import LEAF
 from fannet.model.graph.scalars import PIECES, Program
 from fannet.proofs.combination.entries import CLOSE
 from fannet.regions.box import Box
@@ -40,8 +42,10 @@ _UNKNOWN, _TIE, _TIMEOUT = int(Answer.UNKNOWN), int(Answer.TIE), int(Answer.TIME
 
 _JUMP = 1e-3
 """A point whose margin is less certain than this has a feature within rounding of a threshold."""
+_CENTRED = 1 / 8
+"""A sum of leaves is tied if the middle of its range is off by at most this share of its width."""
 _PATIENCE = 400
-"""How many more nodes seek a witness, once the model has failed or a node is stuck."""
+"""How many more nodes seek a witness, once the model fails, a member ties or a node is stuck."""
 _NARROWEST = 1e-9
 _BEFORE_CLIMBING = 8
 """After this many nodes, each also tries changes to the best point so far."""
@@ -116,7 +120,7 @@ def advance(
                 space.moving[count], count = place, count + 1
         if state.nodes == 0:
             state.answer, state.patience, state.nearest, state.lowest = _PROVEN, -1, np.inf, np.inf
-            state.work = state.random = state.ascents = state.slack = 0
+            state.work = state.random = state.ascents = state.slack = state.member_tied = 0
             nodes.start_at_root(path, box)
             find_owners(program, space.moving[:count], space.node.owners)
             for place in range(program.inputs):
@@ -302,6 +306,11 @@ def _try_point(
     middle, doubt = least / 2 + most / 2, most - least
     if most < 0:
         state.answer = _WITNESS
+    elif state.member_tied:
+        return
+    elif least <= 0 and doubt > _JUMP and _one_member_ties(program, probe):
+        # No bound closes a node that holds such a tie, so a witness is sought only for a while.
+        state.answer, state.member_tied, state.patience = _TIE, 1, _PATIENCE
     elif doubt > _JUMP and not stuck:
         return  # Splitting will show whether the trees can agree to this.
     elif stuck:
@@ -314,11 +323,25 @@ def _try_point(
         state.slack = max(state.slack, 2 * doubt + 1e-9)
         if middle >= state.nearest:
             return
-        tied = program.counts_votes and abs(middle) <= doubt / 8 and state.patience < 0
+        votes = program.scalars[len(program.scalars) - 1].votes
+        tied = votes and abs(middle) <= _CENTRED * doubt and state.patience < 0
         state.answer = _TIE if tied else _CLOSE
     state.nearest = middle
     for place in range(program.inputs):
         reply[place] = probe.box[0, place]
+
+
+@inner
+def _one_member_ties(program: Program, probe: Enclosure) -> bool:
+    """Whether just one split is in doubt at a point, and that is on a tied vote of other trees."""
+    in_doubt, tied = 0, False
+    for visit in probe.visits[: probe.starts[-1]]:
+        if visit.left != LEAF:
+            node, in_doubt = program.nodes[visit.node], in_doubt + 1
+            width = probe.ranges[node.feature].high - probe.ranges[node.feature].low
+            centred = abs(middle_of(probe.ranges, node.feature) - node.cut) <= _CENTRED * width
+            tied = program.scalars[node.feature].votes != 0 and centred and width < _JUMP
+    return tied and in_doubt == 1
 
 
 @inner

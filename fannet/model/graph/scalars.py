@@ -20,7 +20,9 @@ From `FUNCTION` on, it is a function of one value."""
 _NO_CANCELLING = ("relu", "square", "cube", "sqrt", "reciprocal", "exp")
 """The functions whose rounding is a share of their result, short of underflow."""
 
-_SCALAR = named_fields("operation first end source kind outputs", "offset relative absolute size")
+_SCALAR = named_fields(
+    "operation first end source kind outputs votes cuts", "offset relative absolute size"
+)
 _TERM = named_fields("source", "weight")
 _PIECE = named_fields(real="end origin height slope")
 _NODE = np.dtype([(name, "i4") for name in ("feature", "left", "right", "rank")] + [("cut", "f8")])
@@ -34,6 +36,8 @@ class Program(NamedTuple):
         `absolute` error. A product multiplies the sources of its two terms. A function of `source`
         has a `kind`, or the `pieces` `first:end`. An ensemble has the `roots` `first:end`. `size`
         bounds the terms of pieces or of trees, and is 1 for a function whose terms may cancel.
+        `votes` marks a sum of leaves, which can be an exact tie over a whole region. `cuts`
+        counts those that trees have on it.
     pieces: each holds up to its `end`, which belongs to the next.
     nodes: `feature` is a scalar, and `rank` the split's place in `cuts`. At a leaf, `left` is the
         place of its first output in `leaves`.
@@ -50,7 +54,6 @@ class Program(NamedTuple):
     inputs: int
     outputs: int
     largest: float
-    counts_votes: bool
 
 
 def lay_out(scorer: Graph) -> Program:
@@ -84,8 +87,10 @@ def lay_out(scorer: Graph) -> Program:
         else:
             own["operation"], own["source"], own["kind"] = FUNCTION, read, kind_of(step)
             own["size"] = function_of(kind_of(step)).name not in _NO_CANCELLING
+    scalars["votes"] = np.repeat(_counts_votes(graph), graph.widths)
     all_nodes = np.concatenate(nodes, dtype=_NODE)
     cuts = _rank_cuts(all_nodes)
+    scalars["cuts"] = np.bincount(cuts["feature"], minlength=len(scalars))
     return Program(
         scalars,
         np.concatenate(terms),
@@ -97,17 +102,16 @@ def lay_out(scorer: Graph) -> Program:
         graph.inputs,
         graph.outputs,
         graph.largest,
-        _counts_votes(graph),
     )
 
 
-def _counts_votes(graph: Graph) -> bool:
-    """Whether the scores are sums of leaves, so that a whole region can be an exact tie."""
+def _counts_votes(graph: Graph) -> list[bool]:
+    """Whether each value is a sum of leaves."""
     sums = [False]
     for step in graph.steps:
         linear = isinstance(step, Affine) and all(sums[source] for source in step.sources)
         sums.append(linear or isinstance(step, Forest))
-    return sums[-1]
+    return sums
 
 
 def _count(parts: list[Any]) -> int:

@@ -111,7 +111,9 @@ class Curves:
 def _has_bounds(step: Step) -> bool:
     if isinstance(step, Function):
         return step.name in _TURN_ONLY_AT_ZERO
-    return isinstance(step, Clip | Piecewise)
+    if isinstance(step, Piecewise):  # Its bounds are tight only if it all but never falls.
+        return _falls(step) < 1e-9 * step.size
+    return isinstance(step, Clip)
 
 
 def _copies(step: Affine) -> Flags:
