@@ -29,11 +29,12 @@ class TracedChecker:
 
     def check(self, boxes: Box, unsafe: UnsafeSets, records: Records, stop: Ints) -> Findings:
         headed, records = _without_headings(records)
-        covered = self._traced.covers(boxes)
+        covers, covered = self._traced.covers(boxes)
         faults, claims = dict.fromkeys(np.flatnonzero(headed & ~covered).tolist(), _NOT_COVERED), 0
-        for checker, chosen in ((self._quick, headed & covered), (self._whole, ~headed)):
+        parts = (self._quick, covers, headed & covered), (self._whole, boxes, ~headed)
+        for checker, asked, chosen in parts:
             if len(own := np.flatnonzero(chosen)):
-                found = checker.check(boxes.take(own), unsafe.take(own), records.only(chosen), stop)
+                found = checker.check(asked.take(own), unsafe.take(own), records.only(chosen), stop)
                 faults |= {int(own[place]): reason for place, reason in found.faults.items()}
                 claims += found.claims
         return Findings(faults, claims)
@@ -43,5 +44,6 @@ def _without_headings(records: Records) -> tuple[Flags, Records]:
     """Which records start with `TRACED`, and all of them without that entry."""
     starts, headed = records.starts, np.diff(records.starts) > 0
     headed[headed] = records.operations[starts[:-1][headed]] == TRACED
-    operations, indices, numbers = (np.delete(own, starts[:-1][headed]) for own in records[:3])
-    return headed, Records(operations, indices, numbers, starts - np.cumsum([0, *headed]))
+    kept = np.delete(np.arange(starts[-1]), starts[:-1][headed])
+    entries = records.operations[kept], records.indices[kept], records.numbers[kept]
+    return headed, Records(*entries, starts - np.cumsum([0, *headed]))

@@ -64,7 +64,7 @@ def graph_of(builder):
 
 @pytest.mark.parametrize(("name", "sign"), list(product(CURVES, [1.0, -1.0])))
 @pytest.mark.parametrize("stride", [0.0, 0.25])
-def test_in_a_covered_box_the_traced_splits_go_every_way_that_the_deployed_ones_do(
+def test_in_a_cover_the_traced_splits_go_every_way_that_the_deployed_ones_do_in_its_box(
     name, sign, stride
 ):
     random = np.random.default_rng(0)
@@ -74,17 +74,18 @@ def test_in_a_covered_box_the_traced_splits_go_every_way_that_the_deployed_ones_
     graph = graph_of(on_curves(1, step, np.ones(8), cuts, 3e-3, sign))
     traced, covered = trace_cuts(graph), 0
     places = traced.graph.forest.cut
-    for lower in random.uniform(-0.3, 4, 150):
+    for lower in [*random.uniform(-0.3, 4, 100), *near, *(near - 1)]:
         upper = lower + random.choice([0, 0.25, 1, 4])
         box = Box(*np.array([[lower], [lower], [upper], [stride]]), np.zeros(1, bool))
-        if not traced.covers(Box.stack([box]))[0]:
+        covers, (has_cover,) = traced.covers(Box.stack([box]))
+        if not has_cover:
             continue
         points = np.concatenate([np.linspace(lower, upper, 2000), places, np.nextafter(places, -9)])
-        points, covered = box.nearest(points[:, np.newaxis]), covered + 1
-        ways = traced.graph.evaluate(points).round() @ 2 ** np.arange(8)
-        real = deployed(as_combination(graph), points, random)[:, -8:] @ 2 ** np.arange(8)
-        assert np.isin(real, ways).all(), (lower, upper)
-    assert 10 < covered < 150
+        points, covered = points[:, np.newaxis], covered + 1
+        ways = traced.graph.evaluate(covers.take(0).nearest(points)).round() @ 2 ** np.arange(8)
+        real = deployed(as_combination(graph), box.nearest(points), random)[:, -8:]
+        assert np.isin(real @ 2 ** np.arange(8), ways).all(), (lower, upper)
+    assert covered > 50
 
 
 def test_cuts_within_an_exact_jump_become_one_cut_with_no_band():
@@ -127,5 +128,5 @@ def test_a_box_that_ends_in_a_band_or_leaves_the_domain_is_not_proven(step, cut,
     assert replies[0].answer == Answer.PROVEN != replies[1].answer
     assert replies[0].proof == packed([(TRACED, 0, 0), (forest_record.CLOSE, 0, 0)])
     assert check_one(graph, inside, BELOW_THE_CUT, [replies[0].proof])
-    with pytest.raises(ProofError, match="traced cuts"):
+    with pytest.raises(ProofError, match=r"traced cuts|do not show it"):
         check_one(graph, outside, BELOW_THE_CUT, [replies[0].proof])

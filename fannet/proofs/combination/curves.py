@@ -96,7 +96,7 @@ class Curves:
         (low, high), fails = self.bounds(np.array([points, points]), scalars)
         domain, rises = np.empty((2, len(self.pinned))), np.ones(len(scalars), bool)
         for j in range(len(self.pinned)):
-            failed = fails[:, self.owners == j].any(axis=1)
+            failed = np.asarray(fails[:, self.owners == j].any(axis=1))
             top = np.flatnonzero(~failed).max(initial=0)
             bottom = np.flatnonzero(failed[:top]).max(initial=-1) + 1
             for k in np.flatnonzero(self.owners[scalars] == j):

@@ -7,8 +7,8 @@ inside each band, in the order of the original cuts.
 
 An input is traced only if it reaches the scores through the splits on one scalar alone. Whatever
 that scalar is as deployed, the splits then go as the traced ones do at some value of the input: its
-own, or another in a band that it lies in. So the traced graph **covers** a box that holds the whole
-of each band that it meets, and that stays where no step fails. It says nothing of any other box.
+own, or another in a band that it lies in. So a box is safe if it stays where no step fails, and the
+traced graph is safe on its **cover**: the box with the whole of each band that it meets.
 """
 
 from dataclasses import replace
@@ -32,8 +32,8 @@ from fannet.regions.steps import proof_margin, step_below, step_value
 class Traced(NamedTuple):
     """domain [2, inputs]: the ends between which no traced function fails or overflows.
 
-    bands [2, bands]: their ends, which are not part of them, and which both rise within an input.
-        Those of input `j` are `first[j]:first[j + 1]`.
+    bands [3, bands]: their lower ends, upper ends and cuts. The ends are not part of them. Those of
+        input `j` are `first[j]:first[j + 1]`, and rise.
     """
 
     graph: Graph
@@ -41,27 +41,39 @@ class Traced(NamedTuple):
     bands: Floats
     first: Ints
 
-    def covers(self, boxes: Box) -> Flags:
-        """[boxes]: whether what is proven of `graph` there holds for the deployed model."""
-        return _covered(self.domain, self.bands, self.first, boxes.contiguous())
+    def covers(self, boxes: Box) -> tuple[Box, Flags]:
+        """The cover of each box, and whether it has one.
+
+        It has none if it leaves the domain, or if a stepped input has a step in a band.
+        """
+        own = boxes.contiguous()
+        lower, upper = own.lower.copy(), own.upper.copy()
+        covered = _widen(self.domain, self.bands, self.first, own, lower, upper)
+        return own._replace(lower=lower, upper=upper), covered
 
 
 @kernel
-def _covered(domain: Floats, bands: Floats, first: Ints, boxes: Box) -> Flags:
+def _widen(
+    domain: Floats, bands: Floats, first: Ints, boxes: Box, lowest: Floats, highest: Floats
+) -> Flags:
+    """Move the ends `lowest` and `highest` out to those of the covers. Says which boxes have one."""
     covered = np.ones(len(boxes.lower), np.bool_)
     for k in range(len(covered)):
         box = Box(boxes.centre[k], boxes.lower[k], boxes.upper[k], boxes.stride[k], boxes.whole)
         for j in range(len(box.lower)):
-            lower, upper = box.lower[j], box.upper[j]
-            margin = 2 * proof_margin(lower, upper, box.whole[j])
-            covered[k] &= domain[0, j] <= lower - margin and upper + margin <= domain[1, j]
-            band = first[j] + np.searchsorted(bands[1, first[j] : first[j + 1]], lower - margin)
-            while band < first[j + 1] and bands[0, band] < upper + margin:
-                low, high, band = bands[0, band] - margin, bands[1, band] + margin, band + 1
-                covered[k] &= not (low < lower < high or low < upper < high)
+            margin = 2 * proof_margin(box.lower[j], box.upper[j], box.whole[j])
+            lower, upper = box.lower[j] - margin, box.upper[j] + margin
+            covered[k] &= domain[0, j] <= lower and upper <= domain[1, j]
+            start = np.searchsorted(bands[1, first[j] : first[j + 1]], lower, side="right")
+            for band in range(first[j] + start, first[j + 1]):
+                low, high = bands[0, band], bands[1, band]
+                if low >= upper:
+                    break
                 if box.stride[j] > 0:
-                    step = step_value(box, j, step_below(box, j, np.nextafter(high, -np.inf)))
-                    covered[k] &= step <= low or step >= high
+                    step = step_value(box, j, step_below(box, j, high + margin))
+                    covered[k] &= step <= low - margin
+                else:
+                    lowest[k, j], highest[k, j] = min(lowest[k, j], low), max(highest[k, j], high)
     return covered
 
 
@@ -103,20 +115,21 @@ def trace_cuts(scorer: Graph) -> Traced | None:
     curve, place = curve[order], np.argsort(order)[test_of]
     bands = _bands(curves, tested[curve], distinct.imag[order], rises[curve], domain)
     owners, cuts = inputs[curve], np.empty(len(curve), np.int64)
-    for own in inputs:
-        cuts[owners == own], bands[:, owners == own] = _cuts_in(*bands[:, owners == own])
+    for j in inputs:
+        cuts[owners == j], bands[:, owners == j] = _cuts_in(*bands[:, owners == j])
 
-    places = np.split(place, np.cumsum([len(own) for own in tests])[:-1])
-    for (value, forest), own in zip(forests.items(), places, strict=True):
-        forests[value] = _moved(forest, graph.inputs, owners[own], cuts[own], rises[curve[own]])
+    splits = np.split(place, np.cumsum([len(test) for test in tests])[:-1])
+    for (value, forest), at in zip(forests.items(), splits, strict=True):
+        forests[value] = _moved(forest, graph.inputs, owners[at], cuts[at], rises[curve[at]])
     wide = bands[0] + 1 < bands[1]
     first = np.searchsorted(owners[wide], np.arange(graph.inputs + 1))
-    return Traced(_with_forests(graph, forests), domain, _float_at(bands[:, wide]), first)
+    ends = _float_at(np.vstack([bands, cuts])[:, wide])
+    return Traced(_with_forests(graph, forests), domain, ends, first)
 
 
 def _read_otherwise(graph: Graph, reach: list[Flags], forests: dict[int, Forest]) -> Flags:
     """[inputs]: those that reach the scores other than through what `forests` compute on."""
-    read = reach[-1][:, :-1].any(axis=0)
+    read = np.asarray(reach[-1][:, :-1].any(axis=0))
     for value, step in enumerate(graph.steps, 1):
         if isinstance(step, Forest):
             tested = np.unique(step.feature[step.feature != LEAF])
@@ -179,11 +192,13 @@ def _cuts_in(low: Ints, high: Ints) -> tuple[Ints, Ints]:
 def _moved(forest: Forest, inputs: int, owners: Ints, cuts: Ints, rises: Flags) -> Forest:
     """The forest on the inputs alone. The arrays are for its splits on computed values."""
     moved = np.flatnonzero(forest.feature >= inputs)
-    feature, cut, left, right = (np.array(own) for own in forest.nodes[1:])
+    feature, cut = forest.feature.copy(), forest.cut.copy()
+    left, right = forest.left.copy(), forest.right.copy()
     feature[moved], cut[moved], falls = owners, _float_at(cuts), moved[~rises]
     left[falls], right[falls] = forest.right[falls], forest.left[falls]
-    nodes = {"feature": feature, "cut": cut, "left": left, "right": right}
-    return replace(forest, sources=(0,), inputs=inputs, **nodes)
+    return replace(
+        forest, sources=(0,), inputs=inputs, feature=feature, cut=cut, left=left, right=right
+    )
 
 
 def _with_forests(graph: Graph, forests: dict[int, Forest]) -> Graph:
