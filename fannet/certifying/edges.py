@@ -10,14 +10,28 @@ from fannet.model.model import Model
 from fannet.regions.members import just_outside
 from fannet.regions.region import Region
 
+_CLEAR_LEAD = 1e-4
+"""Only a jump takes a lead from above this to under this share of itself in a few last bits."""
+
 
 def ends_on_cut(
     model: Model, region: Region, rows: Ints, levels: Ints, points: Floats, targets: Ints
 ) -> Flags:
-    """Whether the user's model leaves the class in `targets` just outside each of `points`."""
-    past, found = just_outside(region, rows, levels, points), targets.copy()
-    if (tried := (past != points).any(axis=1)).any():
-        with np.errstate(all="ignore"):  # Where a step fails, the user's model may raise an error.
-            tried &= np.isfinite(model.scorer.evaluate(past)).all(axis=1)
-        found[tried] = model.predict(past[tried])
-    return np.asarray((found != targets) & (found >= 0))
+    """Whether the class in `targets` is lost just outside each of `points`, or jumps to a tie."""
+    past = just_outside(region, rows, levels, points)
+    found = np.asarray((past != points).any(axis=1))
+    if not found.any():
+        return found
+    with np.errstate(all="ignore"):
+        inside, outside = (_leads(model, own, targets) for own in (points, past))
+    found &= np.isfinite(outside)  # Where a step fails, the user's model may raise an error.
+    tied = (inside > _CLEAR_LEAD) & (np.abs(outside) < _CLEAR_LEAD * inside)
+    labels = model.predict(past[found])
+    found[found] = tied[found] | ((labels != targets[found]) & (labels >= 0))
+    return found
+
+
+def _leads(model: Model, points: Floats, targets: Ints) -> Floats:
+    scores = model.scorer.evaluate(points)
+    own = np.arange(scores.shape[1]) == targets[:, np.newaxis]
+    return np.asarray(scores[own] - np.where(own, -np.inf, scores).max(axis=1))

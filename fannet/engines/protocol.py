@@ -86,7 +86,9 @@ class Answer(IntEnum):
     UNKNOWN = 4
     """Open for the `reason` given."""
     TIE = 5
-    """`point` is exactly on the edge of the unsafe set, as a tied vote is, and none is inside."""
+    """`point` is exactly on the edge of the unsafe set, as a tied vote is, and none is inside.
+
+    If it is a member's own vote that ties, only a short search has looked for one inside."""
 
 
 WITH_POINT = (Answer.WITNESS, Answer.CLOSE, Answer.TIE)

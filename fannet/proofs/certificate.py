@@ -36,7 +36,7 @@ FORMAT = 4
 ROW = np.dtype([(name, "<i4") for name in ("row", "label", "proven", "broken", "predicted")])
 """Row `row`, of class `label`, is safe up to level `proven`; -1 says that it is misclassified.
 Unless `broken` is 0, it has a point at that level which is given the class `predicted`.
-If that is its own `label`, the claim is that the point ties the vote."""
+If that is its own `label`, the claim is that the point ties the vote, or is on a cut."""
 
 PROOF = np.dtype([("row", "<i8"), ("bytes", "<i8")])
 

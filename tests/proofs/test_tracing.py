@@ -74,8 +74,8 @@ def test_in_a_cover_the_traced_splits_go_every_way_that_the_deployed_ones_do_in_
     graph = graph_of(on_curves(1, step, np.ones(8), cuts, 3e-3, sign))
     traced, covered = trace_cuts(graph), 0
     places = traced.graph.forest.cut
-    for lower in [*random.uniform(-0.3, 4, 100), *near, *(near - 1)]:
-        upper = lower + random.choice([0, 0.25, 1, 4])
+    for lower in [*random.uniform(-0.3, 4, 100), *near, *(near - 1.1)]:
+        upper = lower + random.choice([0, 0.25, 1.1, 1.1, 4])
         box = Box(*np.array([[lower], [lower], [upper], [stride]]), np.zeros(1, bool))
         covers, (has_cover,) = traced.covers(Box.stack([box]))
         if not has_cover:
@@ -85,7 +85,7 @@ def test_in_a_cover_the_traced_splits_go_every_way_that_the_deployed_ones_do_in_
         ways = traced.graph.evaluate(covers.take(0).nearest(points)).round() @ 2 ** np.arange(8)
         real = deployed(as_combination(graph), box.nearest(points), random)[:, -8:]
         assert np.isin(real @ 2 ** np.arange(8), ways).all(), (lower, upper)
-    assert covered > 50
+    assert covered > 40
 
 
 def test_cuts_within_an_exact_jump_become_one_cut_with_no_band():

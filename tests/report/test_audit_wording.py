@@ -75,7 +75,7 @@ def test_tied_votes_are_counted_as_breaks_and_said_to_be():
     noisy = table[["a", "b"]] + np.random.default_rng(0).normal(0, 6, (48, 2))
     model = RandomForestClassifier(2, random_state=0).fit(noisy, table.label)
     page = audit_page(fannet.audit(model, table, at=10, max_noise=10))
-    assert "A tied vote may fall either way, and counts as a break" in page
+    assert "A tie may fall either way, and counts as a break" in page
 
 
 def test_skipped_rows_are_on_the_first_screen():

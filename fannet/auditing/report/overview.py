@@ -164,7 +164,7 @@ def _worst_case_remarks(result: Audit) -> list[str]:
     tied = outcomes.are(Status.TIE) & (figures.proven < level)
     if tied.any():
         ties = counted(tied.sum(), "row")
-        remarks.append(f"A tied vote may fall either way, and counts as a break: {ties} here.")
+        remarks.append(f"A tie may fall either way, and counts as a break: {ties} here.")
     return remarks
 
 

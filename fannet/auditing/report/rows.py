@@ -14,7 +14,7 @@ from fannet.study.wording import sampled_text, share_text
 _STATUSES = {
     Status.DECIDED: "its tolerance is known exactly",
     Status.BORDERLINE: "it comes so near a tie that the computer's rounding could settle it",
-    Status.TIE: "its tolerance ends at a tied vote, which may fall either way",
+    Status.TIE: "its tolerance ends at a tied vote or on a cut, which may fall either way",
     Status.TIMEOUT: "time ran out, so its tolerance is open, and lies in the range given",
     Status.UNKNOWN: "the engine could not settle it, so its tolerance lies in the range given",
     Status.MISCLASSIFIED: "the model is wrong even without noise",

@@ -38,7 +38,7 @@ def scope_section(result: Audit) -> list[Block]:
     shown = (
         "A row that is counted as holding keeps its answer under all the noise described below, up "
         "to that level. A row that is counted as broken has an example that the model itself was "
-        "run on, or else a tied vote."
+        "run on, or else a tie."
     )
     not_shown = (
         "Anything about other patients: these rows should be held out from training, and intervals "

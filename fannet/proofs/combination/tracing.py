@@ -56,7 +56,7 @@ class Traced(NamedTuple):
 def _widen(
     domain: Floats, bands: Floats, first: Ints, boxes: Box, lowest: Floats, highest: Floats
 ) -> Flags:
-    """Move the ends `lowest` and `highest` out to those of the covers. Says which boxes have one."""
+    """Move `lowest` and `highest` out to the ends of the covers. Says which boxes have one."""
     covered = np.ones(len(boxes.lower), np.bool_)
     for k in range(len(covered)):
         box = Box(boxes.centre[k], boxes.lower[k], boxes.upper[k], boxes.stride[k], boxes.whole)
@@ -71,7 +71,8 @@ def _widen(
                     break
                 if box.stride[j] > 0:
                     step = step_value(box, j, step_below(box, j, high + margin))
-                    covered[k] &= step <= low - margin
+                    # The box's upper end is one of its values, even if it is no whole step.
+                    covered[k] &= step <= low - margin and box.upper[j] > high + margin
                 else:
                     lowest[k, j], highest[k, j] = min(lowest[k, j], low), max(highest[k, j], high)
     return covered
