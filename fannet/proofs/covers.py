@@ -17,13 +17,15 @@ import numpy as np
 
 from fannet.arrays import Ints
 from fannet.errors import InputError
+from fannet.model.graph.graph import is_network
+from fannet.model.graph.multiplying import normalises
 from fannet.model.graph.structure import proven_as
 from fannet.model.scorer import Family, Scorer
 from fannet.proofs import record
 from fannet.proofs.forest import ForestChecker
 from fannet.proofs.kernels.checker import KernelChecker
 from fannet.proofs.kernels.form import kernel_sum
-from fannet.proofs.multiplied import checker_of_network
+from fannet.proofs.multiplied import EitherChecker, checker_of_network
 from fannet.proofs.protocol import CELLS_AT_ONCE, Checker, Findings, Records, UnsafeSets
 from fannet.proofs.shared import SharedChecker, shared_checker
 from fannet.proofs.traced import checker_of_combination
@@ -67,6 +69,8 @@ def checker_for(scorer: Scorer) -> Checker:
     if scorer.family not in CHECKERS:
         raise InputError(f"fannet check has no checker for a {scorer.family}.")
     general, form = CHECKERS[proven_as(scorer)](scorer), kernel_sum(scorer)
+    if is_network(scorer) and normalises(scorer):
+        general = EitherChecker(general, scorer)
     return KernelChecker(form, general) if form else general
 
 

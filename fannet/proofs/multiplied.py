@@ -4,6 +4,8 @@ With a multiplier `m` above 0, `row @ scores <= limit` holds exactly if
 `row @ (m * scores) - limit * m <= 0`. A guard of 0 or less is unsafe too.
 """
 
+from functools import cached_property
+
 import numpy as np
 
 from fannet.arrays import Ints
@@ -32,22 +34,36 @@ def multiplied_sets(unsafe: UnsafeSets, outputs: int) -> UnsafeSets:
 
 
 def checker_of_network(network: Graph) -> Checker:
-    multiplied, own = multiplied_out(network), NetworkChecker(network)
-    return MultipliedChecker(multiplied, own) if multiplied else own
+    multiplied = multiplied_out(network)
+    return MultipliedChecker(multiplied) if multiplied else NetworkChecker(network)
 
 
 class MultipliedChecker:
-    """A record may be about the `multiplied` network, or else be one for the network's `own`."""
-
-    def __init__(self, multiplied: Graph, own: Checker) -> None:
+    def __init__(self, multiplied: Graph) -> None:
         self._outputs, self._checker = multiplied.outputs, NetworkChecker(multiplied)
-        self._own = own
 
     def check(self, boxes: Box, unsafe: UnsafeSets, records: Records, stop: Ints) -> Findings:
-        found = self._checker.check(boxes, multiplied_sets(unsafe, self._outputs), records, stop)
+        return self._checker.check(boxes, multiplied_sets(unsafe, self._outputs), records, stop)
+
+
+class EitherChecker:
+    """A record that the `usual` checker refuses may be about the `network` as it is.
+
+    The engine falls back on such proofs, and earlier releases wrote no others.
+    """
+
+    def __init__(self, usual: Checker, network: Graph) -> None:
+        self._usual, self._network = usual, network
+
+    @cached_property
+    def _other(self) -> Checker:
+        return NetworkChecker(self._network)
+
+    def check(self, boxes: Box, unsafe: UnsafeSets, records: Records, stop: Ints) -> Findings:
+        found = self._usual.check(boxes, unsafe, records, stop)
         if not found.faults:
             return found
-        failed = np.isin(np.arange(len(unsafe.first)), list(found.faults))
-        again = self._own.check(boxes.take(failed), unsafe.take(failed), records.only(failed), stop)
-        twice = np.flatnonzero(failed)[list(again.faults)].tolist()
+        left = np.isin(np.arange(len(unsafe.first)), list(found.faults))
+        again = self._other.check(boxes.take(left), unsafe.take(left), records.only(left), stop)
+        twice = np.flatnonzero(left)[list(again.faults)].tolist()
         return Findings({k: found.faults[k] for k in twice}, found.claims + again.claims)

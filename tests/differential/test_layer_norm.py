@@ -21,7 +21,7 @@ def generate(seed):
     layers = [[form], [form, None], [None, form], [form, random.choice(FORMS)]][random.integers(4)]
     options = {
         "width": int(random.integers(2, 7)),
-        "activation": random.choice(ACTIVATIONS),
+        "activation": random.choice([*ACTIVATIONS, lambda g, x: g.Tanh(x)]),
         "epsilon": float(random.choice([1e-3, 1e-5, 1e-12])),
     }
     z, head = scores(g, layers, inputs=3, **options), str(random.choice(USUAL_HEADS))

@@ -11,6 +11,7 @@ from fannet.engines.registry import open_engine
 from fannet.importers.loading import load_network
 from fannet.model.graph.multiplying import multiplied_out
 from fannet.model.graph.steps import Affine, Product, Rounding
+from fannet.model.graph.structure import proven_as
 from fannet.model.network.backward import gather
 from fannet.regions.box import Box
 from tests.model.graphs import Graph
@@ -107,7 +108,8 @@ def test_each_rounding_is_multiplied_too(form):
 def test_what_does_not_scale_is_left_alone(after):
     g = Graph()
     y = after(g, normalised(g, g.x, operator, 4))
-    assert multiplied_out(load_network(g.model(g.dense(y, 4, 2)))[0]) is None
+    network, _ = load_network(g.model(g.dense(y, 4, 2)))
+    assert (multiplied_out(network), proven_as(network)) == (None, "combination")
 
 
 def decide(engine, box, unsafe):
@@ -153,3 +155,12 @@ def test_a_deviation_too_small_for_the_guard_is_proven_with_the_division():
     reply = decide(open_engine("native", network), box, unsafe)
     assert reply.proof == decide(NativeEngine(network), box, unsafe).proof
     assert check_one(network, box, 0, [reply.proof])
+
+
+@pytest.mark.parametrize("activation", [ACTIVATIONS[0], lambda g, x: g.Tanh(x)])
+def test_a_proof_about_the_network_as_it_is_still_passes(activation):
+    network, centre = network_of([operator], activation=activation), np.array([1.0, -2, 0.5, 1])
+    box, label = Box.between(centre - 1e-3, centre + 1e-3), network.evaluate(centre[None]).argmax()
+    proof = decide(NativeEngine(network), box, Unsafe.outscored(label, CLASSES)).proof
+    labels = [(label + 1) % CLASSES, label]
+    assert list(check_all(network, [box] * 2, labels, [proof] * 2).faults) == [0]

@@ -31,15 +31,34 @@ def multiplied_out(graph: Graph) -> Graph | None:
     """A network whose outputs are the scores times a multiplier, that multiplier, and the guards.
 
     Whatever `graph` may give as deployed, this may give its multiple, or else a guard of 0 or less.
-    None if the rule does not apply: `graph` divides by no root, or a curve follows the division.
+    None if the rule does not apply: `graph` divides by no root, or what follows does not scale,
+    such as a curve or a connection that skips the division.
     """
-    if not any(_is(step, "reciprocal") for step in graph.steps):
-        return None
-    writer = _Writer(expand(graph, whole=(Product,)))
     try:
-        return writer.graph()
+        return _Writer(expand(graph, whole=(Product,))).graph() if normalises(graph) else None
     except _NoRuleError:
         return None
+
+
+def normalises(graph: Graph) -> bool:
+    """Whether it divides by one square root, as layer normalisation does."""
+    inverts = any(_is(step, "reciprocal") for step in graph.steps)
+    return inverts and bool(_deviations(expand(graph, whole=(Product,))))
+
+
+def _deviations(graph: Graph) -> dict[int, int]:
+    """The values that are inverted and are one square root, slightly rounded, with that root."""
+    found = {}
+    for value in (step.sources[0] for step in graph.steps if _is(step, "reciprocal")):
+        step = graph.steps[value - 1]
+        if not (value and isinstance(step, Affine) and step.weight.shape == (1, 1)):
+            continue
+        copies = step.weight.item() == 1 and np.all(step.divisor == 1) and not step.bias.any()
+        slight = max(step.relative_error, np.max(step.absolute_error)) < _LEAST_DEVIATION
+        (root,) = step.sources
+        if copies and slight and root and _is(graph.steps[root - 1], "sqrt"):
+            found[value] = root
+    return found
 
 
 class _NoRuleError(Exception):
@@ -92,8 +111,7 @@ class _Writer(Builder):
         self._written: list[_Scaled | _Inverse] = [_Scaled(0, _UNSCALED)]
         self._guards: list[int] = []
         self._squares: dict[int, int] = {}
-        inverted = (step.sources[0] for step in old.steps if _is(step, "reciprocal"))
-        self._root_of = {value: root for value in inverted if (root := self._root_behind(value))}
+        self._root_of = _deviations(old)
 
     def graph(self) -> Graph:
         for value, step in enumerate(self._old.steps, 1):
@@ -104,17 +122,6 @@ class _Writer(Builder):
         sources = (scores.value, scores.scale.multiplier, *self._guards)
         self._linear(sources, np.eye(sum(self.widths[source] for source in sources)))
         return Graph(self._old.inputs, tuple(self.steps), self._old.precision)
-
-    def _root_behind(self, value: int) -> int | None:
-        """The one square root of which an old value is a copy, rounded by far less than itself."""
-        step = self._old.steps[value - 1] if value else None
-        if not (isinstance(step, Affine) and step.weight.shape == (1, 1)):
-            return None
-        copies = step.weight.item() == 1 and np.all(step.divisor == 1) and not step.bias.any()
-        slight = max(step.relative_error, np.max(step.absolute_error)) < _LEAST_DEVIATION
-        (root,) = step.sources
-        is_root = root and _is(self._old.steps[root - 1], "sqrt")
-        return root if copies and slight and is_root else None
 
     def _rewrite(self, step: Step, value: int) -> _Scaled | _Inverse:
         given = [self._written[source] for source in step.sources]
@@ -144,15 +151,15 @@ class _Writer(Builder):
 
     def _affine(self, step: Affine, scale: int) -> int:
         """The step with its bias and its absolute error multiplied by the value `scale`."""
-        weight, absolute = np.column_stack([step.weight, step.bias]), 0 * step.bias
+        zero = np.zeros(len(step.bias))
         bare = Affine(
             sources=(*step.sources, scale),
-            weight=weight,
-            bias=absolute,
+            weight=np.column_stack([step.weight, step.bias]),
+            bias=zero,
             divisor=step.divisor,
             relative_error=step.relative_error,
         )
-        return self._with_error(self.add(bare), (absolute + step.absolute_error)[:, None], scale)
+        return self._with_error(self.add(bare), (zero + step.absolute_error)[:, None], scale)
 
     def _root(self, variance: _Scaled) -> _Scaled:
         """Bounds on a variance may reach below 0, so it is held to a floor that fails the guard."""
@@ -163,7 +170,7 @@ class _Writer(Builder):
         return _Scaled(self.add(Function(sources=(floored,), name="sqrt")), scale)
 
     def _inverse(self, deviation: _Scaled) -> _Inverse:
-        """A new multiplier, and its guard. The first is made large, and later ones inherit that."""
+        """Write the new multiplier, and its guard."""
         first = deviation.scale == _UNSCALED
         boost = _boost(deviation.scale)
         multiplier = self.sum("", [(boost, deviation.value)])

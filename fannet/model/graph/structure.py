@@ -5,6 +5,7 @@ import numpy as np
 from fannet.arrays import Flags
 from fannet.model.forest.forest import Forest
 from fannet.model.graph.graph import Graph, is_network
+from fannet.model.graph.multiplying import multiplied_out, normalises
 from fannet.model.graph.passes import expand
 from fannet.model.graph.steps import Affine, Clip, Function, Product, Relu, Rounding
 from fannet.model.scorer import MAX_VALUES, Family, Scorer
@@ -36,8 +37,15 @@ def dependence(graph: Graph) -> list[Flags]:
 
 
 def proven_as(scorer: Scorer) -> Family:
-    """The family whose engine and checker take `scorer`. That is its own, but for a formula."""
-    return "combination" if is_network(scorer) and _is_formula(scorer) else scorer.family
+    """The family whose engine and checker take `scorer`. It is its own, but for some networks."""
+    if is_network(scorer) and (_is_formula(scorer) or _keeps_its_division(scorer)):
+        return "combination" if as_combination(scorer).values_per_row <= MAX_VALUES else "network"
+    return scorer.family
+
+
+def _keeps_its_division(network: Graph) -> bool:
+    """Whether it has a layer normalisation whose products remain. They are tighter left whole."""
+    return normalises(network) and multiplied_out(network) is None
 
 
 def _is_formula(network: Graph) -> bool:
@@ -57,4 +65,4 @@ def _is_formula(network: Graph) -> bool:
         after_layer.append(is_layer or any(after_layer[source] for source in step.sources))
         if not isinstance(step, Affine | Rounding) and (after_layer if products else joins)[value]:
             return False
-    return as_combination(network).values_per_row <= MAX_VALUES
+    return True
