@@ -14,6 +14,18 @@ from tests.model.normalised import ACTIVATIONS, FORMS, scores
 USUAL_HEADS = ["logits", "one logit", "one probability", "Softmax", "LogSoftmax", "Greater"]
 
 
+class RowByRow:
+    """The last bits of onnxruntime's `ReduceMean` depend on a row's place in the batch. That can
+    undo a counterexample at the very edge, which is that of the batch's first row."""
+
+    def __init__(self, model):
+        self._session = session(model)
+
+    def run(self, outputs, feeds):
+        rows = [self._session.run(outputs, {"x": row[None].copy()})[0] for row in feeds["x"]]
+        return [np.vstack(rows)]
+
+
 def generate(seed):
     g = Graph(("N", 3))
     g.random = random = np.random.default_rng(seed)
@@ -29,7 +41,7 @@ def generate(seed):
     (values,) = session(g.model(z)).run(None, {"x": rows.to_numpy(np.float32)})
     centred = g.Add(z, 0.1 * g.weights(3) - values.mean(axis=0))
     model = g.model(HEADS[head][0](g, centred))
-    return Case(model, [head], rows, list(rows), np.dtype(np.float32), session(model))
+    return Case(model, [head], rows, list(rows), np.dtype(np.float32), RowByRow(model))
 
 
 @pytest.mark.parametrize("seed", seeds(10))
