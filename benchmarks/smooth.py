@@ -121,7 +121,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("kinds", nargs="*", metavar="KIND", help=", ".join(KINDS))
     parser.add_argument("--tables", nargs="+", choices=pipelines.TABLES, default=["pima", "wdbc"])
-    parser.add_argument("--rows", type=int, default=6)
+    parser.add_argument("--rows", type=int, default=4)
     parser.add_argument("--limit", type=float, default=5, metavar="SECONDS", help="for each row")
     tables.add_write_option(parser)
     arguments = parser.parse_args()
