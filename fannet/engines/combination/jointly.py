@@ -2,8 +2,8 @@
 
 Each demand is a slack that must be at most 0. If a mean of the slacks is above 0 all over the box,
 no point meets them all. The backward pass bounds that mean by a linear function of the inputs and
-the trees, which `trees.bound` then bounds. The shares in the mean, the ReLUs' slopes and the trees'
-multipliers all climb by subgradient steps. Any values of them give a sound bound.
+the trees, which `trees.bound` then bounds. The shares in the mean, the trees' multipliers and the
+slopes of ReLUs and calibrations all climb by subgradient steps. Any values give a sound bound.
 """
 
 from typing import NamedTuple
@@ -16,14 +16,14 @@ from fannet.engines.combination import trees
 from fannet.engines.combination.bounds import Enclosure, carry, chord_of, middle_of, weigh_scores
 from fannet.engines.combination.nodes import DEEPEST, Path, has_room, write
 from fannet.engines.combination.trees import MOST_SPLITS, TreeDual
-from fannet.model.graph.scalars import AFFINE, FUNCTION, PIECES, PRODUCT, Program, value_at
+from fannet.model.graph.scalars import AFFINE, FUNCTION, PIECES, PRODUCT, Program, least, value_at
 from fannet.model.network.functions import RELU
 from fannet.proofs.combination.entries import JOINTLY, SLOPE, WEIGHT
 from fannet.roundoff import COMBINATION_ENGINE_ROUNDING as OWN
 
 _LEAST_SHARE, _NEW_SHARE = 1e-5, 0.3
 _SHARE_WHEN_OPEN = 0.3  # What is loose in the constraint counts for a split, whatever its share.
-_SHARE_SPEED, _SLOPE_SPEED = 10.0, 0.5
+_SHARE_SPEED, _SLOPE_SPEED, _LINE_SPEED = 10.0, 0.5, 0.3
 _SLIVER = 1e-3  # of a scalar's range, before the node's ends narrow it
 _MOMENTUM, _MEMORY = 0.7, 0.15
 _OVERSHOOT = 0.003  # A step aims at this much above 0.
@@ -119,6 +119,30 @@ def _is_bent_relu(program: Program, known: Enclosure, place: int) -> bool:
 
 
 @inner
+def _calibrates_trees(program: Program, place: int) -> bool:
+    """Whether it is a table of pieces on a sum of leaves, as an isotonic calibration is."""
+    scalar = program.scalars[place]
+    return scalar.operation == PIECES and program.scalars[scalar.source].votes != 0
+
+
+@inner
+def _turn_line(program: Program, known: Enclosure, place: int, weight: float, z: float) -> None:
+    """Turn the line that stands for a function, so that it comes to touch the function nearer `z`.
+
+    Where it touches now follows from how its intercept changes with its slope.
+    """
+    own, given = known.ranges[place], known.ranges[program.scalars[place].source]
+    width = given.high - given.low + 1e-30
+    steepness = (own.high - own.low) / width
+    nudge = 1e-3 * steepness + 1e-30
+    dual = weight * (own.chord + nudge)
+    term = least(program.scalars, program.pieces, place, weight, dual, given.low, given.high)
+    touches = (own.intercept - term / weight) / nudge
+    turn = min(max((z - touches) / width, -1.0), 1.0)
+    own.chord += np.sign(weight) * _LINE_SPEED * steepness * turn
+
+
+@inner
 def _has_own_slope(program: Program, known: Enclosure, place: int) -> bool:
     """Whether the record must give a function's slope, since the checker's chord may be another.
 
@@ -129,14 +153,14 @@ def _has_own_slope(program: Program, known: Enclosure, place: int) -> bool:
         return False
     given = known.ranges[scalar.source]
     sliver = given.high - given.low < _SLIVER * (given.ceiling - given.floor + given.spread)
-    return sliver or _is_bent_relu(program, known, place)
+    return sliver or _is_bent_relu(program, known, place) or _calibrates_trees(program, place)
 
 
 @inner
 def _follow_relaxation(
     program: Program, known: Enclosure, ascent: Ascent, weights: Floats, memory: float
 ) -> None:
-    """Work out each scalar by the lines that stand for it, and turn the ReLUs' lines."""
+    """Work out each scalar by the lines that stand for it, and turn some of those lines."""
     scalars, terms, ranges, values = program.scalars, program.terms, known.ranges, ascent.values
     for place in range(len(scalars)):
         scalar, own, value = scalars[place], ranges[place], values[place]
@@ -160,6 +184,8 @@ def _follow_relaxation(
                 width = given.high - given.low
                 turned = min(max(own.chord + _SLOPE_SPEED * z / width, 0.0), 1.0)
                 own.chord = turned if weights[place] > 0 else given.high / width
+            elif weights[place] != 0 and _calibrates_trees(program, place):
+                _turn_line(program, known, place, weights[place], ascent.usual[scalar.source])
         values[place] = value
         ascent.usual[place] += memory * (value - ascent.usual[place])
 
