@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from skl2onnx import to_onnx
+from sklearn.base import clone
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import make_column_transformer
 from sklearn.ensemble import (
@@ -20,6 +21,7 @@ from sklearn.preprocessing import (
     FunctionTransformer,
     KBinsDiscretizer,
     OneHotEncoder,
+    PowerTransformer,
     QuantileTransformer,
     SplineTransformer,
     StandardScaler,
@@ -289,3 +291,30 @@ def test_trees_after_an_imputer_and_a_logarithm_are_traced(blank):
     assert traced.graph.family == "forest"
     assert (traced.covers(Box.between(0.9 * points, points))[1] != blank).all()
     assert check_proofs(model, model.predict, rows, ["a"], features=["a"], max_noise=60) >= 6
+
+
+MONOTONE = [
+    *map(FunctionTransformer, [np.log, np.log1p, np.log10, np.sqrt, np.reciprocal, np.expm1]),
+    PowerTransformer(),
+    PowerTransformer("box-cox"),
+    make_pipeline(StandardScaler(), PowerTransformer(standardize=False), StandardScaler()),
+    QuantileTransformer(n_quantiles=50),
+    QuantileTransformer(n_quantiles=50, output_distribution="normal"),
+]
+
+
+@pytest.mark.parametrize("step", MONOTONE, ids=str)
+@pytest.mark.parametrize("dtype", ["float64", "float32"])
+def test_at_the_ends_of_each_band_the_object_and_its_export_go_as_traced(step, dtype):
+    """The bins' edges are training values, and every one of them changes the score."""
+    table = CELLS[["a"]].astype(dtype)
+    bins = KBinsDiscretizer(12, encode="ordinal")
+    model = make_pipeline(clone(step), bins, LogisticRegression()).fit(table, TWO)
+    loaded = load_model(model, sample=table)
+    traced = trace_cuts(loaded.scorer)
+    ends = traced.bands[:2].reshape(-1, 1)
+    assert len(ends) >= 10
+    risk = 1 / (1 + np.exp(-traced.graph.evaluate(ends)[:, 1]))
+    own = model.predict_proba(pd.DataFrame(ends.astype(dtype), columns=["a"]))
+    assert np.allclose(own[:, 1], risk, atol=1e-5)
+    assert np.allclose(loaded.probabilities(ends)[:, 1], risk, atol=1e-5)
