@@ -289,6 +289,7 @@ def test_trees_after_an_imputer_and_a_logarithm_are_traced(blank):
     loaded = load_model(model)
     traced, points = trace_cuts(loaded.scorer), loaded.encode(rows.to_numpy())
     assert traced.graph.family == "forest"
+    assert np.diff(traced.bands[:2], axis=0).max() < 1e-9
     assert (traced.covers(Box.between(0.9 * points, points))[1] != blank).all()
     assert check_proofs(model, model.predict, rows, ["a"], features=["a"], max_noise=60) >= 6
 

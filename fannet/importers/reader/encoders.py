@@ -312,12 +312,7 @@ class Lookups:
         bias = np.array([constant for _, constant in rows])
         # Whole numbers subtract exactly. A fraction less the default may round in float64.
         exact = not bias.any() or not (np.any(weight % 1) or np.any(bias % 1))
-        # A code looks through casts, so it answers for the rounding of a column of another type.
-        cast = any(
-            self._dtypes[code.column] != self._narrowest
-            for code in codes
-            if code.otherwise is Keep.VALUE and not code.uncast
-        )
+        cast = any(map(self._hides_cast, codes))
         return Linear(
             operator=op.operator,
             symbols=symbols,
@@ -378,6 +373,13 @@ class Lookups:
             elif known:
                 found[column] = np.array([*known, self._free_code(column)], dtype=np.float64)
         return found
+
+    def _hides_cast(self, code: Code) -> bool:
+        """A code looks through casts, so it answers for any that may round its column."""
+        dtype = self._dtypes[code.column]
+        if code.otherwise is not Keep.VALUE or code.uncast or dtype == self._narrowest:
+            return False
+        return dtype != FLOAT64 or code.narrowed
 
     def _free_code(self, column: int) -> int | str:
         known = self._places.get(column, {})
