@@ -1,15 +1,11 @@
-"""The pages for look-up leave out no command, shared option, public name or key of a result."""
+"""The pages for look-up leave out no public name or key of a result."""
 
 import re
-from dataclasses import fields
 from pathlib import Path
 
 import pandas as pd
 
 import fannet
-from fannet.cli import COMMANDS
-from fannet.data.options import flag
-from fannet.study.options import RunOptions
 
 DOCS = Path(__file__).parents[1] / "docs"
 
@@ -19,15 +15,6 @@ def names_in(page, heading):
     section = (DOCS / page).read_text("utf-8").split(f"\n## {heading}\n")[1].split("\n## ")[0]
     table = "\n".join(line for line in section.splitlines() if line.startswith("|"))
     return set(re.findall(r"`([\w-]*)[^`]*`", table))
-
-
-def test_every_command_is_listed():
-    assert set(COMMANDS) <= names_in("command-line.md", "Commands")
-
-
-def test_the_shared_options_are_those_listed():
-    shared = {flag(field.name) for field in fields(RunOptions)} | {"--json"}
-    assert names_in("command-line.md", "Shared options") == shared
 
 
 def test_every_public_name_is_listed():

@@ -16,7 +16,7 @@ CHECKER = "fannet.proofs.covers"
 
 def listed():
     """Each row's files, and the lines that it gives. A folder stands for the modules in it."""
-    section = MANUAL.read_text("utf-8").split("\n### What a proof rests on")[1].split("\n#")[0]
+    section = MANUAL.read_text("utf-8").split("\n## What a proof rests on")[1].split("\n#")[0]
     for names, lines in re.findall(r"^\|[^|]+\|([^|]*)\| ([\d,]+) \|$", section, re.MULTILINE):
         paths = [SOURCE / name for name in re.findall("`(.+?)`", names)]
         files = [one for p in paths for one in (p.glob("[!_]*.py") if p.is_dir() else [p])]
