@@ -21,7 +21,6 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--every", type=int, default=1, help="take only every Nth instance")
     parser.add_argument("--jobs", type=int, default=1)
-    tables.add_write_option(parser)
     given = parser.parse_args()
     if (reference := reference_folder()) is None:
         raise SystemExit("Skipped: FANNET_REFERENCE_DIR is not set.")
@@ -45,7 +44,7 @@ def main() -> None:
         "Median": instances.seconds.median(),
         "Slowest": instances.seconds.max(),
     }
-    tables.show("acasxu", pd.DataFrame([line]), given.write)
+    tables.show(pd.DataFrame([line]))
     if len(wrong):
         raise SystemExit(wrong.to_string(index=False))
 

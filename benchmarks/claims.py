@@ -192,7 +192,6 @@ def main() -> None:
     parser.add_argument("--limit", type=float, default=10, help="seconds for each claim")
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--no-peers", action="store_true", help="time fannet alone")
-    tables.add_write_option(parser)
     given, lines = parser.parse_args(), []
     cases, compare = (
         (network_cases, compare_networks) if given.networks else (tree_cases, compare_trees)
@@ -202,8 +201,7 @@ def main() -> None:
             if given.words in case[0]:
                 lines.append(compare(case, given.limit, not given.no_peers))
                 print(lines[-1], flush=True)
-    name = "claims about networks" if given.networks else "claims about trees"
-    tables.show(name, pd.DataFrame(lines), given.write)
+    tables.show(pd.DataFrame(lines))
 
 
 if __name__ == "__main__":

@@ -76,13 +76,12 @@ def main() -> None:
         cases |= {name: Path(reference, "cases", name) for name in ("leukemia", "iris", "heart")}
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("cases", nargs="*", help=f"any of {', '.join(cases)}; default: all")
-    tables.add_write_option(parser)
     given = parser.parse_args()
     chosen = given.cases or cases
     if unknown := [name for name in chosen if name not in cases]:
         parser.error(f"no case {unknown[0]!r}; is FANNET_REFERENCE_DIR set?")
     lines = [compare(name, cases[name]) for name in chosen]
-    tables.show("counting", pd.DataFrame(lines), given.write)
+    tables.show(pd.DataFrame(lines))
 
 
 if __name__ == "__main__":

@@ -164,7 +164,6 @@ def main() -> None:
     parser.add_argument("measures", nargs="*", default=list(measures), metavar="MEASURE")
     parser.add_argument("--model", choices=MODELS)
     parser.add_argument("--rows", type=int, default=50_000)
-    tables.add_write_option(parser)
     args = parser.parse_args()
     if unknown := set(args.measures) - measures.keys():
         parser.error(f"there is no measure {unknown.pop()!r}; choose from {', '.join(measures)}")
@@ -173,7 +172,7 @@ def main() -> None:
         cases = {name: subject(name, args.rows, Path(folder)) for name in names}
         for measure in args.measures:
             lines = [{"Model": f"`{name}`"} | measures[measure](cases[name]) for name in names]
-            tables.show(f"draws {measure}", pd.DataFrame(lines), args.write)
+            tables.show(pd.DataFrame(lines))
 
 
 if __name__ == "__main__":

@@ -306,12 +306,9 @@ def main() -> None:
     parser.add_argument("names", nargs="*", help="only the commands and calls that start so")
     parser.add_argument("--family", nargs="+", choices=ALL, help="only these model families")
     parser.add_argument("--rows", type=int, default=100, help="the rows of the small table")
-    tables.add_write_option(parser)
     given = parser.parse_args()
     if unknown := [n for n in given.names if not any(j.startswith(n) for j in COMMANDS | CALLS)]:
         parser.error(f"no command or call starts with {unknown[0]!r}")
-    if given.write and (given.names or given.family or given.rows != parser.get_default("rows")):
-        parser.error("--write needs the whole run, at the usual size")
     sizes = [given.rows, 10 * given.rows]
     os.environ |= {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
     os.environ["PYTHONPATH"] = str(Path(__file__).resolve().parents[1])
@@ -319,7 +316,7 @@ def main() -> None:
         write_inputs([_WARM_UP, *sizes, *(2 * rows for rows in sizes)])
         table = measure(given.names, given.family, sizes)
     print(f"CPU seconds for {sizes[0]:,} rows and for {sizes[1]:,}")
-    tables.show("features", table, given.write)
+    tables.show(table)
 
 
 if __name__ == "__main__":

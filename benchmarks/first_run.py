@@ -37,9 +37,7 @@ def timed(command: list[str], folder: Path) -> tuple[float, float]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    tables.add_write_option(parser)
-    given = parser.parse_args()
+    argparse.ArgumentParser(description=__doc__.splitlines()[0]).parse_args()
     lines = []
     linear = dense_model([[[1.0, 0.0], [0.0, 1.0]]], [[0.0, 0.0]])
     network = bundled_folder("models") / "breast_cancer"
@@ -57,7 +55,7 @@ def main() -> None:
             first, second = timed(command, folder), timed(command, folder)
         lines.append([title, *first, second[0]])
     headers = ["Command", "First run, s", "First run, CPU s", "Second run, s"]
-    tables.show("first run", pd.DataFrame(lines, columns=headers), given.write)
+    tables.show(pd.DataFrame(lines, columns=headers))
 
 
 if __name__ == "__main__":

@@ -76,7 +76,6 @@ def main() -> None:
     parser.add_argument("--trained", type=int, default=3, help="how many networks to train")
     parser.add_argument("--rows", type=int, default=8, help="the first rows of each table")
     parser.add_argument("--seed", type=int, default=secrets.randbelow(10**6))
-    tables.add_write_option(parser)
     given = parser.parse_args()
     runs = {f"{seconds:g} s": (Path(__file__).parents[1], seconds) for seconds in given.seconds}
     if given.against:
@@ -96,7 +95,7 @@ def main() -> None:
                 line[run] = f"{levels[:, 0].mean():.1f} ({(at_most - levels[:, 0]).mean():.2f})"
             lines.append(line)
             print(*line.values(), sep="   ", flush=True)
-    tables.show("hard", pd.DataFrame(lines), given.write)
+    tables.show(pd.DataFrame(lines))
 
 
 if __name__ == "__main__":

@@ -22,7 +22,6 @@ def seconds(case: Case, table: pd.DataFrame, jobs: int) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("case", nargs="?", default="wdbc")
-    tables.add_write_option(parser)
     given = parser.parse_args()
     case = named(given.case)
     table = pd.read_csv(case.table)
@@ -34,7 +33,7 @@ def main() -> None:
         one, two = runs.median()
         lines.append([name, one, two, one / two])
     headers = [f"Rows of `{case.name}`", "One job, s", "Two jobs, s", "Times faster"]
-    tables.show("jobs", pd.DataFrame(lines, columns=headers), given.write)
+    tables.show(pd.DataFrame(lines, columns=headers))
 
 
 if __name__ == "__main__":

@@ -165,7 +165,6 @@ def main() -> None:
     parser.add_argument("--limit", type=float, default=60, help="seconds for each row")
     parser.add_argument("--seed", type=int, default=secrets.randbelow(10**6))
     parser.add_argument("--no-handed", action="store_true", help="skip the handed peers")
-    tables.add_write_option(parser)
     given = parser.parse_args()
     bundled = ["models/iris", "models/breast_cancer"]
     usual = cases.REFERENCE[:3] if cases.reference_folder() else bundled
@@ -183,10 +182,10 @@ def main() -> None:
             print(f"{case.name}: {lines[-1]['ratio']:.0f} times faster", flush=True)
     table = pd.DataFrame(lines)
     disagreements = table.pop("disagreements").sum()
-    tables.show("peers", times_table(table), given.write and not given.trained)
+    tables.show(times_table(table))
     if given.trained:
         print("Mean proven levels:")
-        tables.show("peers trained", levels_table(table), given.write)
+        tables.show(levels_table(table))
     print(f"In sum: {table['best peer'].sum() / table['fannet'].sum():.0f} times faster")
     if disagreements:
         raise SystemExit(f"{disagreements} answers disagree.")

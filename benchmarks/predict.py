@@ -71,11 +71,10 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("models", nargs="*", default=list(MODELS))
     parser.add_argument("--at", type=float, default=5)
-    tables.add_write_option(parser)
     given = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder, threadpool_limits(1):
         lines = [measure(name, given.at, Path(folder)) for name in given.models]
-    tables.show("predict", pd.DataFrame(lines), given.write)
+    tables.show(pd.DataFrame(lines))
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 """`rebalance` on three clinical tables at ±10%, judged on test rows.
 
-    python -m benchmarks.repair [SPLITS] [--write]
+    python -m benchmarks.repair [SPLITS]
 
 The tables are read from the folder `clinical` of FANNET_REFERENCE_DIR.
 """
@@ -64,7 +64,6 @@ def trial(table: pd.DataFrame, seed: int) -> tuple[list[float], list[float], flo
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("splits", nargs="?", type=int, default=10)
-    tables.add_write_option(parser)
     given = parser.parse_args()
     logging.disable(logging.WARNING)
     headers = ["Table", *(f"{name}, %" for name in FIGURES), "Longest repair, s", "Certifying, ×"]
@@ -79,7 +78,7 @@ def main() -> None:
         ]
         ratio = after[:, -1].sum() / before[:, -1].sum()
         lines.append([title, *cells, f"{seconds.max():.1f}", f"{ratio:.2f}"])
-    tables.show("repair", pd.DataFrame(lines, columns=headers), given.write, tables.REPRODUCTION)
+    tables.show(pd.DataFrame(lines, columns=headers))
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 """`rebalance` on boosted trees at ±10%, against retraining on noisy copies and a GROOT forest.
 
-    python -m benchmarks.repair_trees [SPLITS] [--write]
+    python -m benchmarks.repair_trees [SPLITS]
 
 Pima and heart failure are read from the folder `clinical` of FANNET_REFERENCE_DIR. GROOT (Vos and
 Verwer, 2021) is left out unless it is installed: `pip install --no-deps groot-trees`.
@@ -184,7 +184,6 @@ def all_tables() -> dict[str, pd.DataFrame]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("splits", nargs="?", type=int, default=10)
-    tables.add_write_option(parser)
     given = parser.parse_args()
     logging.disable(logging.WARNING)
     columns = {
@@ -194,7 +193,7 @@ def main() -> None:
         for title, rows in all_tables().items()
     }
     table = pd.DataFrame(columns).reset_index(names="Method")
-    tables.show("repaired trees", table, given.write, tables.REPRODUCTION)
+    tables.show(table)
     print(f"\n100 trees on 20,000 rows take {large_repair():.0f} CPU seconds.")
 
 

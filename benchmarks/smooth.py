@@ -123,7 +123,6 @@ def main() -> None:
     parser.add_argument("--tables", nargs="+", choices=pipelines.TABLES, default=["pima", "wdbc"])
     parser.add_argument("--rows", type=int, default=4)
     parser.add_argument("--limit", type=float, default=5, metavar="SECONDS", help="for each row")
-    tables.add_write_option(parser)
     arguments = parser.parse_args()
     warnings.simplefilter("ignore")
     logging.getLogger("fannet").setLevel(logging.ERROR)
@@ -132,7 +131,7 @@ def main() -> None:
         for kind in arguments.kinds or KINDS
         for table in arguments.tables
     ]
-    tables.show("smooth", pd.DataFrame(lines), arguments.write)
+    tables.show(pd.DataFrame(lines))
 
 
 if __name__ == "__main__":

@@ -261,7 +261,6 @@ def main() -> None:
     parser.add_argument("--budget", type=float, help="seconds for an audit's searches")
     parser.add_argument("--seed", type=int, default=secrets.randbelow(10**6))
     parser.add_argument("--no-peers", action="store_true", help="time fannet alone")
-    tables.add_write_option(parser)
     given = parser.parse_args()
 
     print(f"Seed {given.seed}")
@@ -283,7 +282,7 @@ def main() -> None:
     table = pd.DataFrame(lines)
     disagreements = 0 if given.no_peers else table.pop("disagreements").sum()
     shown = table if given.no_peers else page_table(table)
-    tables.show("trees trained" if given.trained else "trees", shown, given.write)
+    tables.show(shown)
     if not given.no_peers:
         print(f"The search, at the median: {table['search ratio'].median():.0f} times faster")
         print(f"The whole call, at the median: {table['whole ratio'].median():.1f} times")
