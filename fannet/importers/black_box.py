@@ -348,8 +348,7 @@ class Unopened:
             ):
                 column = _categorical(column, table, place)
             columns.append(replace(column, may_be_missing=True))
-        dtypes = Dtypes(table.dtypes(places), table.container == "polars")
-        return replace(self, columns=tuple(columns), dtypes=dtypes)
+        return replace(self, columns=tuple(columns), dtypes=Dtypes.of(table, places))
 
     def open(
         self,

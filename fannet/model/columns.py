@@ -1,10 +1,12 @@
 """How the cells of a table's row become a point, which is what a scorer reads."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from fannet.arrays import Floats, Ints
+from fannet.data.table import Table
 
 OwnCells = dict[int, Any]
 """For some columns, the table's cells [rows] as the user's model is given them: an array of
@@ -20,6 +22,12 @@ class Dtypes(NamedTuple):
     columns: tuple[Any, ...] = ()
     polars: bool = False
     widened: frozenset[int] = frozenset()
+
+    @classmethod
+    def of(cls, table: Table, places: Sequence[int | None]) -> "Dtypes":
+        """Those of the table's columns at `places`."""
+        widened = frozenset(j for j, place in enumerate(places) if place in table.widened)
+        return cls(table.dtypes(places), table.container == "polars", widened)
 
     @property
     def narrowed(self) -> tuple[int, ...]:

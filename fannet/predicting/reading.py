@@ -31,7 +31,6 @@ from fannet.study.inputs import (
     Inputs,
     as_called,
     check_scaler,
-    dtypes_of,
     inputs_of,
     match_table,
     model_as_asked,
@@ -99,7 +98,7 @@ class PatientReader:
         """Roles, noisy inputs and refusals all depend on the cells, so none is kept for later."""
         options = self.options
         roles, match = match_table(table, self.model, self._without_label(table))
-        reading = self._reading(narrow_dtypes(dtypes_of(table, match)))
+        reading = self._reading(narrow_dtypes(Dtypes.of(table, match.columns)))
         if reading.scaler:
             check_scaler(reading.scaler, self.model, match)
         inputs = inputs_of(reading.model, table, roles, match, options.jobs, reading.scaler)

@@ -313,7 +313,7 @@ def read_inputs(
         skipped = find_incomplete(table, roles.label, match, loaded.columns, incomplete)
         table = replace(table.take(~skipped.rows), notes=(*table.notes, skipped.note))
     if proves:
-        dtypes = dtypes_of(table, match)
+        dtypes = Dtypes.of(table, match.columns)
         scaler = scaler_for(loaded, match, options, dtypes)
         loaded = with_answer(as_called(loaded, dtypes, scaler), options)
     else:
@@ -355,11 +355,6 @@ def with_answer(model: Model, options: Options) -> Model:
     if options.bands and options.bands_decide:
         return with_bands(model, options.bands, options.classes)
     return model
-
-
-def dtypes_of(table: Table, match: Match) -> Dtypes:
-    widened = frozenset(j for j, k in enumerate(match.columns) if k in table.widened)
-    return Dtypes(table.dtypes(match.columns), table.container == "polars", widened)
 
 
 def _read_by_formula(model: Model) -> set[int]:

@@ -111,6 +111,8 @@ def test_a_search_passes_nothing():
 
 def test_the_option_reaches_every_output_and_another_gate_cannot_hide_it(tmp_path):
     result = gated(MIXED, require=["ppv>=90%", "npv>=50%"])
+    assert not result
+    assert gated(MIXED, require="npv>=0%")
     assert result.to_dict()["gate"]["passed"] is False
     assert "FAILED: worst-case PPV" in result._repr_html_()
     page = fannet.write_report(result, tmp_path, result.require_gap(1)).read_text("utf-8")

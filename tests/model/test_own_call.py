@@ -275,6 +275,9 @@ def test_a_float32_column_holds_a_noisy_value_rounded(outside, saved, tmp_path):
         assert fannet.check(tmp_path / "run.cert", proven, rows.assign(label=labels[:2]), jobs=1)
         answers = fannet.predict(proven, rows, scaler=given, features=["creat"], at=5, jobs=1)
         assert answers.rows[1]["stable"] == (tolerance == 5)
+        if outside == "none" and not saved:
+            searched = fannet.certify(model, rows, engine="search", **options)
+            assert searched.to_frame().tolerance_at_most[1] == tolerance
 
 
 @pytest.mark.parametrize("saved", [False, True], ids=["object", "file"])

@@ -100,6 +100,10 @@ class AuditResult(Audit, Reported):
         """The gate that the option `require` asked for, if it did. It is true if it passes."""
         return self.require(*self.options.require) if self.options.require else None
 
+    def __bool__(self) -> bool:
+        """False only if that gate failed, so that asserting the result cannot pass over it."""
+        return self.gate is None or bool(self.gate)
+
     def require(self, *rules: str, min_group: int | None = None) -> Checks:
         """A gate that is true if every rule holds, such as "sensitivity>=80%" or "loss<=10%".
 
