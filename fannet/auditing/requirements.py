@@ -34,8 +34,8 @@ class Requirement(NamedTuple):
 
 def gap_rule(most: float | str) -> str:
     """The rule that `--require-gap` is short for."""
-    read_share(most, "--require-gap")
-    return f"{GAP}<={str(most).strip()}"
+    share = read_share(most, "--require-gap")
+    return f"{GAP}<={'100%' if share == 1 else str(most).strip()}"
 
 
 def read_requirements(rules: Iterable[str], options: AuditOptions) -> list[Requirement]:
@@ -58,8 +58,8 @@ def _read(rule: str) -> Requirement:
             "put it in quotes."
         )
     measure, share = found[1] or found[2], read_share(found[3], f"--require {rule!r}")
-    if measure == LOSS and share == 1 and "%" not in rule:
-        raise InputError(f"--require {rule!r} would allow any loss. Write 1% or 100%.")
+    if measure in (LOSS, GAP) and share == 1 and "%" not in rule:
+        raise InputError(f"--require {rule!r} would allow any {measure}. Write 1% or 100%.")
     return Requirement(measure, share)
 
 

@@ -84,6 +84,7 @@ def test_a_group_whose_rows_were_all_skipped_fails():
     options = {"group": "site", "skip_incomplete": True, "at": 5, "require": "loss<=0"}
     gate = fannet.audit(scales.model(), frame, max_noise=5, **options).gate
     assert not gate and "site B" in gate.failures[0] and "as incomplete: 4 rows" in str(gate)
+    assert "4 of 4 in B" in gate.requirement.partition("By site")[2]
 
 
 def test_with_three_classes_each_figure_is_the_worst_of_all_choices_of_noise():
@@ -128,6 +129,7 @@ def test_the_option_reaches_every_output_and_another_gate_cannot_hide_it(tmp_pat
         *((rule, "takes one floor") for rule in ("loss>=1%", "auc>=0.8", "ppv>=8%,npv>=8%")),
         *((rule, "such as 0.9 or 90%") for rule in ("ppv>=80", "ppv>=", "ppv>=nan", "loss<=-1%")),
         ("loss<=1", "1% or 100%"),
+        ("gap<=1", "1% or 100%"),
         ("loss<=1%", "Add --at"),
     ],
 )

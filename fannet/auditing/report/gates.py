@@ -29,6 +29,7 @@ from fannet.auditing.requirements import GAP, LOSS, Requirement
 from fannet.auditing.result import Audit, almost_none_hold
 from fannet.certifying.result import UNPROVEN, Check
 from fannet.certifying.wording import breaking
+from fannet.data.matching import shares_text
 from fannet.data.names import counted, listed
 from fannet.report.document import TextTable
 from fannet.study.wording import at_text, grid_text, out_of, percent, terms_of
@@ -42,7 +43,10 @@ def check(result: Audit, requirement: Requirement, fewest: int) -> Check:
     judge = _check_gap if requirement.measure == GAP else _check_share
     found = judge(result, requirement, fewest) if study.options.traits.proves else UNPROVEN
     if skipped := study.inputs.skipped:
-        note = f"Not covered, as incomplete: {counted(skipped.rows.sum(), 'row')}."
+        sides = [("class", skipped.by_class)]
+        sides += [(grouping.title, own) for grouping, own in skipped_by_group(result)]
+        where = "".join(f" By {title}: {shares_text(own)}." for title, own in sides if own)
+        note = f"Not covered, as incomplete: {counted(skipped.rows.sum(), 'row')}.{where}"
         found = replace(found, requirement=f"{found.requirement} {note}")
     if certified.contradicted:
         found = replace(found, failures=(*found.failures, str(certified.cross_check)), table=None)

@@ -10,6 +10,7 @@ from fannet.engines.fallback import WithFallback
 from fannet.engines.native.trusted.kernel_search import Outcomes, Path, advance
 from fannet.engines.native.trusted.parabolas import Terms
 from fannet.engines.protocol import Answer, Decided, Engine, Queries, Replies
+from fannet.model.forest.forest import Forest
 from fannet.model.scorer import Scorer
 from fannet.proofs import record
 from fannet.proofs.kernels.form import KernelSum, kernel_sum
@@ -23,7 +24,7 @@ _SLOPES_AT_ONCE = 2**20  # [queries, terms, inputs]
 
 class KernelEngine(CompiledEngine[Path]):
     def __init__(self, scorer: Scorer, form: KernelSum, *, jobs: int = 1) -> None:
-        self._terms = Terms.of(form)
+        self._terms, self._votes = Terms.of(form), isinstance(form.head, Forest)
         super().__init__(scorer, advance, partial(Path.blank, self._terms), jobs)
         self._maker = cache(partial(MarginMaker, form))
         terms, inputs = form.maps.on_inputs.shape
@@ -51,14 +52,13 @@ class KernelEngine(CompiledEngine[Path]):
     def _search(self, path: Path, queries: Queries, most_nodes: int, expired: Expired) -> Replies:
         made = self._maker(not queries.real).margins(queries.boxes, queries.unsafe)
         margins = Margins(made.owner, *map(floats, made[1:]))
-        boxes = np.stack([queries.boxes.lower, queries.boxes.upper], axis=1, dtype=float)
         count, pieces, state = len(margins.owner), [], path.state
         answers, entries = np.full(count, Answer.TIMEOUT, np.int64), np.zeros(count, np.int64)
-        outcomes = Outcomes(answers, np.zeros((count, boxes.shape[2])), entries)
+        outcomes = Outcomes(answers, np.zeros((count, self.scorer.inputs)), entries)
         state["margin"] = state["nodes"] = 0
         while True:
             state["written"] = 0
-            advance(self._terms, margins, boxes, path, outcomes, most_nodes, self._turn)
+            advance(self._terms, margins, path, outcomes, most_nodes, self._turn)
             if queries.record:
                 written = state["written"]
                 pieces.append(record.pack(path.codes[:written], path.numbers[:written]))
@@ -88,17 +88,14 @@ class KernelEngine(CompiledEngine[Path]):
             return replies
 
         # The point may lie between a grid's steps, or lose one vote and then tie or still win.
-        points = queries.boxes.take(found).nearest(replies.point[found])
+        boxes = queries.boxes.take(found)
+        inside = np.clip(replies.point[found], boxes.lower, boxes.upper)
+        replies.point[found] = points = boxes.nearest(inside)
         margin = queries.unsafe.take(found).margins(self.scorer.evaluate(points))
-        close, moved = (
-            replies.answer[found] == Answer.CLOSE,
-            (points != replies.point[found]).any(axis=1),
-        )
-        replies.point[found] = points
+        clear = replies.answer[found] == Answer.WITNESS
+        close = np.where(clear & self._votes, margin == 0, (points == inside).all(axis=1))
         replies.answer[found] = np.select(
-            [~close & (margin < 0), np.where(close, ~moved, margin == 0)],
-            [Answer.WITNESS, Answer.CLOSE],
-            Answer.UNKNOWN,
+            [clear & (margin < 0), close], [Answer.WITNESS, Answer.CLOSE], Answer.UNKNOWN
         )
         return replies
 

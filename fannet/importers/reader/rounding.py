@@ -54,6 +54,7 @@ def factor_errors(feeders: dict[Linear, list[Linear]]) -> dict[Linear, float]:
     for op in feeders:
         if op.operator == "MatMul":
             factors = [*_factors_beside(op, feeders), *_factors_beside(op, readers)]
+            factors = [factor for factor in factors if _factor(factor) != 1]  # which is exact
             _check_alpha(factors)
             if op.weight_link is None:  # Computed weights may hide one more factor.
                 factors.append(op)

@@ -78,8 +78,7 @@ class KernelChecker:
             entries = (
                 own[slice(*records.starts[place : place + 2])].tolist() for own in records[:3]
             )
-            ends = np.array([boxes.lower[place], boxes.upper[place]])
-            roots = [(margin, ends) for margin in np.flatnonzero(margins.owner == place).tolist()]
+            roots = [(k, margins.root[k]) for k in np.flatnonzero(margins.owner == place).tolist()]
             if (own := _nodes(roots, *entries)) is None:
                 faults[place] = "its splits and leaves do not cover the box"
             nodes += own or []

@@ -43,12 +43,14 @@ class Maps(NamedTuple):
 class KernelSum(NamedTuple):
     """A graph in three parts: the `body` computes the sums, and the `tail` is affine.
 
+    cast: the relative and absolute error with which all inputs reach the body, which leaves it out.
     head: between them, the tanh of a single sum, a vote by the sides of sums, or nothing.
     power: one of `POWERS`. Only exponentials read squares, and their sums have no `linear` part.
     decay: `-on_squares` for any one term. It is not negative, and the squares that any other term
         reads add up to the same.
     """
 
+    cast: tuple[float, Floats | float]
     body: Graph
     head: Function | Forest | None
     tail: Graph
@@ -75,12 +77,13 @@ def kernel_sum(scorer: Scorer) -> KernelSum | None:
     names = ["+".join(function_of(kind).name for kind in np.unique(own)) for own in hidden]
     if names not in (["square", "exp"], ["cube"], ["square"]):
         return None
-    if len(hidden) == 2 and _block(layers, 3, 1).any():
+    # No sum may read a square, even by weights that cancel, since their rounding does not.
+    if len(hidden) == 2 and _block(rounded(body, 0.0, deployed=False).absolute, 3, 1).any():
         return None
     maps = _maps(layers)
     if names[-1] == "exp" and (maps.linear.any() or not _decay_alike(maps)):
         return None
-    return KernelSum(body, head, tail, POWERS[names[-1]], maps, -maps.on_squares[0])
+    return KernelSum(*_cast_apart(body), head, tail, POWERS[names[-1]], maps, -maps.on_squares[0])
 
 
 def _name(step: Step) -> str:
@@ -122,6 +125,17 @@ def _parted(expanded: Graph) -> tuple[Graph, Function | Forest | None, Graph] | 
         head,
         Graph(widths[value], tuple(tail), expanded.precision),
     )
+
+
+def _cast_apart(body: Graph) -> tuple[tuple[float, Floats | float], Graph]:
+    """A first step that only rounds the inputs moves all terms alike, so its effects cancel too."""
+    first, *rest = body.steps
+    if not isinstance(first, Affine) or any(0 in step.sources for step in rest):
+        return (0.0, 0.0), body
+    if first.offset.any() or not np.array_equal(first.matrix, np.eye(body.inputs)):
+        return (0.0, 0.0), body
+    exact = replace(first, relative_error=0.0, absolute_error=0.0)
+    return (first.relative_error, first.absolute_error), replace(body, steps=(exact, *rest))
 
 
 def _block(layers: Layers, layer: int, source: int) -> Floats:

@@ -18,7 +18,7 @@ from fannet.roundoff import BOX_ROUNDING, CHECKER_UNDERFLOW, KERNEL_HEADROOM, ke
 
 
 class Margins(NamedTuple):
-    """Box `owner` is safe if, for each of its margins and everywhere in it,
+    """Box `owner` is safe if, for each of its margins and everywhere in `root` [2, inputs],
 
         linear @ x + weights @ f(z) + constant
             > on_constant + on_slope @ f'(worst) + on_size @ f(worst)
@@ -30,6 +30,7 @@ class Margins(NamedTuple):
     """
 
     owner: Ints
+    root: Floats
     linear: Floats
     weights: Floats
     constant: Floats
@@ -52,7 +53,7 @@ class MarginMaker:
     """`deployed` is false for a question about the stored weights over the reals."""
 
     def __init__(self, form: KernelSum, deployed: bool = True) -> None:
-        self._form = form
+        self._form, self._cast = form, form.cast if deployed else (0.0, 0.0)
         self._roundoff = kernel_rounding(form.body.values_per_row + form.tail.values_per_row)
         body = rounded(form.body, self._roundoff, deployed)
         (self._sizes, self._shares, self._floors), self._growth = body.of_maps(), body.growth
@@ -75,17 +76,27 @@ class MarginMaker:
     def margins(self, boxes: Box, unsafe: UnsafeSets) -> Margins:
         """A box has none if a value may overflow there, or if its unsafe set is of another kind."""
         maps, sizes = self._form.maps, self._sizes
-        x = np.maximum(np.abs(boxes.lower), np.abs(boxes.upper))
-        drift, fits = self._drift(boxes, x)
+        # The cast widens the range of an input that moves, and is an error in one that does not.
+        x, moves = np.maximum(np.abs(boxes.lower), np.abs(boxes.upper)), boxes.lower < boxes.upper
+        cast = self._cast[0] * x + self._cast[1]
+        root = np.stack([boxes.lower - cast * moves, boxes.upper + cast * moves], axis=1)
+        x = x + cast
+        x_error = 4 * BOX_ROUNDING * x + cast * ~moves
+        drift, fits = self._drift(root, x, x_error)
         owner, (mix, level, doubt) = self._conditions_of(unsafe, fits)
 
         share, each = self._shares[2], KERNEL_HEADROOM * np.abs(mix)
-        floor = self._floors[2] + (x @ sizes.linear.T) * (share + 4 * BOX_ROUNDING * (1 + share))
+        floor = (
+            self._floors[2]
+            + (x @ sizes.linear.T) * share
+            + (x_error @ sizes.linear.T) * (1 + share)
+        )
         floor = (each * floor[owner]).sum(axis=1) + self._roundoff * np.abs(level)
         linear, constant = mix @ maps.linear, mix @ maps.constants - level - floor
         size = (np.abs(linear) * x[owner]).sum(axis=1) + np.abs(constant) + np.abs(level)
         return Margins(
             owner=owner,
+            root=root[owner],
             linear=linear,
             weights=mix @ maps.weights,
             constant=constant,
@@ -96,20 +107,19 @@ class MarginMaker:
             doubt=doubt + 2 * floor,
         )
 
-    def _drift(self, boxes: Box, x: Floats) -> tuple[Floats, Flags]:
+    def _drift(self, root: Floats, x: Floats, x_error: Floats) -> tuple[Floats, Flags]:
         """How far rounding can move each term's argument, and whether nothing can overflow."""
         form, maps, sizes = self._form, self._form.maps, self._sizes
-        centre, radius = boxes.lower / 2 + boxes.upper / 2, boxes.upper / 2 - boxes.lower / 2
+        centre, radius = root[:, 0] / 2 + root[:, 1] / 2, root[:, 1] / 2 - root[:, 0] / 2
 
         def error(layer: int, read: Floats, carried: Floats) -> Floats:
             return self._floors[layer] + carried + self._shares[layer] * (read + carried)
 
-        read, u = x @ sizes.axes.T, centre @ maps.axes.T + maps.shifts
-        u_error = error(0, read, 4 * BOX_ROUNDING * read)
+        u = centre @ maps.axes.T + maps.shifts
+        u_error = error(0, x @ sizes.axes.T, x_error @ sizes.axes.T)
         u_size = np.abs(u) + radius @ np.abs(maps.axes.T) + 2 * u_error
-        read = x @ sizes.on_inputs.T
-        carried = 4 * BOX_ROUNDING * read + (2 * u_size * u_error) @ sizes.on_squares.T
-        drift = error(1, read + u_size**2 @ sizes.on_squares.T, carried)
+        carried = x_error @ sizes.on_inputs.T + (2 * u_size * u_error) @ sizes.on_squares.T
+        drift = error(1, x @ sizes.on_inputs.T + u_size**2 @ sizes.on_squares.T, carried)
 
         z = centre @ maps.on_inputs.T + maps.offsets
         reach = radius @ np.abs(maps.on_inputs.T) + 2 * drift

@@ -44,7 +44,9 @@ def checked_least(form, boxes, unsafe):
     margins = MarginMaker(form).margins(boxes, unsafe)
     assert len(margins.owner) == len(boxes.lower)
     with np.errstate(all="ignore"):
-        constant, slope, curve = checker.bound(form, margins, *boxes[1:3], np.ones(4, bool))
+        constant, slope, curve = checker.bound(
+            form, margins, *margins.root.swapaxes(0, 1), np.ones(4, bool)
+        )
         return constant + checker._least(slope, curve, -1.0, 1.0).sum(axis=1)
 
 
@@ -79,7 +81,7 @@ def test_the_searchs_bound_is_just_under_the_checkers(name):
         MarginMaker(form).margins(boxes, unsafe),
         parabolas.Terms.of(form),
     )
-    ends, found = np.stack(boxes[1:3], axis=1), parabolas.Quadratic.blank(terms)
+    ends, found = margins.root, parabolas.Quadratic.blank(terms)
     least = np.array([searched_least(terms, margins, k, ends[k], found) for k in range(50)])
     checked = checked_least(form, boxes, unsafe)
     assert (least < checked).all()
@@ -152,3 +154,27 @@ def test_fitted_models_are_decided_and_their_certificates_pass(table, steps, tmp
         model.predict(pd.DataFrame(np.vstack(noisy), columns=rows.columns)).reshape(300, -1)
         == model.predict(rows)
     ).all()
+
+
+def test_squares_whose_weights_cancel_in_the_sums_are_no_sum_of_kernels():
+    """They still round, and by far more than the kernels do."""
+    g = Graph()
+    squares = g.Mul(g.x, g.x)
+    kernels = g.Exp(g.Add(g.MatMul(g.x, g.weights(4, 2)), g.MatMul(squares, np.full((4, 2), -0.5))))
+    assert kernel_sum(load_network(g.model(g.MatMul(kernels, g.weights(2, 2))))[0])
+    first, second = (g.MatMul(squares, np.ones((4, 2))) for _ in range(2))
+    assert not kernel_sum(load_network(g.model(g.Sub(g.Add(kernels, first), second)))[0])
+
+
+def test_a_cast_that_crosses_the_boundary_is_not_safe():
+    """Near 4096 a float32 has steps of 1/2048, so the box's end is cast to beyond itself."""
+    g = Graph(("N", 2))
+    square = g.Pow(g.Gemm(g.x, np.array([[1.0], [1.0]]), np.array([-4096.0])), np.array(2.0))
+    network, run = load_network(g.model(g.Gemm(square, np.array([[-1.0, 1.0]]), [1.0, -1.0])))
+    form, end = kernel_sum(network), np.array([[4097 - 1e-5, 0.0]])
+    assert form.cast[0]
+    assert network.evaluate(end) @ FIRST > 0 >= run(end) @ FIRST
+    engine = open_engine("native", network)
+    for lower in (end[0], end[0] - [1, 0]):
+        query = Query(Box.between(lower, end[0]), Unsafe.outscored(0, 2))
+        assert next(engine.decide_each([query]))[1].answer != Answer.PROVEN

@@ -57,19 +57,18 @@ class Outcomes(NamedTuple):
 def advance(
     terms: Terms,
     margins: Margins,
-    boxes: Floats,
     path: Path,
     outcomes: Outcomes,
     most_nodes: int,
     turn: int,
 ) -> None:
-    """Go on for up to `turn` nodes with the margins, in order. boxes [owners, 2, inputs]."""
+    """Go on for up to `turn` nodes with the margins, in order."""
     state, end = path.state, len(margins.owner)
     for _ in range(turn):
         own = state.margin
         if own == end or state.written > _ENTRIES:
             return
-        box = boxes[margins.owner[own]]
+        box = margins.root[own]
         if not state.nodes:
             _copy(path.ends[0], box)
             state.pending, state.relief, state.lowest = 1, 0.0, math.inf
