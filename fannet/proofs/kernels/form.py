@@ -17,6 +17,7 @@ from fannet.model.graph.structure import proven_as
 from fannet.model.network.functions import function_of
 from fannet.model.network.layers import Layers, first_units, merge
 from fannet.model.scorer import Scorer
+from fannet.roundoff import KERNEL_HEADROOM
 
 POWERS = {"exp": 0, "square": 2, "cube": 3}
 """The terms' functions. The exponential stands as the power 0."""
@@ -40,17 +41,24 @@ class Maps(NamedTuple):
     constants: Floats
 
 
+class Slip(NamedTuple):
+    """An input `x` is off by at most `relative * |x| + absolute`."""
+
+    relative: float
+    absolute: Floats | float
+
+
 class KernelSum(NamedTuple):
     """A graph in three parts: the `body` computes the sums, and the `tail` is affine.
 
-    cast: the relative and absolute error with which all inputs reach the body, which leaves it out.
+    slip: the error with which the inputs reach the body, whose first steps leave it out.
     head: between them, the tanh of a single sum, a vote by the sides of sums, or nothing.
     power: one of `POWERS`. Only exponentials read squares, and their sums have no `linear` part.
     decay: `-on_squares` for any one term. It is not negative, and the squares that any other term
         reads add up to the same.
     """
 
-    cast: tuple[float, Floats | float]
+    slip: Slip
     body: Graph
     head: Function | Forest | None
     tail: Graph
@@ -83,7 +91,9 @@ def kernel_sum(scorer: Scorer) -> KernelSum | None:
     maps = _maps(layers)
     if names[-1] == "exp" and (maps.linear.any() or not _decay_alike(maps)):
         return None
-    return KernelSum(*_cast_apart(body), head, tail, POWERS[names[-1]], maps, -maps.on_squares[0])
+    return KernelSum(
+        *_scaling_apart(body), head, tail, POWERS[names[-1]], maps, -maps.on_squares[0]
+    )
 
 
 def _name(step: Step) -> str:
@@ -127,15 +137,28 @@ def _parted(expanded: Graph) -> tuple[Graph, Function | Forest | None, Graph] | 
     )
 
 
-def _cast_apart(body: Graph) -> tuple[tuple[float, Floats | float], Graph]:
-    """A first step that only rounds the inputs moves all terms alike, so its effects cancel too."""
-    first, *rest = body.steps
-    if not isinstance(first, Affine) or any(0 in step.sources for step in rest):
-        return (0.0, 0.0), body
-    if first.offset.any() or not np.array_equal(first.matrix, np.eye(body.inputs)):
-        return (0.0, 0.0), body
-    exact = replace(first, relative_error=0.0, absolute_error=0.0)
-    return (first.relative_error, first.absolute_error), replace(body, steps=(exact, *rest))
+def _scaling_apart(body: Graph) -> tuple[Slip, Graph]:
+    """Take the errors out of the first steps that only cast or scale each input.
+
+    As deployed, those give `scale * y + shift` exactly, for some `y` near the input. Such an error
+    moves all terms alike, so its effects cancel as theirs do.
+    """
+    steps, relative = list(body.steps), 0.0
+    absolute, scale, shift = np.zeros(body.inputs), np.ones(body.inputs), np.zeros(body.inputs)
+    for value, step in enumerate(body.steps[:-1]):
+        readers = [own for own in body.steps if value in own.sources]
+        if not isinstance(step, Affine) or step.sources != (value,) or len(readers) > 1:
+            break
+        factor = step.matrix.diagonal()
+        if not (factor.all() and np.array_equal(step.matrix, np.diag(factor))):
+            break
+        absolute = absolute + step.relative_error * (absolute + np.abs(shift / scale))
+        relative += step.relative_error * (1 + relative)
+        scale, shift = factor * scale, factor * shift + step.offset
+        absolute += step.absolute_error / np.abs(scale)
+        steps[value] = replace(step, relative_error=0.0, absolute_error=0.0)
+    error = Slip(KERNEL_HEADROOM * relative, KERNEL_HEADROOM * absolute)
+    return error, replace(body, steps=tuple(steps))
 
 
 def _block(layers: Layers, layer: int, source: int) -> Floats:

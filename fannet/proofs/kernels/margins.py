@@ -11,7 +11,7 @@ from fannet.arrays import Flags, Floats, Ints
 from fannet.model.forest.forest import Forest
 from fannet.model.graph.graph import Graph
 from fannet.model.network.layers import merge
-from fannet.proofs.kernels.form import KernelSum, rounded
+from fannet.proofs.kernels.form import KernelSum, Slip, rounded
 from fannet.proofs.protocol import Unsafe, UnsafeSets
 from fannet.regions.box import Box
 from fannet.roundoff import BOX_ROUNDING, CHECKER_UNDERFLOW, KERNEL_HEADROOM, kernel_rounding
@@ -53,7 +53,7 @@ class MarginMaker:
     """`deployed` is false for a question about the stored weights over the reals."""
 
     def __init__(self, form: KernelSum, deployed: bool = True) -> None:
-        self._form, self._cast = form, form.cast if deployed else (0.0, 0.0)
+        self._form, self._slip = form, form.slip if deployed else Slip(0.0, 0.0)
         self._roundoff = kernel_rounding(form.body.values_per_row + form.tail.values_per_row)
         body = rounded(form.body, self._roundoff, deployed)
         (self._sizes, self._shares, self._floors), self._growth = body.of_maps(), body.growth
@@ -76,12 +76,12 @@ class MarginMaker:
     def margins(self, boxes: Box, unsafe: UnsafeSets) -> Margins:
         """A box has none if a value may overflow there, or if its unsafe set is of another kind."""
         maps, sizes = self._form.maps, self._sizes
-        # The cast widens the range of an input that moves, and is an error in one that does not.
+        # A slip widens the range of an input that moves, and is an error in one that does not.
         x, moves = np.maximum(np.abs(boxes.lower), np.abs(boxes.upper)), boxes.lower < boxes.upper
-        cast = self._cast[0] * x + self._cast[1]
-        root = np.stack([boxes.lower - cast * moves, boxes.upper + cast * moves], axis=1)
-        x = x + cast
-        x_error = 4 * BOX_ROUNDING * x + cast * ~moves
+        slip = self._slip.relative * x + self._slip.absolute
+        root = np.stack([boxes.lower - slip * moves, boxes.upper + slip * moves], axis=1)
+        x = x + slip
+        x_error = 4 * BOX_ROUNDING * x + slip * ~moves
         drift, fits = self._drift(root, x, x_error)
         owner, (mix, level, doubt) = self._conditions_of(unsafe, fits)
 

@@ -172,9 +172,20 @@ def test_a_cast_that_crosses_the_boundary_is_not_safe():
     square = g.Pow(g.Gemm(g.x, np.array([[1.0], [1.0]]), np.array([-4096.0])), np.array(2.0))
     network, run = load_network(g.model(g.Gemm(square, np.array([[-1.0, 1.0]]), [1.0, -1.0])))
     form, end = kernel_sum(network), np.array([[4097 - 1e-5, 0.0]])
-    assert form.cast[0]
+    assert form.slip.relative
     assert network.evaluate(end) @ FIRST > 0 >= run(end) @ FIRST
     engine = open_engine("native", network)
     for lower in (end[0], end[0] - [1, 0]):
         query = Query(Box.between(lower, end[0]), Unsafe.outscored(0, 2))
         assert next(engine.decide_each([query]))[1].answer != Answer.PROVEN
+
+
+def test_the_slip_covers_a_scaler_in_float32():
+    g, random = Graph(), np.random.default_rng(0)
+    mean, scale = np.float32([5, -300, 0.01, 7000]), np.float32([3, 0.7, -1e-3, 11])
+    scaled = g.Mul(g.Sub(g.Div(g.Sub(g.x, mean), scale), np.float32(0.3)), np.float32(1.7))
+    scaler, run = load_network(g.model(scaled))
+    slip = kernel_sum(load_network(g.model(machine(g, scaled, "POLY")))[0]).slip
+    x = mean + scale * random.normal(size=(20_000, 4)) * 10 ** random.uniform(-3, 3, (20_000, 1))
+    moved = np.abs((run(x) - scaler.evaluate(x)) * scale / 1.7)
+    assert 0.2 < (moved / (slip.relative * np.abs(x) + slip.absolute)).max() <= 1
