@@ -249,13 +249,15 @@ def _fit(
     weights[np.abs(weights) * spreads < 2 * typical + 1e-7 * spreads.min(axis=1)[:, None]] = 0
     rounding = targets.steps[columns] + (np.abs(weights)[:, :, None] * sources.steps[picks]).sum(1)
     close = (misses <= rounding).sum(axis=1) >= SHARE_HELD * complete.sum(axis=1)
+    if not close.any():
+        return
 
     allowed = np.array(form.weights)
     distances = np.abs(np.log(np.abs(weights)[:, :, None] / allowed))
     simple = np.sign(weights) * allowed[distances.argmin(axis=2)]
     close &= ((distances.min(axis=2) < 0.15) | (weights == 0)).all(axis=1)
     for k in np.flatnonzero(close & (np.count_nonzero(weights, axis=1) >= form.fewest)):
-        terms = {int(j): float(w) for j, w in zip(picks[k], simple[k], strict=True) if w}
+        terms = {int(j): float(w) for j, w in sorted(zip(picks[k], simple[k], strict=True)) if w}
         if columns[k] not in terms:
             yield Relation(form, int(columns[k]), tuple(terms), tuple(terms.values()))
 
@@ -299,7 +301,9 @@ def confirmed(hint: Relation, plain: Scaled, column: Scaled, given: Scaled) -> R
     one_scale, multiplies = form.column is form.sources, form.column is not Scale.PLAIN
     if len(rows) < FEWEST_ROWS or (one_scale and _among_near_copies(values[:, rows], weights)):
         return None
-    rows = rows[np.unique(values[:, rows], axis=1, return_index=True)[1]]  # repeats show nothing
+    rows = rows[np.lexsort(values[::-1, rows])]
+    differs = (values[:, rows[1:]] != values[:, rows[:-1]]).any(axis=0)
+    rows = rows[np.append(True, differs)]  # repeats show nothing
     values, steps = values[:, rows], steps[:, rows] * np.abs(weights)[:, None]
     totals, limits = weights @ values, 0.525 * steps.sum(axis=0)  # half of each step, and a little
     constant = _roundest_constant(totals, limits, multiplies)
@@ -415,7 +419,7 @@ def find_relations(cells: Floats) -> list[Relation]:
         scaled = {scale: plain.on(scale) for scale in Scale}
         for form in FORMS:
             targets, sources, settled = scaled[form.column], scaled[form.sources], set()
-            for hint in hints(form, targets, sources):
+            for hint in dict.fromkeys(hints(form, targets, sources)):
                 if (members := frozenset([hint.column, *hint.sources])) in settled:
                     continue
                 for table in (plain, uncut):

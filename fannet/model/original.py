@@ -24,6 +24,7 @@ class _Silence:
     """Ignores warnings while any thread is inside.
 
     `catch_warnings` alone would leave them off for good, if two threads' uses of it overlapped.
+    They are also recorded, and so never shown, since scikit-learn's threads clear the filters.
     """
 
     def __init__(self) -> None:
@@ -32,7 +33,9 @@ class _Silence:
     def __enter__(self) -> None:
         with self._lock:
             if not self._inside:
-                self._restore.enter_context(warnings.catch_warnings(action="ignore"))
+                self._restore.enter_context(warnings.catch_warnings(record=True))
+                warnings.resetwarnings()  # scikit-learn sets every filter anew for each tree
+                warnings.simplefilter("ignore")
             self._inside += 1
 
     def __exit__(self, *_: object) -> None:
