@@ -111,10 +111,12 @@ class _Nudger:
     """Moves the inputs `columns` of `rows` by a few float32 roundings, where their errors can."""
 
     def __init__(self, inputs: Inputs, region: Region, columns: Sequence[int], rows: Ints) -> None:
-        self._model, self._columns, self._centre = inputs.model, columns, region.centre[rows]
-        self._hull = region.shifts(rows, np.full_like(rows, region.top), 0 * rows).widest()
-        sizes = np.abs(self._centre[:, columns])
-        self._nudges = 2.0**-19 * np.maximum(sizes, sizes.mean(axis=0))
+        self._model, self._columns, centre = inputs.model, columns, region.centre[rows]
+        hull = region.shifts(rows, np.full_like(rows, region.top), 0 * rows).widest()
+        nudges = 2.0**-19 * np.maximum(np.abs(centre), np.abs(centre).mean(axis=0))
+        self._lowered, self._kept, self._raised = (
+            (centre + way * nudges).clip(hull.lower, hull.upper) for way in (-1, 0, 1)
+        )
         (self._scores,) = self._scores_at(np.zeros((1, len(columns))), slice(None))
 
     def changes_answer(self, ways: Floats) -> Flags:
@@ -134,10 +136,11 @@ class _Nudger:
 
     def _scores_at(self, ways: Floats, rows: Selection) -> Floats:
         """[ways, rows, classes]"""
-        points = np.tile(self._centre[rows], (len(ways), 1, 1))
-        points[:, :, self._columns] += ways[:, np.newaxis] * self._nudges[rows]
-        points = points.clip(self._hull.lower[rows], self._hull.upper[rows])
-        model, flat = self._model, np.concatenate(points)
+        model, signs = self._model, np.zeros((len(ways), 1, self._kept.shape[1]))
+        signs[:, 0, self._columns] = ways
+        points = np.where(signs < 0, self._lowered[rows], self._kept[rows])
+        np.copyto(points, self._raised[rows], where=signs > 0)
+        flat = points.reshape(-1, points.shape[2])
         with np.errstate(all="ignore"):
             scores = [model.scorer.evaluate(flat[k]) for k in row_parts(len(flat), model.row_width)]
         return np.concatenate(scores).reshape(*points.shape[:2], -1)
