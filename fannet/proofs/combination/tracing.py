@@ -87,7 +87,9 @@ def trace_cuts(scorer: Graph) -> Traced | None:
     forests = {
         value: step
         for value, step in enumerate(graph.steps, 1)
-        if isinstance(step, Forest) and step.sources[1:] and not reach[step.sources[1]][:, -1].any()
+        if isinstance(step, Forest)
+        and step.sources[:-1] == (0,)
+        and not reach[step.sources[1]][:, -1].any()
     }
     read = [forest.sources[1] for forest in forests.values()]
     if not read or (curves := Curves.of(graph, read)) is None:
