@@ -3,8 +3,8 @@ import pandas as pd
 from sklearn.svm import SVC
 
 import fannet
-from fannet.engines.native.engine import KernelEngine
-from fannet.engines.protocol import Answer, Replies
+from fannet.engines.fallback import WithFallback
+from fannet.engines.protocol import Answer, Engine, Replies
 from fannet.predicting import predictor, ranges
 
 
@@ -22,7 +22,8 @@ def test_many_hard_questions_end_with_the_budget(monkeypatch):
             yield np.array([k]), reply
 
     answered = []
-    monkeypatch.setattr(KernelEngine, "decide", decide)
+    monkeypatch.setattr(WithFallback, "screen", Engine.screen)  # which settles nothing
+    monkeypatch.setattr(WithFallback, "decide", decide)
     for module in (ranges, predictor):
         monkeypatch.setattr(module, "perf_counter", lambda: now[0])
     rows = pd.DataFrame(np.random.default_rng(0).uniform(1, 2, (200, 2)), columns=["a", "b"])
