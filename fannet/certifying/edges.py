@@ -1,32 +1,31 @@
 """Recognises a level that ends exactly on a cut, as 8% on an age of 25 does at a bin's edge of 27.
 
-The last bit of the noisy value then decides the answer. So the level is a tie, and never safe.
+The last bit of the noisy value then decides the answer, so the level is never safe. It is a tie if
+the user's model changes its answer at the exact end, and otherwise stays open.
 """
 
 import numpy as np
 
 from fannet.arrays import Flags, Floats, Ints
 from fannet.model.model import Model
-from fannet.regions.members import just_outside
+from fannet.regions.members import exact_ends
 from fannet.regions.region import Region
 
 _CLEAR_LEAD = 1e-4
 """Only a jump takes a lead from above this to under this share of itself in a few last bits."""
 
 
-def ends_on_cut(
-    model: Model, region: Region, rows: Ints, levels: Ints, points: Floats, targets: Ints
-) -> Flags:
-    """Whether the class in `targets` is lost just outside each of `points`, or jumps to a tie."""
-    past = just_outside(region, rows, levels, points)
-    found = np.asarray((past != points).any(axis=1))
+def ends_on_cut(model: Model, region: Region, rows: Ints, points: Floats, targets: Ints) -> Flags:
+    """Whether the class in `targets` is lost at the exact ends by `points`, or jumps to a tie."""
+    ends = exact_ends(region, rows, points)
+    found = np.asarray((ends != points).any(axis=1))
     if not found.any():
         return found
     with np.errstate(all="ignore"):
-        inside, outside = (_leads(model, own, targets) for own in (points, past))
-    found &= np.isfinite(outside)  # Where a step fails, the user's model may raise an error.
-    tied = (inside > _CLEAR_LEAD) & (np.abs(outside) < _CLEAR_LEAD * inside)
-    labels = model.predict(past[found])
+        before, after = (_leads(model, own, targets) for own in (points, ends))
+    found &= np.isfinite(after)  # Where a step fails, the user's model may raise an error.
+    tied = (before > _CLEAR_LEAD) & (np.abs(after) < _CLEAR_LEAD * before)
+    labels = model.predict(ends[found])
     found[found] = tied[found] | ((labels != targets[found]) & (labels >= 0))
     return found
 

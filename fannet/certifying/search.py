@@ -277,7 +277,7 @@ class _Search:
             close = True
         status = Status.BORDERLINE if close else Status.UNKNOWN
         row, region = brackets.row[place], self.prover.region
-        if close and ends_on_cut(self.model, region, row, level, reply.point, self.targets[row])[0]:
+        if close and ends_on_cut(self.model, region, row, reply.point, self.targets[row])[0]:
             status = Status.TIE
         brackets.cap(place, level, status)
         if close:

@@ -152,7 +152,7 @@ def _from_frame(name: str, frame: "pd.DataFrame", options: TableOptions) -> Tabl
         raise InputError(f"{name}: is empty.")
     if options.id is not None and options.id in frame.index.names and options.id not in frame:
         frame = frame.reset_index(options.id)
-    columns, untidied, widened = [], {}, set()
+    columns, untidied, widened, wrapped = [], {}, set(), {}
     for k, (header, series) in enumerate(frame.items()):
         if isinstance(series.dtype, np.dtype) and series.dtype.kind in "fiub":
             columns.append(series.to_numpy(series.dtype.newbyteorder("=")))
@@ -166,6 +166,8 @@ def _from_frame(name: str, frame: "pd.DataFrame", options: TableOptions) -> Tabl
                     "is not supported. Convert it to float64, for fannet and for your own calls."
                 )
         else:
+            if (stored := _stored_type(series.dtype)).kind in "iub":
+                wrapped[k] = stored
             untidied[k] = series.to_numpy(object, copy=True)
             cells = np.where(series.isna(), "", untidied[k])
             columns.append(np.strings.strip(np.array([str(cell) for cell in cells], TEXT)))
@@ -179,11 +181,12 @@ def _from_frame(name: str, frame: "pd.DataFrame", options: TableOptions) -> Tabl
         untidied=untidied,
         frame=frame,
         widened=frozenset(widened),
+        wrapped=wrapped,
     )
 
 
 def _stored_type(dtype: Any) -> np.dtype:
-    """The numpy type behind one of pandas' own floats: nullable, pyarrow or sparse."""
+    """The numpy type behind one of pandas' own: nullable, pyarrow or sparse. Else float64."""
     return np.dtype(getattr(dtype, "numpy_dtype", getattr(dtype, "subtype", np.float64)))
 
 

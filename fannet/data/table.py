@@ -194,6 +194,7 @@ class Table:
     origin [rows]: if some rows were left out, the number from 0 that each had before.
     frame: the user's own DataFrame, if that is the source, with all its rows.
     widened: the columns that the frame stores as float32, and that are float64 here.
+    wrapped: by column, the numpy type behind one of pandas' own whole numbers, such as `Int16`.
     container: what the user holds it in, if not in a file. A model may read each in its own way.
     """
 
@@ -211,6 +212,7 @@ class Table:
     origin: Ints | None = None
     frame: Any = field(default=None, repr=False)
     widened: frozenset[int] = frozenset()
+    wrapped: dict[int, np.dtype] = field(default_factory=dict)
     container: Literal["pandas", "polars", "array"] | None = None
 
     def __len__(self) -> int:

@@ -17,17 +17,21 @@ class Dtypes(NamedTuple):
     """columns: the numpy or pandas type of each of a model's columns in the user's table.
     polars: whether that is a polars DataFrame, which most transformers read as float64.
     widened: the columns that are read as float64 but stored as float32, as pandas' `Float32` is.
+    wrapped: each column of pandas' own whole numbers, with the numpy type behind it. scikit-learn
+        reads those as float64, but a numpy function computes in that type.
     """
 
     columns: tuple[Any, ...] = ()
     polars: bool = False
     widened: frozenset[int] = frozenset()
+    wrapped: tuple[tuple[int, np.dtype], ...] = ()
 
     @classmethod
     def of(cls, table: Table, places: Sequence[int | None]) -> "Dtypes":
         """Those of the table's columns at `places`."""
         widened = frozenset(j for j, place in enumerate(places) if place in table.widened)
-        return cls(table.dtypes(places), table.container == "polars", widened)
+        wrapped = tuple((j, table.wrapped[k]) for j, k in enumerate(places) if k in table.wrapped)
+        return cls(table.dtypes(places), table.container == "polars", widened, wrapped)
 
     @property
     def narrowed(self) -> tuple[int, ...]:
@@ -81,7 +85,7 @@ def narrow_dtypes(dtypes: Dtypes) -> Dtypes | None:
     plain = plain_dtypes(dtypes)
     numbers = [own for own in plain.columns if own.kind != "b"]
     narrow = any(np.result_type(own, np.float32) == np.float32 for own in numbers)
-    return plain if narrow or dtypes.widened else None
+    return plain if narrow or dtypes.widened or dtypes.wrapped else None
 
 
 def encode(cells: Floats, indicators: tuple[Indicator, ...]) -> Floats:

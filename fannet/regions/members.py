@@ -15,6 +15,7 @@ from fannet.roundoff import BOX_ROUNDING, MEMBER_ROUNDING
 from fannet.threads import row_parts
 
 _SHORT_OF_ONE = 1 - 2.0**-20  # a move that leaves a whole number where it is
+_SHORT_DECIMAL = 10  # significant digits
 _MAGNIFIED = 2.0**24
 _CLEAR = 1e-5  # a violation, or room to spare, that the solver cannot have got wrong
 
@@ -73,18 +74,15 @@ def nearest_members(region: Region, rows: Ints, levels: Ints, points: Floats) ->
     return np.minimum(np.maximum(points, lower, out=lower), upper)
 
 
-def just_outside(region: Region, rows: Ints, levels: Ints, points: Floats) -> Floats:
-    """Members of the regions, with each value that is at an end moved past it by its rounding.
+def exact_ends(region: Region, rows: Ints, points: Floats) -> Floats:
+    """Members of the regions, with each value that is within rounding of a short decimal put on it.
 
-    No value passes a physical limit. Whole numbers and reported decimals are exact, and stay.
+    An end is drawn in by its rounding, so 25 and 8% give just under 27. The exact end is 27.
     """
     centre = region.centre[rows]
-    moves = points - centre
-    past = points + np.sign(moves) * BOX_ROUNDING * (np.abs(centre) + np.abs(moves))
-    past = np.clip(past, region.floor, region.ceiling)
-    exact = region.whole | (region.reporting.step > 0 if region.reporting else False)
-    past = np.where(exact | (moves == 0), points, past)
-    return np.where(nearest_members(region, rows, levels, past) == past, points, past)
+    decimals = np.char.mod(f"%.{_SHORT_DECIMAL}g", points).astype(float)
+    near = np.abs(decimals - points) <= BOX_ROUNDING * (np.abs(centre) + np.abs(points - centre))
+    return np.where(near & (points != centre), decimals, points).clip(region.floor, region.ceiling)
 
 
 def _nearest_in(box: Box, centre: Floats, reporting: Reporting | None, points: Floats) -> Floats:

@@ -249,16 +249,21 @@ def test_what_is_left_is_refused_by_name(model, message):
 
 
 @pytest.mark.parametrize("first", [None, FunctionTransformer(np.log)])
-@pytest.mark.parametrize(("age", "ends_at"), [(25.0, 20), (40.0, 25)])
-def test_a_level_that_ends_on_the_edge_of_a_bin_is_a_tie(first, age, ends_at, tmp_path):
+@pytest.mark.parametrize(
+    ("age", "ends_at", "status"), [(25.0, 20, "tie"), (40.0, 25, "borderline")]
+)
+def test_a_level_that_ends_on_a_bins_edge_breaks_only_if_the_edge_does(
+    first, age, ends_at, status, tmp_path
+):
     ages = pd.DataFrame({"age": np.arange(10.0, 51)})
     bins = KBinsDiscretizer(2, encode="onehot-dense")
     model = make_pipeline(first, bins, LogisticRegression()).fit(ages, 1 * (ages["age"] >= 30))
     row = pd.DataFrame({"age": [age], "label": [int(age >= 30)]})
     (found,) = fannet.certify(model, row, certificate=tmp_path / "proof").to_frame().itertuples()
-    assert (found.status, found.tolerance) == ("tie", ends_at - 1)
+    assert (found.status, found.tolerance) == (status, ends_at - 1)
+    assert (model.predict(pd.DataFrame({"age": [30.0]})) != row["label"]).all() == (status == "tie")
     checked = fannet.check(tmp_path / "proof", model, row)
-    assert checked and checked.figures.possible.tolist() == [ends_at - 1]
+    assert checked and checked.figures.possible.tolist() == [ends_at - (status == "tie")]
 
 
 def test_a_limit_on_the_edge_of_a_bin_is_no_tie():
@@ -270,7 +275,7 @@ def test_a_limit_on_the_edge_of_a_bin_is_no_tie():
     assert found.status != "tie"
 
 
-def test_a_member_whose_own_vote_ties_makes_a_tie(tmp_path):
+def test_a_member_whose_own_vote_ties_ends_the_search(tmp_path):
     table = pd.DataFrame({"a": np.arange(1.0, 21)})
     trees = RandomForestClassifier(2, max_depth=1, bootstrap=False)
     model = vote(trees, LogisticRegression(), weights=[2, 1]).fit(table, 1 * (table["a"] > 10))
@@ -278,8 +283,8 @@ def test_a_member_whose_own_vote_ties_makes_a_tie(tmp_path):
     row = pd.DataFrame({"a": [5.0], "label": [0]})
     result = fannet.certify(model, row, max_noise=60, certificate=tmp_path / "proof")
     (found,) = result.to_frame().itertuples()
-    assert (found.status, found.tolerance) == ("tie", 20)
-    assert fannet.check(tmp_path / "proof", model, row).figures.possible == found.tolerance
+    assert (found.status, found.tolerance) == ("borderline", 20)
+    assert fannet.check(tmp_path / "proof", model, row)
 
 
 @pytest.mark.parametrize("blank", [False, True])

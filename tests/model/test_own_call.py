@@ -1,5 +1,6 @@
 """A proof is about the user's own call on their own table, with the types that its columns have."""
 
+import functools
 import subprocess
 import sys
 from functools import partial
@@ -42,10 +43,11 @@ import fannet
 from fannet.data import scaler as scalers
 from fannet.errors import DisagreementError, InputError
 from fannet.importers.fitted import estimators
-from fannet.importers.loading import load_model
+from fannet.importers.loading import load_model, load_network
 from fannet.model import columns
 from fannet.model.runtime import open_session
 from fannet.study import inputs
+from tests.model.graphs import Graph
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore::FutureWarning")
 
@@ -293,6 +295,34 @@ def test_a_column_whose_rounding_is_not_followed_is_refused(run, kind, saved):
     assert run(model, table.astype({"creat": "float64"}), **options).to_dict()["rows"]
 
 
+@pytest.mark.parametrize("kind", ["Int16", "UInt8", "int16[pyarrow]"])
+@pytest.mark.parametrize("function", [np.log, np.square])
+@pytest.mark.parametrize("passed", [False, True])
+def test_a_function_of_a_short_nullable_integer_is_refused(kind, function, passed):
+    """pandas computes it in a narrow float, or lets it wrap round."""
+    table, labels = pd.DataFrame({"age": np.arange(1, 15)}), np.arange(14) > 6
+    first = make_column_transformer(("passthrough", ["age"])).set_output(transform="pandas")
+    model = make_pipeline(first if passed else None, FunctionTransformer(function), trees())
+    with pytest.raises(InputError, match=f"numpy's {function.__name__} of"):
+        fannet.certify(model.fit(table.astype(kind), labels), table.astype(kind), label=labels)
+    assert fannet.certify(model, table.astype("Int64"), label=labels, max_noise=1, jobs=1).accuracy
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_yeo_johnson_fitted_on_float32_mirrors_its_exponent_as_scipy_does(seed):
+    cells = (np.random.default_rng(seed).gamma(3, 3, (201, 2)) - 14).astype("float32")
+    model = make_pipeline(
+        PowerTransformer(), HistGradientBoostingClassifier(max_iter=3, learning_rate=1)
+    ).fit(cells, cells[:, 0] >= np.median(cells[:, 0]))
+    low, high = -14.0, 20.0
+    for _ in range(56):
+        middle = low / 2 + high / 2
+        low, high = (low, middle) if model.predict([[middle, -5.0]])[0] else (middle, high)
+    for start, label in ((low + 1 - 1e-12, True), (high - 1 + 1e-12, False)):
+        rows = np.array([[start, -5.0]])
+        assert fannet.certify(model, rows, label=[label], noise="absolute", jobs=1).tolerance == 0
+
+
 @pytest.mark.parametrize("kind", ["Float32", "float32[pyarrow]"])
 def test_a_nullable_float32_column_is_refused_in_branches(kind):
     """Passed through alone, it reaches the scaler as float32, which is not so for two of them."""
@@ -444,3 +474,25 @@ def test_no_file_stands_in_for_a_learned_imputer():
     model = make_pipeline(KNNImputer(), LogisticRegression()).fit(TABLE, LABELS)
     with pytest.raises(InputError, match="no ONNX file can fill blanks as its KNNImputer"):
         fannet.to_onnx(model)
+
+
+def test_factors_that_a_product_absorbs_still_round_for_their_other_reader():
+    """These divisors' reciprocals round upwards, so `alpha` drifts from the quotient itself."""
+    g, alpha, random = Graph(("N", 2)), np.float32(1), np.random.default_rng(0)
+    divisors = []
+    for _ in range(5):
+        tried = (random.uniform(1.0001, 1.01, 3000) / 1.012).astype(np.float32)
+        products = alpha * (np.float32(1) / tried)
+        best = np.argmax(products.astype(float) * tried)
+        alpha, divisors = products[best], [tried[best], *divisors]
+    scaled = functools.reduce(g.Div, divisors, g.x)
+    mixed = g.MatMul(scaled, np.array([[1 - 2.0**-14, 0], [2.0**-10, 1]]))
+    lead = g.Gather(g.Sub(g.Mul(mixed, mixed), g.Mul(scaled, scaled)), np.array([0]), axis=1)
+    lead = g.Add(lead, np.array([258**2 * 2.0**-13]))
+    model = g.model(g.Concat(g.Neg(lead), lead, axis=1))
+    row, run = np.array([[290 / float(alpha), 0.01]]), load_network(model)[1]
+    options = {"step": 0.01, "max_noise": 15, "timeout": 1, "jobs": 1}
+    proven = fannet.certify(model, row, label=[0], **options).tolerance
+    points = row * (1 - np.outer(np.linspace(0, proven / 100, 100_000), [1, 0]))
+    assert proven > 5
+    assert not run(points).argmax(axis=1).any()

@@ -391,7 +391,7 @@ class Ledger:
         tied = inside & (claimed["predicted"] == study.labels[rows])
         if tied.any():
             study.model.check_agreement(points[tied])
-            tied[tied] = is_tie(study, rows[tied], levels[tied], points[tied])
+            tied[tied] = is_tie(study, rows[tied], points[tied])
         above_proof = (claimed["proven"] >= 0) & (claimed["proven"] < levels)
         holds = (tied | (changed & as_claimed)) & above_proof
         self.possible[rows[holds]] = levels[holds] - 1

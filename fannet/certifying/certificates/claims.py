@@ -118,17 +118,17 @@ def row_claims(study: Study, outcomes: Outcomes) -> RowClaims:
     points = outcomes.point
     if len(tied := np.flatnonzero(outcomes.are(Status.TIE))):
         ties = np.array(outcomes.close[tied].tolist())
-        sure = is_tie(study, outcomes.row[tied], outcomes.proven[tied] + 1, ties)
+        sure = is_tie(study, outcomes.row[tied], ties)
         tied, points = tied[sure], points.copy()
         rows["broken"][tied], points[tied] = outcomes.proven[tied] + 1, ties[sure]
         rows["predicted"][tied] = rows["label"][tied]
     return RowClaims(rows, points)
 
 
-def is_tie(study: Study, rows: Ints, levels: Ints, points: Floats) -> Flags:
+def is_tie(study: Study, rows: Ints, points: Floats) -> Flags:
     """Whether each point ties the vote, or lies where its level ends on a cut."""
     tied = ties_vote(study, rows, points)
-    own = study.region, rows[~tied], levels[~tied], points[~tied], study.labels[rows[~tied]]
+    own = study.region, rows[~tied], points[~tied], study.labels[rows[~tied]]
     tied[~tied] = ends_on_cut(study.model, *own)
     return tied
 

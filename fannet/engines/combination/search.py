@@ -310,7 +310,7 @@ def _try_point(
         return
     elif least <= 0 and doubt > _JUMP and _one_member_ties(program, probe):
         # No bound closes a node that holds such a tie, so a witness is sought only for a while.
-        state.answer, state.member_tied, state.patience = _TIE, 1, _PATIENCE
+        state.answer, state.member_tied, state.patience = _CLOSE, 1, _PATIENCE
     elif doubt > _JUMP and not stuck:
         return  # Splitting will show whether the trees can agree to this.
     elif stuck:

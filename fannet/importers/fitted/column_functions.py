@@ -47,6 +47,8 @@ def write_function(graph: Exporter, step: Any, x: Values) -> Values:
     if step.kw_args:
         raise InputError("FunctionTransformer is not supported with kw_args. Leave them out.")
     x = x.as_array() if x.polars else x
+    if not step.validate:
+        _check_wrapped(graph, step.func, x)
     dtypes = tuple(_result_type(step.func, dtype) for dtype in x.dtypes)
     result = FUNCTIONS[step.func](graph, graph.cast(graph.numbers(x), graph.precision(x, *dtypes)))
     rounded = graph.rounded(_fails_as_one(graph, result, x.width), x.width, x.dtype)
@@ -62,6 +64,16 @@ def _result_type(function: Any, dtype: np.dtype) -> np.dtype:
             "supported. Convert it with astype('float32'), for fannet and for your own calls."
         )
     return result
+
+
+def _check_wrapped(graph: Exporter, function: Any, x: Values) -> None:
+    """Refuse a column of pandas' own whole numbers, unless the function is as on a float64."""
+    for dtype in (graph.wrapped[j] for j in x.table_columns if j in graph.wrapped):
+        if _result_type(function, dtype) == np.float32:
+            raise InputError(
+                f"numpy's {function.__name__} of pandas' nullable {dtype} is computed in float32, "
+                "which is not supported. Convert it to float64, for fannet and for your own calls."
+            )
 
 
 def _fails_as_one(writer: OnnxWriter, x: Tensor, width: int) -> Tensor:
@@ -81,9 +93,10 @@ def write_power(graph: Exporter, step: Any, x: Values) -> Values:
     if step.method == "box-cox":
         result = _box_cox(graph, numbers, exponents, shrink)
     else:
+        mirrored = (2 - step.lambdas_).astype(float)  # SciPy rounds this in the fitted type.
         above, below = (
             _box_cox(graph, graph.add("Add", graph.add("Relu", side), 1.0), own, shrink)
-            for side, own in ((numbers, exponents), (graph.add("Neg", numbers), 2 - exponents))
+            for side, own in ((numbers, exponents), (graph.add("Neg", numbers), mirrored))
         )
         result = graph.add("Sub", above, below)
     if scaler is not None:

@@ -246,7 +246,7 @@ class Exporter(OnnxWriter):
     complete_rows_only: whether a step is written only as it acts on rows with no missing cell.
     numeric: the columns that are read as numbers.
     narrowed: the columns that reach the object as float32, once noise has made them fractions.
-    widened: as `Dtypes` has them.
+    widened, wrapped: as `Dtypes` has them.
     """
 
     def __init__(
@@ -262,7 +262,7 @@ class Exporter(OnnxWriter):
         self.complete_rows_only = False
         self.numeric: set[int] = set()
         self.narrowed = set(dtypes.narrowed)
-        self.widened = dtypes.widened
+        self.widened, self.wrapped = dtypes.widened, dict(dtypes.wrapped)
         self.has_sparse_bins = False
         self._read: dict[tuple[tuple[int, ...], np.dtype], Tensor] = {}
 

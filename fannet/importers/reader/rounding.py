@@ -22,6 +22,7 @@ from fannet.roundoff import GAMMA_HEADROOM, SHORT_FORMULA, SMALLEST_NORMAL, UNIT
 # They are allowed for on every version, so that a proof does not depend on the one installed.
 #
 # - Scalar factors beside a `MatMul` become its `alpha`, which is a float32 even in a float64 model.
+#   Those before it still run for any other reader, so the two may be given different values.
 # - A sum with 0 and a product with 1 are removed, and the constant is compared in float32.
 # - A product with `1 / c` becomes a division by `c`.
 # - Zeros from a `Pad` become the padding of the pooling after it, also across a cast.
@@ -59,6 +60,10 @@ def factor_errors(feeders: dict[Linear, list[Linear]]) -> dict[Linear, float]:
             if op.weight_link is None:  # Computed weights may hide one more factor.
                 factors.append(op)
             errors |= {factor: _ALPHA_ERROR for factor in factors if factor.dtype == FLOAT64}
+            if before := [own for own in _factors_beside(op, feeders) if _factor(own) != 1]:
+                apart = gamma(sum(own.roundings + 2 for own in before), op.dtype)
+                apart += len(before) * _ALPHA_ERROR * (op.dtype == FLOAT64)
+                errors[op] = errors.get(op, 0.0) + apart
         elif is_scalar_factor(op) and _factor(op) != 1 and _single(_factor(op)) == 1:
             errors[op] = _ALPHA_ERROR
     return errors

@@ -72,7 +72,8 @@ class Derivation:
         passed = self.by_input(dict(enumerate(measured.columns)))
         columns = (passed.get(k, np.dtype(float)) for k in range(len(self.names)))
         widened = frozenset(k for k, j in self.passed.items() if j in measured.widened)
-        return measured._replace(columns=tuple(columns), widened=widened)
+        wrapped = tuple(self.by_input(dict(measured.wrapped)).items())
+        return measured._replace(columns=tuple(columns), widened=widened, wrapped=wrapped)
 
     def by_input(self, by_column: Mapping[int, Any]) -> dict[int, Any]:
         return {k: by_column[j] for k, j in self.passed.items() if j in by_column}
