@@ -3,6 +3,7 @@
 import functools
 import subprocess
 import sys
+import warnings
 from functools import partial
 
 import numpy as np
@@ -45,6 +46,7 @@ from fannet.errors import DisagreementError, InputError
 from fannet.importers.fitted import estimators
 from fannet.importers.loading import load_model, load_network
 from fannet.model import columns
+from fannet.model.original import Caller
 from fannet.model.runtime import open_session
 from fannet.study import inputs
 from tests.model.graphs import Graph
@@ -496,3 +498,18 @@ def test_factors_that_a_product_absorbs_still_round_for_their_other_reader():
     points = row * (1 - np.outer(np.linspace(0, proven / 100, 100_000), [1, 0]))
     assert proven > 5
     assert not run(points).argmax(axis=1).any()
+
+
+def test_a_call_shows_no_warning_even_if_it_clears_the_filters(recwarn):
+    """As scikit-learn does for a moment at each tree, which another thread may see."""
+
+    class Noisy:
+        def predict(self, rows):
+            warnings.resetwarnings()
+            warnings.warn("stray", stacklevel=1)
+            return rows
+
+    filters = list(warnings.filters)
+    Caller(Noisy(), None)("predict", np.ones((1, 1)))
+    assert not recwarn.list
+    assert warnings.filters == filters
