@@ -11,8 +11,10 @@ own, or another in a band that it lies in. So a box is safe if it stays where no
 traced graph is safe on its **cover**: the box with the whole of each band that it meets.
 """
 
+from collections.abc import Callable
 from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, partial
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -27,6 +29,12 @@ from fannet.model.graph.summing import summed_trees
 from fannet.proofs.combination.curves import NO_INPUT, Curves, needed_for
 from fannet.regions.box import Box
 from fannet.regions.steps import proof_margin, step_below, step_value
+
+_OUTWARDS = np.array([[-1], [1]])
+_GUESSES = 8
+_NARROWEST, _WIDEST = 16, 2**36
+"""A guessed band is kept only if it holds so many floats. Bisection finds an exact cut, and the
+very ends of a flat stretch."""
 
 
 class Traced(NamedTuple):
@@ -159,24 +167,58 @@ def _middle(low: Ints, high: Ints) -> Ints:
 def _bands(curves: Curves, scalars: Ints, cuts: Floats, rises: Flags, domain: Floats) -> Ints:
     """[2, cuts]: the ranks of the ends of each one's band. The cuts are in order of their inputs.
 
-    Bisection moves an end only to where all the domain beyond it is shown to be on one side.
+    An end is only put where all the domain beyond it is shown to be on one side. A good guess is
+    tried first, and the other ends are found by bisection.
     """
-    owners, (tested, columns) = curves.owners[scalars], np.unique(scalars, return_inverse=True)
-    rows = np.arange(len(owners)) - np.searchsorted(owners, owners)  # Inputs go side by side.
-    ends = np.tile(domain[:, np.newaxis, np.newaxis], (1, 2, rows.max() + 1, 1))
-    limits = domain[:, owners]
-    outside = _rank_of(limits) + np.array([[-1], [1]])
-    shown, unshown = outside, outside[::-1]
-    is_below = np.array([rises, ~rises])
+    limits, is_below = domain[:, curves.owners[scalars]], np.array([rises, ~rises])
+
+    def reached(chosen: Flags, ends: Floats) -> Floats:
+        """[2, chosen]: how near to its cut a scalar comes, from the domain's ends up to `ends`."""
+        owners = curves.owners[scalars[chosen]]
+        tested, columns = np.unique(scalars[chosen], return_inverse=True)
+        rows = np.arange(len(owners)) - np.searchsorted(owners, owners)  # Inputs go side by side.
+        boxes = np.tile(domain[:, np.newaxis, np.newaxis], (1, 2, rows.max() + 1, 1))
+        boxes[1, 0, rows, owners], boxes[0, 1, rows, owners] = ends.clip(*limits[:, chosen])
+        found, fails = curves.bounds(boxes.reshape(2, -1, boxes.shape[-1]), tested)
+        low, high = found.reshape(*boxes.shape[:3], -1)[:, :, rows, columns]
+        return np.where(fails.any(), np.nan, np.where(is_below[:, chosen], high, low))
+
+    def holds(chosen: Flags, ranks: Ints) -> Flags:
+        found = reached(chosen, _float_at(ranks[:, chosen]))
+        return np.where(is_below[:, chosen], found < cuts[chosen], found >= cuts[chosen])
+
+    every, outside = np.ones(len(cuts), bool), _rank_of(limits) + _OUTWARDS
+    guessed = _guessed_bands(partial(reached, every), scalars, cuts, rises, limits)
+    good = holds(every, guessed).all(axis=0)
+    good &= (guessed[0] + _NARROWEST < guessed[1]) & (guessed[1] < guessed[0] + _WIDEST)
+    shown, unshown = np.where(good, guessed, outside), np.where(good, guessed, outside[::-1])
     while (searching := (shown + 1 < unshown) | (unshown + 1 < shown)).any():
-        tried = _middle(shown, unshown)
-        ends[1, 0, rows, owners], ends[0, 1, rows, owners] = _float_at(tried).clip(*limits)
-        found, fails = curves.bounds(ends.reshape(2, -1, ends.shape[-1]), tested)
-        low, high = found.reshape(*ends.shape[:3], -1)[:, :, rows, columns]
-        holds = np.where(is_below, high < cuts, low >= cuts) & ~fails.any()
-        shown = np.where(searching & holds, tried, shown)
-        unshown = np.where(searching & ~holds, tried, unshown)
+        tried, chosen, held = _middle(shown, unshown), searching[0] | searching[1], ~searching
+        held[:, chosen] = holds(chosen, tried)
+        shown = np.where(searching & held, tried, shown)
+        unshown = np.where(searching & ~held, tried, unshown)
     return shown
+
+
+def _guessed_bands(
+    reached: Callable[[Floats], Floats], scalars: Ints, cuts: Floats, rises: Flags, limits: Floats
+) -> Ints:
+    """Interpolate each curve between all the points tried so far. No proof rests on this."""
+    members = [np.flatnonzero(scalars == scalar) for scalar in np.unique(scalars)]
+    ends, signs = limits.copy(), np.where(rises, 1.0, -1.0)
+    for own in members:
+        low, high = np.arcsinh(limits[:, own[0]])
+        ends[:, own] = np.sinh(np.linspace(low, high, len(own)))
+    tried, values = [], []
+    for _ in range(_GUESSES):
+        tried.append(ends.copy())
+        values.append(signs * reached(ends))
+        for own, side in product(members, range(2)):
+            x, y = (np.concatenate([each[side, own] for each in run]) for run in (tried, values))
+            order = np.argsort(x)
+            ends[side, own] = np.interp(signs[own] * cuts[own], y[order], x[order])
+    ends += _OUTWARDS * (ends[1] - ends[0]) / 4
+    return _rank_of(np.nan_to_num(ends).clip(*limits))
 
 
 def _cuts_in(low: Ints, high: Ints) -> tuple[Ints, Ints]:
