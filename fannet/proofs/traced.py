@@ -31,13 +31,34 @@ class TracedChecker:
         headed, records = _without_headings(records)
         covers, covered = self._traced.covers(boxes)
         faults, claims = dict.fromkeys(np.flatnonzero(headed & ~covered).tolist(), _NOT_COVERED), 0
-        parts = (self._quick, covers, headed & covered), (self._whole, boxes, ~headed)
-        for checker, asked, chosen in parts:
+        parts = (self._check_traced, covers, headed & covered), (self._whole.check, boxes, ~headed)
+        for check, asked, chosen in parts:
             if len(own := np.flatnonzero(chosen)):
-                found = checker.check(asked.take(own), unsafe.take(own), records.only(chosen), stop)
+                found = check(asked.take(own), unsafe.take(own), records.only(chosen), stop)
                 faults |= {int(own[place]): reason for place, reason in found.faults.items()}
                 claims += found.claims
         return Findings(faults, claims)
+
+    def _check_traced(
+        self, boxes: Box, unsafe: UnsafeSets, records: Records, stop: Ints
+    ) -> Findings:
+        """Another machine's logarithm may differ in its last bit, and so may its traced cuts."""
+        found = self._quick.check(boxes, unsafe, records, stop)
+        if not found.faults:
+            return found
+        return self._quick.check(boxes, unsafe, _on_own_cuts(self._traced, records), stop)
+
+
+def _on_own_cuts(traced: Traced, records: Records) -> Records:
+    """Each number that is in a band of input `index` becomes its cut. Any record may be checked."""
+    numbers = records.numbers.copy()
+    for j in np.flatnonzero(np.diff(traced.first)):
+        low, high, cuts = traced.bands[:, traced.first[j] : traced.first[j + 1]]
+        own = np.flatnonzero(records.indices == j)
+        band = np.searchsorted(cuts[:-1] / 2 + cuts[1:] / 2, numbers[own])
+        inside = (low[band] <= numbers[own]) & (numbers[own] <= high[band])
+        numbers[own[inside]] = cuts[band[inside]]
+    return records._replace(numbers=numbers)
 
 
 def _without_headings(records: Records) -> tuple[Flags, Records]:

@@ -4,14 +4,21 @@ from itertools import product
 
 import numpy as np
 import pytest
+from sklearn.datasets import load_breast_cancer
+from sklearn.ensemble import RandomForestClassifier
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer
 
+import fannet
 from fannet.engines.protocol import Answer, Query, Unsafe
 from fannet.engines.registry import open_engine
+from fannet.importers.loading import load_model
 from fannet.model.forest.forest import LEAF, Forest
 from fannet.model.graph.graph import Builder, Graph
 from fannet.model.graph.steps import Clip, Function, Piecewise, Rounding
 from fannet.model.graph.structure import as_combination
 from fannet.proofs import forest as forest_record
+from fannet.proofs.combination import tracing
 from fannet.proofs.combination.entries import TRACED
 from fannet.proofs.combination.tracing import trace_cuts
 from fannet.regions.box import Box
@@ -130,3 +137,16 @@ def test_a_box_that_ends_in_a_band_or_leaves_the_domain_is_not_proven(step, cut,
     assert check_one(graph, inside, BELOW_THE_CUT, [replies[0].proof])
     with pytest.raises(ProofError, match=r"traced cuts|do not show it"):
         check_one(graph, outside, BELOW_THE_CUT, [replies[0].proof])
+
+
+def test_a_certificate_passes_where_the_cuts_are_traced_to_other_bits(tmp_path, monkeypatch):
+    cells, labels = load_breast_cancer(return_X_y=True, as_frame=True)
+    forest = RandomForestClassifier(30, random_state=0)
+    model = make_pipeline(FunctionTransformer(np.log1p), forest).fit(cells, labels)
+    rows, scorer = cells.assign(label=labels)[:40], load_model(model).scorer
+    fannet.certify(model, rows, certificate=tmp_path / "proof", jobs=1)
+    cuts = trace_cuts(scorer).bands[2]
+    monkeypatch.setattr(tracing, "_WIDEST", 0)
+    trace_cuts.cache_clear()
+    assert (trace_cuts(scorer).bands[2] != cuts).any()
+    assert fannet.check(tmp_path / "proof", model, rows, jobs=1)
