@@ -39,7 +39,7 @@ def resumed(request, tmp_path):
     return tmp_path
 
 
-@pytest.mark.parametrize("version", [1, 2, 3])
+@pytest.mark.parametrize("version", [1, 2, 3, 4])
 def test_the_certificate_checks(version):
     path = STORED.with_name(str(version)) / "run.cert"
     assert json.loads(members_of(path)["claim.json"])["format"] == version
@@ -51,11 +51,13 @@ def test_the_certificate_checks(version):
         assert now[count] == then[count]
 
 
-def test_a_certificate_with_taylor_bounds_is_proven_again():
-    folder = STORED.with_name("3")
-    result = fannet.check(folder / "rbf.cert", folder / "rbf.onnx", FAMILIES / "rows.csv").to_dict()
+@pytest.mark.parametrize("version", ["3", "4"])
+def test_a_certificate_of_a_kernel_machine_checks(version):
+    """The Taylor bounds of format 3 have no checker, so its claims are proven again."""
+    path, model = STORED.with_name(version) / "rbf.cert", STORED.with_name("3") / "rbf.onnx"
+    result = fannet.check(path, model, FAMILIES / "rows.csv").to_dict()
     assert result["passed"]
-    assert result["proven_again"]["tolerances"]
+    assert version == "4" or result["proven_again"]["tolerances"]
 
 
 @pytest.mark.parametrize(

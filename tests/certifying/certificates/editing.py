@@ -40,10 +40,10 @@ class Parts:
     claim: dict
     rows: list
     proofs: dict
-    version: int = 3
+    version: int = 4
 
     @classmethod
-    def read(cls, path, version=3):
+    def read(cls, path, version=4):
         members = members_of(path)
         claim = json.loads(members["claim.json"]) | {"format": version}
         classes, step = claim["classes"], claim["step"]

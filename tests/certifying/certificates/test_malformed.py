@@ -18,7 +18,7 @@ ODD = [None, True, "", "x", -1, 0, 0.3, 10**400, float("nan"), [], [[]], {}, {"a
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda parts: parts.claim.update(format=4), "needs a later fannet"),
+        (lambda parts: parts.claim.update(format=5), "needs a later fannet"),
         (lambda parts: parts.claim.pop("format"), "gives no format"),
         (lambda parts: parts.claim.update(step=1e-9), "set of levels"),
         (lambda parts: parts.claim.update(note="x" * 2**23), "too long"),
