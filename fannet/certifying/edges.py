@@ -23,6 +23,7 @@ def ends_on_cut(model: Model, region: Region, rows: Ints, points: Floats, target
         return found
     with np.errstate(all="ignore"):
         before, after = (_leads(model, own, targets) for own in (points, ends))
+    found &= before > 0
     found &= np.isfinite(after)  # Where a step fails, the user's model may raise an error.
     tied = (before > _CLEAR_LEAD) & (np.abs(after) < _CLEAR_LEAD * before)
     labels = model.predict(ends[found])

@@ -23,6 +23,7 @@ PLACES: dict[str, dict["Family", str]] = {
 }
 """For each engine and each family of scorer that it takes, where its `Engine` is."""
 
+_KERNEL_ENGINE = "fannet.engines.native.kernels:KernelEngine"
 _INSTALLERS = {"smv": "fannet.engines.smv.install:install_nusmv"}
 
 
@@ -32,12 +33,14 @@ def open_engine(name: str, scorer: "Scorer", *, jobs: int = 1, seed: int = 0) ->
         raise InputError(f"--engine: {name!r} is not one of {', '.join(PLACES)}.")
     if scorer.family not in PLACES[name]:
         raise InputError(f"The {name} engine cannot be used: it takes no {scorer.family}.")
+    from fannet.engines.fallback import WithFallback
     from fannet.model.graph.structure import proven_as
+    from fannet.proofs.kernels.form import kernel_sum
 
     place = PLACES[name].get(proven_as(scorer)) or PLACES[name][scorer.family]
     engine: Engine = _load(place)(scorer, jobs=jobs)
-    if name == "native":
-        engine = _load("fannet.engines.native.kernels:kernels_first")(scorer, engine)
+    if name == "native" and (form := kernel_sum(scorer)):
+        engine = WithFallback(_load(_KERNEL_ENGINE)(scorer, form, jobs=jobs), engine)
     engine.scorer, engine.seed = scorer, seed
     return engine
 

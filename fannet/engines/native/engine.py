@@ -84,7 +84,6 @@ class NativeEngine(CompiledEngine[NetworkWorkspace]):
 def engine_for(network: Graph, *, jobs: int = 1) -> Engine:
     general = NativeEngine(network, jobs=jobs)
     if multiplied := multiplied_out(network):
-        return WithFallback(
-            MultipliedEngine(multiplied, NativeEngine(multiplied, jobs=jobs)), general
-        )
+        special = MultipliedEngine(multiplied, NativeEngine(multiplied, jobs=jobs))
+        return WithFallback(special, general)
     return general

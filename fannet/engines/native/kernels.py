@@ -6,14 +6,13 @@ import numpy as np
 
 from fannet.arrays import Ints, floats
 from fannet.engines.driver import CompiledEngine, Expired
-from fannet.engines.fallback import WithFallback
 from fannet.engines.native.trusted.kernel_search import Outcomes, Path, advance
 from fannet.engines.native.trusted.parabolas import Terms
-from fannet.engines.protocol import Answer, Decided, Engine, Queries, Replies
+from fannet.engines.protocol import Answer, Decided, Queries, Replies
 from fannet.model.forest.forest import Forest
 from fannet.model.scorer import Scorer
 from fannet.proofs import record
-from fannet.proofs.kernels.form import KernelSum, kernel_sum
+from fannet.proofs.kernels.form import KernelSum
 from fannet.proofs.kernels.margins import MarginMaker, Margins
 from fannet.threads import parts_of
 
@@ -35,9 +34,8 @@ class KernelEngine(CompiledEngine[Path]):
         replies = Replies.open(*queries.boxes.centre.shape)
         for part in parts_of(len(queries), self._at_once):
             if not stop[0]:
-                replies.put(
-                    part, self._search(space, queries.take(part), self._turn, lambda: bool(stop[0]))
-                )
+                own = self._search(space, queries.take(part), self._turn, lambda: bool(stop[0]))
+                replies.put(part, own)
         return replies
 
     def decide(self, queries: Queries) -> Decided:
@@ -98,8 +96,3 @@ class KernelEngine(CompiledEngine[Path]):
             [clear & (margin < 0), close], [Answer.WITNESS, Answer.CLOSE], Answer.UNKNOWN
         )
         return replies
-
-
-def kernels_first(scorer: Scorer, general: Engine) -> Engine:
-    form = kernel_sum(scorer)
-    return WithFallback(KernelEngine(scorer, form, jobs=general.jobs), general) if form else general
