@@ -206,7 +206,7 @@ class _CompileListener(event.Listener):
     def on_start(self, started: Any) -> None:
         dispatcher = started.data["dispatcher"]
         if dispatcher is _this_thread.compiling:
-            _warn_once("Compiling fannet's loops for this machine. Later runs start at once.")
+            _warn_once("Compiling the loops that this job needs. They are kept for later runs.")
         elif dispatcher in _dispatchers:
             raise _NotCompiledError(tuple(started.data["args"]))
 

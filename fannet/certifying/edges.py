@@ -11,12 +11,9 @@ from fannet.model.model import Model
 from fannet.regions.members import exact_ends
 from fannet.regions.region import Region
 
-_CLEAR_LEAD = 1e-4
-"""Only a jump takes a lead from above this to under this share of itself in a few last bits."""
-
 
 def ends_on_cut(model: Model, region: Region, rows: Ints, points: Floats, targets: Ints) -> Flags:
-    """Whether the class in `targets` is lost at the exact ends by `points`, or jumps to a tie."""
+    """Whether the class in `targets` is lost at the exact ends by `points`, and not at them."""
     ends = exact_ends(region, rows, points)
     found = np.asarray((ends != points).any(axis=1))
     if not found.any():
@@ -25,9 +22,9 @@ def ends_on_cut(model: Model, region: Region, rows: Ints, points: Floats, target
         before, after = (_leads(model, own, targets) for own in (points, ends))
     found &= before > 0
     found &= np.isfinite(after)  # Where a step fails, the user's model may raise an error.
-    tied = (before > _CLEAR_LEAD) & (np.abs(after) < _CLEAR_LEAD * before)
-    labels = model.predict(ends[found])
-    found[found] = tied[found] | ((labels != targets[found]) & (labels >= 0))
+    if found.any():
+        labels = model.predict(ends[found])
+        found[found] = (labels != targets[found]) & (labels >= 0)
     return found
 
 

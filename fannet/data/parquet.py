@@ -16,6 +16,9 @@ from fannet.data.table import check_size
 from fannet.errors import InputError
 
 _MAGIC = b"PAR1"
+_SHORT = ("Int8", "Int16", "Int32", "UInt8", "UInt16", "UInt32")
+_NULLABLE = {name: own for own in _SHORT for name in (own, f"{own.lower()}[pyarrow]")}
+_NULLABLE |= {"Float32": "Float32", "float[pyarrow]": "Float32"}
 
 
 def parquet_frame(name: str, content: bytes) -> pd.DataFrame:
@@ -32,12 +35,19 @@ def parquet_frame(name: str, content: bytes) -> pd.DataFrame:
         columns = Table.from_batches(batches, schema=schema).columns
         frame = pd.DataFrame(dict(enumerate(map(_cells, columns))), copy=False)
         frame.columns = pd.Index(schema.names)
-        frame = _indexed(frame, json.loads(schema.metadata_str.get("pandas", "{}")))
+        saved = json.loads(schema.metadata_str.get("pandas", "{}"))
+        frame = _indexed(frame.astype(_nullable_types(frame, saved)), saved)
     except (InputError, KeyboardInterrupt, MemoryError):
         raise
     except BaseException as error:  # some damage comes as a Rust panic, which is no Exception
         raise damaged from error
     return frame
+
+
+def _nullable_types(frame: pd.DataFrame, saved: dict[str, Any]) -> dict[str, str]:
+    """The columns that pandas `saved` in a short type of its own, in which it may then compute."""
+    named = ((own.get("field_name"), own.get("numpy_type")) for own in saved.get("columns", []))
+    return {name: _NULLABLE[kind] for name, kind in named if kind in _NULLABLE and name in frame}
 
 
 def _indexed(frame: pd.DataFrame, saved: dict[str, Any]) -> pd.DataFrame:

@@ -194,12 +194,12 @@ class Specification(Reported):
                 f"As a hard limit that holds in the worst case, they may have {limit}.",
             ]
         else:
-            verb = {True: "keep", False: "do not keep", None: "may or may not keep"}[today.meets]
+            verb = {True: "meet", False: "miss", None: "may or may not meet"}[today.meets]
             how = "Drawn at random" if self.study.plan.normal else "In the worst case"
             missing = [_group(own.goal) for own in self.as_stated[1:] if own.meets is False]
             excepted = f", but not for {listed(missing)}" if missing and today.meets else ""
             told = [
-                f"{how}, today's errors {verb} {self.goal.text}{excepted}.",
+                f"{how}, today's errors {verb} the goal of keeping {self.goal.text}{excepted}.",
                 f"They may be {cv} as large at random, and {limit} in the worst case.",
             ]
             if missing and not excepted:

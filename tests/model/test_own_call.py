@@ -11,7 +11,7 @@ import pandas as pd
 import pytest
 from lightgbm import LGBMClassifier
 from sklearn.base import clone
-from sklearn.compose import make_column_transformer
+from sklearn.compose import ColumnTransformer, make_column_transformer
 from sklearn.decomposition import PCA
 from sklearn.ensemble import (
     HistGradientBoostingClassifier,
@@ -305,9 +305,38 @@ def test_a_function_of_a_short_nullable_integer_is_refused(kind, function, passe
     table, labels = pd.DataFrame({"age": np.arange(1, 15)}), np.arange(14) > 6
     first = make_column_transformer(("passthrough", ["age"])).set_output(transform="pandas")
     model = make_pipeline(first if passed else None, FunctionTransformer(function), trees())
-    with pytest.raises(InputError, match=f"numpy's {function.__name__} of"):
+    with pytest.raises(
+        InputError, match="pass on" if passed else f"numpy's {function.__name__} of"
+    ):
         fannet.certify(model.fit(table.astype(kind), labels), table.astype(kind), label=labels)
     assert fannet.certify(model, table.astype("Int64"), label=labels, max_noise=1, jobs=1).accuracy
+
+
+@pytest.mark.parametrize(
+    ("kind", "weights", "after", "told"),
+    [
+        ("Int16", None, StandardScaler(), "nullable columns as float32"),
+        ("Int32", None, FunctionTransformer(np.square, validate=True), "square of"),
+        ("Int32", {"a": 2}, None, "may overflow"),
+        ("int8", {"a": 2}, None, "may overflow"),
+    ],
+)
+def test_a_short_integer_that_a_branch_passes_on_is_refused(kind, weights, after, told):
+    table = pd.DataFrame({"age": pd.array(range(1, 15), kind), "bmi": np.float32(25)})
+    parts = [("a", "passthrough", ["age"]), ("b", "passthrough", ["bmi"])]
+    model = make_pipeline(ColumnTransformer(parts, transformer_weights=weights), after, trees())
+    labels = np.arange(14) > 6
+    with pytest.raises(InputError, match=told):
+        fannet.certify(model.fit(table, labels), table, label=labels)
+
+
+@pytest.mark.parametrize("cells", [[175, 100], [175, 100, None]])
+def test_a_parquet_file_keeps_a_nullable_type(cells, tmp_path):
+    table = pd.DataFrame({"sbp": pd.array(cells, "Int16"), "label": 1})
+    table.to_parquet(tmp_path / "rows.parquet")
+    model = make_pipeline(FunctionTransformer(np.square), trees()).fit(table[["sbp"]][:2], [1, 0])
+    with pytest.raises(InputError, match="square of a column of int16"):
+        fannet.certify(model, tmp_path / "rows.parquet", skip_incomplete=True)
 
 
 @pytest.mark.parametrize("seed", range(4))

@@ -209,6 +209,6 @@ def test_the_verdict_names_a_group_that_misses_the_goal(tmp_path):
     stated = sheet(("a", f"{between:.2f}%"), columns="feature sd")
     result = specify(table, noise_file=stated, **options)
     headline, _, stricter = (block.text for block in result.summary()[:3])
-    assert headline.endswith("keep 95% of the answers as they are, but not for site north.")
+    assert headline.endswith("keeping 95% of the answers as they are, but not for site north.")
     assert "at random (for site north)" in stricter
     assert 'class="card passed"' not in result.write(tmp_path).read_text("utf-8")

@@ -47,9 +47,8 @@ def write_function(graph: Exporter, step: Any, x: Values) -> Values:
     if step.kw_args:
         raise InputError("FunctionTransformer is not supported with kw_args. Leave them out.")
     x = x.as_array() if x.polars else x
-    if not step.validate:
-        _check_wrapped(graph, step.func, x)
     dtypes = tuple(_result_type(step.func, dtype) for dtype in x.dtypes)
+    _check_wrapped(step.func, {graph.wrapped[j] for j in x.table_columns if j in graph.wrapped})
     result = FUNCTIONS[step.func](graph, graph.cast(graph.numbers(x), graph.precision(x, *dtypes)))
     rounded = graph.rounded(_fails_as_one(graph, result, x.width), x.width, x.dtype)
     return Values(rounded.source, dtypes, x.sparse)
@@ -66,9 +65,9 @@ def _result_type(function: Any, dtype: np.dtype) -> np.dtype:
     return result
 
 
-def _check_wrapped(graph: Exporter, function: Any, x: Values) -> None:
-    """Refuse a column of pandas' own whole numbers, unless the function is as on a float64."""
-    for dtype in (graph.wrapped[j] for j in x.table_columns if j in graph.wrapped):
+def _check_wrapped(function: Any, behind: set[np.dtype]) -> None:
+    """Refuse the types `behind` pandas' own whole numbers, unless they compute as a float64."""
+    for dtype in behind:
         if _result_type(function, dtype) == np.float32:
             raise InputError(
                 f"numpy's {function.__name__} of pandas' nullable {dtype} is computed in float32, "

@@ -319,6 +319,11 @@ class Exporter(OnnxWriter):
             return replace(x, source=self.pick(x.source, places), dtypes=dtypes, carried=carried)
         return replace(x, source=tuple(x.source[place] for place in places), dtypes=dtypes)
 
+    def types_behind(self, x: Values) -> tuple[np.dtype, ...]:
+        """The types of `x`, with the one behind each column of pandas' own whole numbers."""
+        pairs = zip(x.table_columns, x.dtypes, strict=True)
+        return tuple(own if j is None else self.wrapped.get(j, own) for j, own in pairs)
+
     def precision(self, x: Values, *others: Any) -> np.dtype:
         """The type in which to write a step whose last bits the graph cannot repeat.
 

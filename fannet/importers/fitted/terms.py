@@ -165,9 +165,10 @@ class _Terms:
         if (name := _column_of(node)) in self._places:
             column = graph.picked(self._x, [self._places[name]])
             alone = _column_of(_parsed(info.factor)) is not None
-            if not (alone or column.dtype in (FLOAT32, FLOAT64, INT64)):
+            (stored,) = graph.types_behind(column)
+            if not (alone or stored in (FLOAT32, FLOAT64, INT64)):
                 raise InputError(
-                    f"the term {info.factor.code} may overflow in {column.dtype}. Convert {name!r} "
+                    f"the term {info.factor.code} may overflow in {stored}. Convert {name!r} "
                     "with astype('float64'), for fannet and for your own calls."
                 )
             return graph.narrow(graph.numbers(column))

@@ -252,6 +252,12 @@ def _stacked(graph: Exporter, whole: Any, parts: list[Values], sparse: bool) -> 
     if not filled:
         return Values((), (), sparse)
     joined = side_by_side(graph, filled, sparse)
+    stored = replace(joined, dtypes=graph.types_behind(joined))
+    if stored.dtypes != joined.dtypes and stored.dtype.itemsize < 8:
+        raise InputError(
+            f"a {type(whole).__name__} may pass on pandas' nullable columns as {stored.dtype}. "
+            "Convert those columns to float64, for fannet and for your own calls."
+        )
     # numpy lets the type of a part with no columns widen the others, and `Values` has lost it.
     if len(filled) < len(parts) and graph.real == FLOAT64 and joined.dtype != FLOAT64:
         raise InputError(
@@ -279,6 +285,15 @@ def _branch(graph: Exporter, whole: Any, name: str, part: Any, x: Values) -> Val
     weight = (whole.transformer_weights or {}).get(name)
     if weight is None or not result.width:
         return result
+    if any(
+        np.result_type(own, weight).itemsize < 8
+        for own in graph.types_behind(result)
+        if own.kind in "iu"
+    ):
+        raise InputError(
+            f"the weight of the part {name!r} may overflow a column of short integers. Convert "
+            "the columns with astype('float64'), for fannet and for your own calls."
+        )
     held = np.result_type(result.as_array().arithmetic, weight)
     # A DataFrame keeps each float32 column in that type, where an array would become float64.
     same_in_both = FLOAT32 not in result.dtypes or {held, *result.dtypes} == {FLOAT32}
