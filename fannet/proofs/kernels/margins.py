@@ -59,11 +59,8 @@ class MarginMaker:
         (self._sizes, self._shares, self._floors), self._growth = body.of_maps(), body.growth
         self._largest = form.body.largest / 2
 
-        width, tail, layers = (
-            form.tail.inputs,
-            rounded(form.tail, self._roundoff, deployed),
-            merge(form.tail),
-        )
+        width, layers = form.tail.inputs, merge(form.tail)
+        tail = rounded(form.tail, self._roundoff, deployed)
         self._tail = layers.weight[width:], layers.bias[width:]
         size, error = np.ones(width), np.full(width, self._roundoff)  # These are a tanh's.
         if isinstance(form.head, Forest):
@@ -86,11 +83,8 @@ class MarginMaker:
         owner, (mix, level, doubt) = self._conditions_of(unsafe, fits)
 
         share, each = self._shares[2], KERNEL_HEADROOM * np.abs(mix)
-        floor = (
-            self._floors[2]
-            + (x @ sizes.linear.T) * share
-            + (x_error @ sizes.linear.T) * (1 + share)
-        )
+        floor = self._floors[2] + (x @ sizes.linear.T) * share
+        floor += (x_error @ sizes.linear.T) * (1 + share)
         floor = (each * floor[owner]).sum(axis=1) + self._roundoff * np.abs(level)
         linear, constant = mix @ maps.linear, mix @ maps.constants - level - floor
         size = (np.abs(linear) * x[owner]).sum(axis=1) + np.abs(constant) + np.abs(level)
