@@ -21,8 +21,11 @@ _NULLABLE = {name: own for own in _SHORT for name in (own, f"{own.lower()}[pyarr
 _NULLABLE |= {"Float32": "Float32", "float[pyarrow]": "Float32"}
 
 
-def parquet_frame(name: str, content: bytes) -> pd.DataFrame:
-    """The file as pandas would read it, with the columns that pandas saved as its index."""
+def parquet_frame(name: str, content: bytes) -> tuple[pd.DataFrame, dict[str, np.dtype]]:
+    """The file as pandas would read it, with the columns that pandas saved as its index.
+
+    Also the type of each column of short integers with a null, which polars would keep.
+    """
     damaged = InputError(f"{name}: is not a Parquet file, or is damaged or cut short.")
     if not (content.startswith(_MAGIC) and content.endswith(_MAGIC)):
         raise damaged
@@ -41,7 +44,13 @@ def parquet_frame(name: str, content: bytes) -> pd.DataFrame:
         raise
     except BaseException as error:  # some damage comes as a Rust panic, which is no Exception
         raise damaged from error
-    return frame
+    wrapped = {
+        header: np.dtype(kind)
+        for header, column in zip(schema.names, columns, strict=True)
+        for kind in map(str.lower, _SHORT)
+        if column.null_count and column.type == getattr(DataType, kind)()
+    }
+    return frame, wrapped
 
 
 def _nullable_types(frame: pd.DataFrame, saved: dict[str, Any]) -> dict[str, str]:

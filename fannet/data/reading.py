@@ -86,7 +86,10 @@ def _from_file(path: Path, options: TableOptions, percent_signs: bool) -> Table:
     elif suffix in (".parquet", ".pq"):
         from fannet.data.parquet import parquet_frame
 
-        table = replace(_from_frame(name, parquet_frame(name, content), options), frame=None)
+        frame, short = parquet_frame(name, content)
+        table = _from_frame(name, frame, options)
+        wrapped = {k: short[own] for k, own in enumerate(table.frame) if own in short}
+        table = replace(table, frame=None, wrapped=table.wrapped | wrapped)
     elif suffix == ".onnx":
         raise InputError(f"{name}: is a model, not a table. Name the model first, then the table.")
     else:
@@ -117,7 +120,12 @@ def _from_memory(source: Any, options: TableOptions) -> Table:
             f"axes, not {type(source).__name__}."
         )
     table = _from_frame("the DataFrame", frame, options)
-    return replace(table, container="pandas" if frame is source else "polars")
+    if frame is source:
+        return replace(table, container="pandas")
+    # A null makes floats of polars' integers, but not in the rows that have none.
+    with_nulls = ((k, own) for k, own in enumerate(source.get_columns()) if own.null_count())
+    wrapped = {k: own[:0].to_numpy().dtype for k, own in with_nulls if own.dtype.is_integer()}
+    return replace(table, container="polars", wrapped=wrapped)
 
 
 def _with_labels(table: Table, source: Any, label: GivenLabels) -> Table:
@@ -186,7 +194,12 @@ def _from_frame(name: str, frame: "pd.DataFrame", options: TableOptions) -> Tabl
 
 
 def _stored_type(dtype: Any) -> np.dtype:
-    """The numpy type behind one of pandas' own: nullable, pyarrow or sparse. Else float64."""
+    """The numpy type behind one of pandas' own: nullable, pyarrow, sparse or categorical.
+
+    It is float64 for any other.
+    """
+    if isinstance(behind := getattr(getattr(dtype, "categories", None), "dtype", None), np.dtype):
+        return behind
     return np.dtype(getattr(dtype, "numpy_dtype", getattr(dtype, "subtype", np.float64)))
 
 

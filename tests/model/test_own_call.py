@@ -8,6 +8,7 @@ from functools import partial
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 from lightgbm import LGBMClassifier
 from sklearn.base import clone
@@ -337,6 +338,18 @@ def test_a_parquet_file_keeps_a_nullable_type(cells, tmp_path):
     model = make_pipeline(FunctionTransformer(np.square), trees()).fit(table[["sbp"]][:2], [1, 0])
     with pytest.raises(InputError, match="square of a column of int16"):
         fannet.certify(model, tmp_path / "rows.parquet", skip_incomplete=True)
+
+
+@pytest.mark.parametrize("held", ["polars", "its file", "categories"])
+def test_short_integers_with_a_null_or_as_categories_keep_their_type(held, tmp_path):
+    table = pl.DataFrame({"sbp": pl.Series([175, 100, None], dtype=pl.Int16), "label": [1, 0, 0]})
+    square = FunctionTransformer(np.square, validate=True)
+    model = make_pipeline(square, trees()).fit(table[:2, :1], [1, 0])
+    table.write_parquet(path := tmp_path / "rows.parquet")
+    coded = pd.DataFrame({"sbp": pd.Categorical(np.int16([175, 100])), "label": [1, 0]})
+    given = {"polars": table, "its file": path, "categories": coded}[held]
+    with pytest.raises(InputError, match="square of a column of int16"):
+        fannet.certify(model, given, skip_incomplete=True)
 
 
 @pytest.mark.parametrize("seed", range(4))
