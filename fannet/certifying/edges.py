@@ -8,6 +8,7 @@ import numpy as np
 
 from fannet.arrays import Flags, Floats, Ints
 from fannet.model.model import Model
+from fannet.proofs.protocol import UnsafeSets
 from fannet.regions.members import exact_ends
 from fannet.regions.region import Region
 
@@ -18,17 +19,12 @@ def ends_on_cut(model: Model, region: Region, rows: Ints, points: Floats, target
     found = np.asarray((ends != points).any(axis=1))
     if not found.any():
         return found
+    outscored = UnsafeSets.outscored(targets, model.scorer.outputs)
     with np.errstate(all="ignore"):
-        before, after = (_leads(model, own, targets) for own in (points, ends))
+        before, after = (outscored.margins(model.scorer.evaluate(own)) for own in (points, ends))
     found &= before > 0
     found &= np.isfinite(after)  # Where a step fails, the user's model may raise an error.
     if found.any():
         labels = model.predict(ends[found])
         found[found] = (labels != targets[found]) & (labels >= 0)
     return found
-
-
-def _leads(model: Model, points: Floats, targets: Ints) -> Floats:
-    scores = model.scorer.evaluate(points)
-    own = np.arange(scores.shape[1]) == targets[:, np.newaxis]
-    return np.asarray(scores[own] - np.where(own, -np.inf, scores).max(axis=1))

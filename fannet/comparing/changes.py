@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 from scipy.special import stdtrit
@@ -12,9 +12,6 @@ from fannet.auditing.diagnostic import ClassScores
 from fannet.certifying.outcomes import Between
 from fannet.certifying.result import ToleranceResult
 from fannet.study.study import Study
-
-if TYPE_CHECKING:
-    pass
 
 CONFIDENCE = 0.95
 

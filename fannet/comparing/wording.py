@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from fannet.auditing.report.gaps import harm_share
 from fannet.certifying.outcomes import Between
 from fannet.comparing.changes import CONFIDENCE, Change, ComparedModel, Holding, Pair, Side
 from fannet.data.names import counted, listed
@@ -238,7 +239,7 @@ def fault_blocks(faults: tuple[tuple[Pair, Side, Change], ...]) -> list[Block]:
         own.sort(key=lambda fault: (not fault[0].is_class, -_harm(fault[1])))
         for k, (side, change) in enumerate(own[:most]):
             lost = out_of((change.lost, change.lost_at_most), change.rows)
-            share = f"{math.ceil(1000 * change.lost_at_most / change.rows) / 10:g}%"
+            share = harm_share((change.lost_at_most, change.lost_at_most), change.rows)
             open_rows = change.lost < change.lost_at_most
             lines.append(["" if k else name, side_text(side), lost, "up to " * open_rows + share])
     blocks: list[Block] = [TextTable(["Model", "Patients", "Rows lost", "Share"], lines, "<<>")]

@@ -16,6 +16,7 @@ import numpy as np
 from fannet.arrays import Batch, Floats, Ints, Objects, Selection
 from fannet.model.scorer import Scorer
 from fannet.proofs.protocol import Unsafe, UnsafeSets
+from fannet.proofs.record import ENTRY_BYTES
 from fannet.regions.box import Box
 from fannet.regions.region import Region
 
@@ -80,15 +81,13 @@ class Answer(IntEnum):
     CLOSE = 2
     """`point` is within rounding of the unsafe set, and no point is clearly inside it.
 
-    If the box's centre is itself a tie, only a short search has looked for such a point."""
+    If the box's centre or a member's own vote is a tie, only a short search has looked for one."""
     TIMEOUT = 3
     """The time or the work allowed ran out."""
     UNKNOWN = 4
     """Open for the `reason` given."""
     TIE = 5
-    """`point` is exactly on the edge of the unsafe set, as a tied vote is, and none is inside.
-
-    If it is a member's own vote that ties, only a short search has looked for one inside."""
+    """`point` is exactly on the edge of the unsafe set, as a tied vote is, and none is inside."""
 
 
 WITH_POINT = (Answer.WITNESS, Answer.CLOSE, Answer.TIE)
@@ -124,10 +123,10 @@ class Replies(Batch):
     reach: Floats
 
     @classmethod
-    def open(cls, count: int, inputs: int) -> "Replies":
-        """Replies to fill in. Each starts as a time-out."""
+    def open(cls, count: int, inputs: int, *, answer: Answer = Answer.TIMEOUT) -> "Replies":
+        """Replies to fill in. Each starts with this `answer`."""
         return cls(
-            answer=np.full(count, Answer.TIMEOUT, np.int64),
+            answer=np.full(count, answer, np.int64),
             point=np.zeros((count, inputs)),
             reason=np.full(count, None),
             proof=np.full(count, None),
@@ -135,6 +134,14 @@ class Replies(Batch):
             solver_calls=np.zeros(count, np.int64),
             reach=np.full(count, np.nan),
         )
+
+    def take_proofs(self, written: bytes, entries: Ints, first: int = 0) -> None:
+        """Share out records of so many `entries`, `written` end to end, from reply `first` on."""
+        ends = np.cumsum([0, *entries]) * ENTRY_BYTES
+        for k in np.flatnonzero(
+            self.answer[first : first + len(entries)] == Answer.PROVEN
+        ).tolist():
+            self.proof[first + k] = written[ends[k] : ends[k + 1]]
 
     def __getitem__(self, position: int) -> Reply:
         answer = Answer(self.answer[position])

@@ -12,7 +12,7 @@ from fannet.arrays import Ints
 from fannet.model.graph.graph import Graph
 from fannet.model.graph.multiplying import multiplied_out
 from fannet.proofs.network.checker import NetworkChecker
-from fannet.proofs.protocol import Checker, Findings, Records, Unsafe, UnsafeSets
+from fannet.proofs.protocol import Checker, Findings, Records, Unsafe, UnsafeSets, check_parts
 from fannet.regions.box import Box
 
 
@@ -64,6 +64,5 @@ class EitherChecker:
         if not found.faults:
             return found
         left = np.isin(np.arange(len(unsafe.first)), list(found.faults))
-        again = self._other.check(boxes.take(left), unsafe.take(left), records.only(left), stop)
-        twice = np.flatnonzero(left)[list(again.faults)].tolist()
-        return Findings({k: found.faults[k] for k in twice}, found.claims + again.claims)
+        again = check_parts([(self._other.check, boxes, left)], unsafe, records, stop)
+        return Findings({k: found.faults[k] for k in again.faults}, found.claims + again.claims)

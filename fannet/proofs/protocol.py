@@ -1,6 +1,6 @@
 """The scores that a proof rules out, what every checker is given, and what it answers."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -147,3 +147,20 @@ class Checker(Protocol):
         Several threads may call this at once. It returns soon once `stop[0]` is set, with a fault
         for each record that it has not finished.
         """
+
+
+Check = Callable[[Box, UnsafeSets, Records, Ints], Findings]
+
+
+def check_parts(
+    parts: Iterable[tuple[Check, Box, Flags]], unsafe: UnsafeSets, records: Records, stop: Ints
+) -> Findings:
+    """Each part is a check, its boxes for all the records, and the records that it is to take."""
+    faults: dict[int, str] = {}
+    claims = 0
+    for check, boxes, chosen in parts:
+        if len(own := np.flatnonzero(chosen)):
+            found = check(boxes.take(own), unsafe.take(own), records.only(chosen), stop)
+            faults |= {int(own[place]): reason for place, reason in found.faults.items()}
+            claims += found.claims
+    return Findings(faults, claims)

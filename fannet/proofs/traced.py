@@ -8,7 +8,7 @@ from fannet.proofs.combination.checker import CombinationChecker
 from fannet.proofs.combination.entries import TRACED
 from fannet.proofs.combination.tracing import Traced, trace_cuts
 from fannet.proofs.forest import ForestChecker
-from fannet.proofs.protocol import Checker, Findings, Records, UnsafeSets
+from fannet.proofs.protocol import Checker, Findings, Records, UnsafeSets, check_parts
 from fannet.regions.box import Box
 
 _NOT_COVERED = "it relies on traced cuts, which do not hold throughout this box"
@@ -30,14 +30,10 @@ class TracedChecker:
     def check(self, boxes: Box, unsafe: UnsafeSets, records: Records, stop: Ints) -> Findings:
         headed, records = _without_headings(records)
         covers, covered = self._traced.covers(boxes)
-        faults, claims = dict.fromkeys(np.flatnonzero(headed & ~covered).tolist(), _NOT_COVERED), 0
         parts = (self._check_traced, covers, headed & covered), (self._whole.check, boxes, ~headed)
-        for check, asked, chosen in parts:
-            if len(own := np.flatnonzero(chosen)):
-                found = check(asked.take(own), unsafe.take(own), records.only(chosen), stop)
-                faults |= {int(own[place]): reason for place, reason in found.faults.items()}
-                claims += found.claims
-        return Findings(faults, claims)
+        found = check_parts(parts, unsafe, records, stop)
+        uncovered = dict.fromkeys(np.flatnonzero(headed & ~covered).tolist(), _NOT_COVERED)
+        return found._replace(faults=uncovered | found.faults)
 
     def _check_traced(
         self, boxes: Box, unsafe: UnsafeSets, records: Records, stop: Ints

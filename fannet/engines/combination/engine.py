@@ -111,7 +111,4 @@ class _Batch:
             kinds = np.unique(scalars["kind"][scalars["operation"] == FUNCTION])
             self.replies.reason[first:end][failed] = failure_reason(kinds.tolist())
         if self.recording:
-            written = b"".join(pieces)
-            ends = np.cumsum([0, *self.answers.entries[first:end]]) * record.ENTRY_BYTES
-            for k in np.flatnonzero(answers == Answer.PROVEN).tolist():
-                self.replies.proof[first + k] = written[ends[k] : ends[k + 1]]
+            self.replies.take_proofs(b"".join(pieces), self.answers.entries[first:end], first)

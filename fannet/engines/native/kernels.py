@@ -65,16 +65,13 @@ class KernelEngine(CompiledEngine[Path]):
 
         replies = self._replies(queries, margins.owner, outcomes)
         if queries.record:
-            whole, lengths = b"".join(pieces), np.bincount(margins.owner, entries, len(queries))
-            ends = np.cumsum([0, *lengths], dtype=np.int64) * record.ENTRY_BYTES
-            for k in np.flatnonzero(replies.answer == Answer.PROVEN).tolist():
-                replies.proof[k] = whole[ends[k] : ends[k + 1]]
+            lengths = np.bincount(margins.owner, entries, len(queries)).astype(np.int64)
+            replies.take_proofs(b"".join(pieces), lengths)
         return replies
 
     def _replies(self, queries: Queries, owner: Ints, outcomes: Outcomes) -> Replies:
         """A query takes the answer of its worst margin."""
-        replies = Replies.open(*queries.boxes.centre.shape)
-        replies.answer[:] = Answer.UNKNOWN
+        replies = Replies.open(*queries.boxes.centre.shape, answer=Answer.UNKNOWN)
         for answer in (Answer.PROVEN, Answer.CLOSE, Answer.TIMEOUT, Answer.UNKNOWN, Answer.WITNESS):
             chosen = outcomes.answer == answer
             replies.answer[owner[chosen]], replies.point[owner[chosen]] = (

@@ -23,12 +23,15 @@ class MultipliedEngine(Engine):
 
     def screen(self, queries: Queries, stop: Ints) -> Replies:
         if queries.real:
-            return _unknown(queries)
+            return Replies.open(*queries.boxes.centre.shape, answer=Answer.UNKNOWN)
         return self._guarded(queries, self._engine.screen(self._asked(queries), stop))
 
     def decide(self, queries: Queries) -> Decided:
         if queries.real:
-            yield np.arange(len(queries)), _unknown(queries)
+            yield (
+                np.arange(len(queries)),
+                Replies.open(*queries.boxes.centre.shape, answer=Answer.UNKNOWN),
+            )
             return
         with closing(self._engine.decide(self._asked(queries))) as decided:
             for positions, replies in decided:
@@ -46,9 +49,3 @@ class MultipliedEngine(Engine):
             guards = least[:, queries.unsafe.clauses.matrix.shape[1] + 1 :]
             replies.answer[found[~(guards > 0).all(axis=1)]] = Answer.UNKNOWN
         return replies
-
-
-def _unknown(queries: Queries) -> Replies:
-    replies = Replies.open(*queries.boxes.centre.shape)
-    replies.answer[:] = Answer.UNKNOWN
-    return replies

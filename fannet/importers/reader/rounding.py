@@ -54,13 +54,16 @@ def factor_errors(feeders: dict[Linear, list[Linear]]) -> dict[Linear, float]:
     errors = {op: float(np.finfo(op.dtype).eps) for op in feeders if op.reciprocal}
     for op in feeders:
         if op.operator == "MatMul":
-            factors = [*_factors_beside(op, feeders), *_factors_beside(op, readers)]
-            factors = [factor for factor in factors if _factor(factor) != 1]  # which is exact
+            before, after = (
+                [own for own in _factors_beside(op, links) if _factor(own) != 1]  # 1 is exact
+                for links in (feeders, readers)
+            )
+            factors = before + after
             _check_alpha(factors)
             if op.weight_link is None:  # Computed weights may hide one more factor.
                 factors.append(op)
             errors |= {factor: _ALPHA_ERROR for factor in factors if factor.dtype == FLOAT64}
-            if before := [own for own in _factors_beside(op, feeders) if _factor(own) != 1]:
+            if before:
                 apart = gamma(sum(own.roundings + 2 for own in before), op.dtype)
                 apart += len(before) * _ALPHA_ERROR * (op.dtype == FLOAT64)
                 errors[op] = errors.get(op, 0.0) + apart

@@ -16,6 +16,7 @@ above 0 wherever an input is beyond their number. They are about the node as it 
 first of them, and are followed by `BELOW` or `BOUND_AGAIN`.
 """
 
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -24,7 +25,7 @@ from fannet.arrays import Flags, Floats, Ints
 from fannet.proofs import record
 from fannet.proofs.kernels.form import KernelSum
 from fannet.proofs.kernels.margins import MarginMaker, Margins
-from fannet.proofs.protocol import Checker, Findings, Records, UnsafeSets
+from fannet.proofs.protocol import Checker, Findings, Records, UnsafeSets, check_parts
 from fannet.regions.box import Box
 from fannet.threads import parts_of
 
@@ -60,17 +61,11 @@ class KernelChecker:
     def check(self, boxes: Box, unsafe: UnsafeSets, records: Records, stop: Ints) -> Findings:
         lasts = np.append(-1, records.operations)[records.starts[1:]]
         own = (lasts == record.CLOSE_BY_PARABOLAS) & (np.diff(records.starts) > 0)
-        faults: dict[int, str] = {}
-        claims = 0
-        groups = [(np.flatnonzero(~own), self._general.check)]
-        places = np.flatnonzero(own)
-        groups += [(places[part], self._check) for part in parts_of(len(places), self._at_once)]
-        for chosen, check in groups:
-            proofs = records.only(np.isin(np.arange(len(own)), chosen))
-            found = check(boxes.take(chosen), unsafe.take(chosen), proofs, stop)
-            faults |= {int(chosen[place]): reason for place, reason in found.faults.items()}
-            claims += found.claims
-        return Findings(faults, claims)
+        batch = np.where(own, (np.cumsum(own) - 1) // self._at_once, -1)
+        batches = ((self._check, boxes, batch == k) for k in np.unique(batch[own]))
+        return check_parts(
+            chain([(self._general.check, boxes, ~own)], batches), unsafe, records, stop
+        )
 
     def _check(self, boxes: Box, unsafe: UnsafeSets, records: Records, stop: Ints) -> Findings:
         margins, faults, nodes = self._maker.margins(boxes, unsafe), {}, []
